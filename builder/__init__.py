@@ -1,0 +1,1 @@
+"""Makes a wheel for each tier, and publishes it."""

@@ -1,0 +1,1 @@
+"""The builder's commands. Each parses its arguments, calls the library and prints."""

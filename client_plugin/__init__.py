@@ -1,0 +1,1 @@
+"""Detects the host's tier, runs the installer, and checks what is installed."""

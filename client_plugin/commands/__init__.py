@@ -1,0 +1,1 @@
+"""The client's commands. Each parses its arguments, calls the library and prints."""

@@ -1,0 +1,1 @@
+"""The index: a store, the views of it that installers read, and uploads into it."""

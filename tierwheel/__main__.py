@@ -1,0 +1,5 @@
+import sys
+
+from tierwheel.cli import main
+
+sys.exit(main())

@@ -1,0 +1,84 @@
+"""The `tierwheel` command: finds the subcommand, loads it alone, and reports its failure."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+
+from tierwheel import __version__
+from tierwheel.console import progress
+from tierwheel.errors import TierwheelError, UsageError
+
+# name: (the function that runs it, summary)
+COMMANDS = {
+    "detect": ("client_plugin.commands.detect:main", "Print this host's tier"),
+    "url": ("client_plugin.commands.url:main", "Print this host's index URL"),
+    "install": ("client_plugin.commands.install:main", "Install packages at this host's tier"),
+    "build": ("builder.commands.build:main", "Build a wheel for each tier"),
+    "publish": ("builder.commands.publish:main", "Upload a release's tiers as one commit"),
+    "serve": ("index_server.commands.serve:main", "Run the index"),
+    "token": ("index_server.commands.token:main", "Create, list and revoke access tokens"),
+}
+EXTRA_OF_PART = {"builder": "build", "index_server": "server"}
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        exit_code = _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+        return exit_code
+    except TierwheelError as error:
+        progress(f"error: {error}")
+        return error.exit_code
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python's last flush must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        progress(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        progress("interrupted")
+        return 130
+
+
+def _dispatch(argv: list[str]) -> int:
+    match argv:
+        case []:
+            progress(_help())
+            return UsageError.exit_code
+        case ["-h" | "--help" | "help", *_]:
+            print(_help())
+            return 0
+        case ["-V" | "--version"]:
+            print(f"tierwheel {__version__}")
+            return 0
+        case _:
+            return _load(argv[0])(argv[1:])
+
+
+def _load(name: str) -> Callable[[list[str]], int]:
+    if name not in COMMANDS:
+        raise UsageError(f"there is no command {name!r}. Choose from: {', '.join(COMMANDS)}")
+    module, _, function = COMMANDS[name][0].partition(":")
+    try:
+        command: Callable[[list[str]], int] = getattr(import_module(module), function)
+    except ModuleNotFoundError as error:
+        extra = EXTRA_OF_PART.get(module.partition(".")[0])
+        if extra is None:
+            raise
+        raise TierwheelError(
+            f"`tierwheel {name}` needs the {extra!r} extra ({error.name} is missing). "
+            f"In Tierwheel's own environment, run: pip install 'tierwheel[{extra}]'"
+        ) from error
+    return command
+
+
+def _help() -> str:
+    commands = "\n".join(f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
+    return (
+        "usage: tierwheel COMMAND [ARGS...]\n\n"
+        "Give every machine the fastest build that its CPU can run.\n\n"
+        f"commands:\n{commands}\n\n"
+        "For a command's options and an example: tierwheel COMMAND --help"
+    )

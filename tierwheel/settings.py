@@ -1,0 +1,46 @@
+"""A setting comes from a flag, then from TIERWHEEL_*, then from the user's config file."""
+
+import os
+import sys
+from pathlib import Path
+
+from tierwheel.errors import UsageError
+
+
+def setting(name: str, flag: str | None = None) -> str | None:
+    """An empty value counts as unset, as a CI system's missing secret does."""
+    variable = "TIERWHEEL_" + name.upper().replace("-", "_")
+    value = (flag or "").strip() or os.environ.get(variable, "").strip()
+    return value or read_config().get(name, "").strip() or None
+
+
+def switch(name: str, flag: bool = False) -> bool:
+    value = "true" if flag else (setting(name) or "false").lower()
+    if value not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise UsageError(f"the setting {name!r} is true or false, not {value!r}")
+    return value in ("1", "true", "yes", "on")
+
+
+def config_path() -> Path:
+    if chosen := os.environ.get("TIERWHEEL_CONFIG"):
+        return Path(chosen)
+    base = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME")
+    return Path(base or os.path.expanduser("~/.config")) / "tierwheel" / "config.toml"  # noqa: PTH111
+
+
+def read_config() -> dict[str, str]:
+    path = config_path()
+    if not path.is_file():
+        return {}
+    import tomllib  # Imported here to keep `detect` quick to start.
+
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path} is not TOML in UTF-8 ({error}). Fix or remove it") from error
+    return {
+        key.lower().replace("_", "-"): (
+            ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        )
+        for key, value in table.items()
+    }

@@ -1,0 +1,85 @@
+"""The marker: a file in a wheel's dist-info that states its tier and how it was made."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tierwheel.errors import InvalidDistribution
+from tierwheel.tiers import TIER_BY_NAME, Tier
+
+MARKER_FILENAME = "tierwheel.json"
+MARKER_FORMAT = 1
+MAX_MARKER_BYTES = 64 * 1024
+
+_T = TypeVar("_T")
+
+
+class InvalidMarker(InvalidDistribution):
+    """The message continues a sentence that starts with the wheel's or package's name."""
+
+
+@dataclass(frozen=True)
+class Marker:
+    tier: Tier
+    source: str | None = None
+    source_sha256: str | None = None
+    compiler: str | None = None
+    flags: tuple[str, ...] = ()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Marker":
+        try:
+            return cls.from_json(json.loads(data))
+        except (ValueError, RecursionError) as error:
+            raise _damaged("it is not JSON") from error
+
+    @classmethod
+    def from_json(cls, fields: object) -> "Marker":
+        """Unknown keys are ignored, so a later release can add some within one format."""
+        if not isinstance(fields, dict):
+            raise _damaged("it is not a JSON object")
+        if (found := _required(fields, "format", int)) != MARKER_FORMAT:
+            raise InvalidMarker(
+                f"has a marker of format {found}, and this Tierwheel reads format "
+                f"{MARKER_FORMAT}. Upgrade Tierwheel"
+            )
+        if (tier := _required(fields, "tier", str)) not in TIER_BY_NAME:
+            raise InvalidMarker(
+                f"has a marker for the unknown tier {tier!r}. Upgrade Tierwheel, "
+                f"or rebuild the wheel for one of: {', '.join(TIER_BY_NAME)}"
+            )
+        return cls(
+            tier=TIER_BY_NAME[tier],
+            source=_optional(fields, "source", str),
+            source_sha256=_optional(fields, "source_sha256", str),
+            compiler=_optional(fields, "compiler", str),
+            flags=tuple(map(str, _optional(fields, "flags", list) or ())),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": MARKER_FORMAT,
+            "tier": self.tier.name,
+            "source": self.source,
+            "source_sha256": self.source_sha256,
+            "compiler": self.compiler,
+            "flags": list(self.flags),
+        }
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.to_json(), indent=2).encode() + b"\n"
+
+
+def _required(fields: dict[str, Any], key: str, kind: type[_T]) -> _T:
+    value = fields.get(key)
+    if type(value) is not kind:
+        raise _damaged(f"{key!r} is missing or of the wrong type")
+    return value
+
+
+def _optional(fields: dict[str, Any], key: str, kind: type[_T]) -> _T | None:
+    return None if fields.get(key) is None else _required(fields, key, kind)
+
+
+def _damaged(reason: str) -> InvalidMarker:
+    return InvalidMarker(f"has a damaged {MARKER_FILENAME}: {reason}. Build the wheel again")

@@ -1,0 +1,55 @@
+"""The parts of a distribution's core metadata that decide how it resolves."""
+
+from dataclasses import dataclass
+
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName, canonicalize_name
+from packaging.version import Version
+
+from tierwheel.wheels.archive import Refused
+
+MAX_METADATA_BYTES = 8 * 1024**2
+
+
+@dataclass(frozen=True)
+class CoreMetadata:
+    """Requirements are normalised and sorted, so that equal meanings compare equal."""
+
+    content: bytes
+    summary: str
+    requires_python: str
+    requires_dist: tuple[str, ...]
+    extras: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, content: bytes, project: NormalizedName, version: Version) -> "CoreMetadata":
+        """`project` and `version` are what the file's name promises."""
+        fields, unreadable = parse_email(content)
+        if garbled := unreadable.keys() & {"requires-python", "requires-dist", "provides-extra"}:
+            raise Refused(f"has unreadable metadata for {min(garbled)}. Fix it and build again")
+        name, stated_version = fields.get("name", ""), fields.get("version", "")
+        try:
+            if canonicalize_name(name) != project or Version(stated_version) != version:
+                raise Refused(
+                    f"says in its metadata that it is {name!r} {stated_version}. "
+                    "Keep the name that its build gave it"
+                )
+            return cls(
+                content=content,
+                summary=fields.get("summary", ""),
+                requires_python=str(SpecifierSet(fields.get("requires_python", ""))),
+                requires_dist=tuple(sorted(set(map(_normalise, fields.get("requires_dist", []))))),
+                extras=tuple(sorted(set(map(canonicalize_name, fields.get("provides_extra", []))))),
+            )
+        except (ValueError, RecursionError) as error:
+            reason = str(error).splitlines()[0]
+            raise Refused(f"has invalid metadata ({reason}). Fix it and build again") from error
+
+
+def _normalise(line: str) -> str:
+    requirement = Requirement(line)
+    requirement.name = canonicalize_name(requirement.name)
+    requirement.extras = {canonicalize_name(extra) for extra in requirement.extras}
+    return str(requirement)

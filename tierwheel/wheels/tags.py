@@ -1,0 +1,97 @@
+"""Which hosts a wheel's tags reach, so that two wheels can be compared with no host at hand."""
+
+import re
+from collections.abc import Set
+from dataclasses import dataclass
+
+from packaging.tags import Tag
+
+from tierwheel.tiers import normalise_architecture
+
+_LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+_FAT_MACOS = {
+    "universal2": {"x86_64", "aarch64"},
+    "intel": {"x86_64", "i386"},
+    "universal": {"x86_64", "i386", "ppc", "ppc64"},
+}
+
+
+@dataclass(frozen=True)
+class Platform:
+    """A platform tag: some architectures of one system, from some version of it on."""
+
+    system: str
+    architectures: frozenset[str] = frozenset()
+    oldest: tuple[int, ...] = ()
+
+    @classmethod
+    def parse(cls, tag: str) -> "Platform":
+        oldest: tuple[int, ...]
+        if versioned := re.fullmatch(r"([a-z]+)_(\d+)_(\d+)_(.+)", tag):
+            system, major, minor, machine = versioned.groups()
+            oldest = (int(major), int(minor))
+        else:
+            system, _, machine = tag.partition("_")
+            oldest = _LEGACY_GLIBC.get(system, ())
+            system = "manylinux" if oldest else system
+        architectures = _FAT_MACOS.get(machine) or {normalise_architecture(machine)} - {""}
+        return cls(system, frozenset(architectures), oldest)
+
+    def covers(self, other: "Platform") -> bool:
+        # A bare `linux` tag promises nothing, so installers take it on every Linux.
+        same_system = self.system == other.system or (
+            self.system == "linux" and other.system.endswith("linux")
+        )
+        return self.system == "any" or (
+            same_system
+            and self.architectures >= other.architectures
+            and self.oldest <= other.oldest
+        )
+
+    def overlaps(self, other: "Platform") -> bool:
+        same_system = self.system == other.system and bool(self.architectures & other.architectures)
+        return same_system or self.covers(other) or other.covers(self)
+
+
+def architectures_of(tags: Set[Tag]) -> frozenset[str]:
+    """Empty for a pure wheel."""
+    return frozenset().union(*(Platform.parse(tag.platform).architectures for tag in tags))
+
+
+def covers(tags: Set[Tag], others: Set[Tag]) -> bool:
+    """Whether every host that takes a wheel with `others` also takes one with `tags`."""
+    return all(
+        any(
+            _python_covers(tag, other)
+            and Platform.parse(tag.platform).covers(Platform.parse(other.platform))
+            for tag in tags
+        )
+        for other in others
+    )
+
+
+def overlap(tags: Set[Tag], others: Set[Tag]) -> bool:
+    """Whether some host takes both wheels."""
+    return any(
+        (_python_covers(tag, other) or _python_covers(other, tag))
+        and Platform.parse(tag.platform).overlaps(Platform.parse(other.platform))
+        for tag in tags
+        for other in others
+    )
+
+
+def _python_covers(tag: Tag, other: Tag) -> bool:
+    if tag.interpreter == other.interpreter and tag.abi in (other.abi, "none"):
+        return True
+    ours, theirs = _python_version(tag), _python_version(other)
+    from_an_earlier_version = ours[:1] == theirs[:1] and ours <= theirs
+    if tag.interpreter.startswith("py") and tag.abi == "none":
+        return from_an_earlier_version
+    # Free-threaded builds (cp313t) do not load the stable ABI.
+    loads_stable_abi = other.interpreter.startswith("cp") and not other.abi.endswith("t")
+    return tag.abi == "abi3" and loads_stable_abi and from_an_earlier_version
+
+
+def _python_version(tag: Tag) -> tuple[int, ...]:
+    digits = re.sub(r"\D", "", tag.interpreter)
+    return tuple(int(part) for part in (digits[:1], digits[1:]) if part)
