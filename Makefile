@@ -1,7 +1,11 @@
 PYTHON ?= python3
 DEV := .venv
+DEMO := .venv-demo
 
-.PHONY: test quick lint
+.PHONY: demo test quick lint
+
+demo: $(DEMO)/installed
+	$(DEMO)/bin/python examples/demo.py $(DEMO_OPTIONS)
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest -n auto
@@ -18,4 +22,9 @@ lint: $(DEV)/installed
 $(DEV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(DEMO)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --editable '.[server,build]'
 	touch $@

@@ -14,10 +14,22 @@ COMMANDS = {
     "detect": ("client_plugin.commands.detect:main", "Print this host's tier"),
     "url": ("client_plugin.commands.url:main", "Print this host's index URL"),
     "install": ("client_plugin.commands.install:main", "Install packages at this host's tier"),
+    "run": ("client_plugin.commands.run:main", "Run a command with pip pointed at this tier"),
+    "check": ("client_plugin.commands.check:main", "Find installed wheels of the wrong tier"),
+    "configure": ("client_plugin.commands.configure:main", "Save the index and token"),
+    "doctor": ("client_plugin.commands.doctor:main", "Explain this host, or a wheel's fit"),
     "build": ("builder.commands.build:main", "Build a wheel for each tier"),
+    "audit": ("builder.commands.audit:main", "Say which tier a wheel's machine code needs"),
+    "adopt": ("builder.commands.adopt:main", "Give a wheel built elsewhere its tier"),
     "publish": ("builder.commands.publish:main", "Upload a release's tiers as one commit"),
+    "list": ("builder.commands.list:main", "List the index's projects, or one's files"),
+    "yank": ("builder.commands.withdraw:yank", "Steer installers away from a release or tier"),
+    "unyank": ("builder.commands.withdraw:unyank", "Undo a yank"),
+    "delete": ("builder.commands.withdraw:delete", "Remove a release or tier for good"),
+    "overlay": ("builder.commands.overlay:main", "Serve upstream's files beside a project's own"),
     "serve": ("index_server.commands.serve:main", "Run the index"),
     "token": ("index_server.commands.token:main", "Create, list and revoke access tokens"),
+    "store": ("index_server.commands.store:main", "Verify, clean, copy or fill a store"),
 }
 EXTRA_OF_PART = {"builder": "build", "index_server": "server"}
 

@@ -1,7 +1,8 @@
 """The marker: a file in a wheel's dist-info that states its tier and how it was made."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from enum import StrEnum
 from typing import Any, TypeVar
 
 from tierwheel.errors import InvalidDistribution
@@ -18,6 +19,51 @@ class InvalidMarker(InvalidDistribution):
     """The message continues a sentence that starts with the wheel's or package's name."""
 
 
+class Verdict(StrEnum):
+    CLEAN = "clean"
+    DISPATCHES = "dispatches"
+    VIOLATES = "violates"
+    NOT_AUDITED = "not audited"
+
+
+@dataclass(frozen=True)
+class Waiver:
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    """The verdict on the files that no waiver names. It is the publisher's word."""
+
+    verdict: Verdict
+    needs: str | None = None
+    waivers: tuple[Waiver, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in (Verdict.CLEAN, Verdict.DISPATCHES)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "AuditRecord":
+        verdict = _required(fields, "verdict", str)
+        waivers = _optional(fields, "waivers", list) or []
+        if verdict not in list(Verdict) or not all(type(waiver) is dict for waiver in waivers):
+            raise _damaged("its audit record cannot be read")
+        return cls(
+            verdict=Verdict(verdict),
+            needs=_optional(fields, "needs", str),
+            waivers=tuple(
+                Waiver(_required(waiver, "file", str), _required(waiver, "reason", str))
+                for waiver in waivers
+            ),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        waivers = list(map(asdict, self.waivers))
+        return {"verdict": self.verdict.value, "needs": self.needs, "waivers": waivers}
+
+
 @dataclass(frozen=True)
 class Marker:
     tier: Tier
@@ -25,6 +71,7 @@ class Marker:
     source_sha256: str | None = None
     compiler: str | None = None
     flags: tuple[str, ...] = ()
+    audit: AuditRecord | None = None
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Marker":
@@ -48,12 +95,14 @@ class Marker:
                 f"has a marker for the unknown tier {tier!r}. Upgrade Tierwheel, "
                 f"or rebuild the wheel for one of: {', '.join(TIER_BY_NAME)}"
             )
+        audit = _optional(fields, "audit", dict)
         return cls(
             tier=TIER_BY_NAME[tier],
             source=_optional(fields, "source", str),
             source_sha256=_optional(fields, "source_sha256", str),
             compiler=_optional(fields, "compiler", str),
             flags=tuple(map(str, _optional(fields, "flags", list) or ())),
+            audit=None if audit is None else AuditRecord.from_json(audit),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -64,6 +113,7 @@ class Marker:
             "source_sha256": self.source_sha256,
             "compiler": self.compiler,
             "flags": list(self.flags),
+            "audit": self.audit and self.audit.to_json(),
         }
 
     def to_bytes(self) -> bytes:
