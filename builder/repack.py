@@ -1,0 +1,113 @@
+"""Rewrites a wheel with its tier: a build tag, a marker and a RECORD to match.
+
+Members are streamed, because a vendor's wheel can hold a library of a gigabyte. The result
+depends on their names, contents and modes alone, so the same input always gives the same bytes.
+"""
+
+import base64
+import csv
+import hashlib
+import io
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from tierwheel.wheels.archive import CHUNK_BYTES, open_archive, read_member
+from tierwheel.wheels.marker import MARKER_FILENAME, Marker
+from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.reader import find_dist_info, read_wheel
+
+MAX_WHEEL_FILE_BYTES = 1024**2
+# A signature covers the old RECORD, so it goes too.
+_REPLACED = ("WHEEL", MARKER_FILENAME, "RECORD", "RECORD.jws", "RECORD.p7s")
+_UNIX = 3
+
+
+def repack(wheel: Path, folder: Path, marker: Marker, rebuild: int = 0) -> Path:
+    """Write `wheel` into `folder` as the marker's tier, and return the new file."""
+    name = WheelName.parse(wheel.name)
+    new_name = name.with_tier(marker.tier, rebuild)
+    target = folder / new_name.filename
+    with appearing_whole(target) as draft:
+        with open_archive(wheel) as source, ZipFile(draft, "w") as archive:
+            dist_info = find_dist_info(source, name)
+            writer = _RecordingWriter(archive)
+            for member in _kept_members(source, dist_info):
+                with source.open(member) as content:
+                    writer.copy(member.filename, content, member.file_size, _mode_of(member))
+            headers = read_member(source, f"{dist_info}/WHEEL", MAX_WHEEL_FILE_BYTES)
+            writer.write(f"{dist_info}/WHEEL", _with_build_tag(headers, new_name.build_tag))
+            writer.write(f"{dist_info}/{MARKER_FILENAME}", marker.to_bytes())
+            writer.finish(f"{dist_info}/RECORD")
+        # What the index would refuse is refused here.
+        read_wheel(draft, new_name.filename)
+    return target
+
+
+@contextmanager
+def appearing_whole(target: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `target` only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=target.parent) as scratch:
+        draft = Path(scratch) / "draft"
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+class _RecordingWriter:
+    """Adds members to an archive, and remembers their lines of RECORD."""
+
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive = archive
+        self._rows: list[tuple[str, str, int | str]] = []
+
+    def copy(self, name: str, content: IO[bytes], size: int, mode: int) -> None:
+        member = ZipInfo(name)  # Dated 1980-01-01.
+        member.compress_type = ZIP_DEFLATED
+        member.create_system = _UNIX
+        member.external_attr = mode << 16
+        member.file_size = size  # Tells zipfile whether the member needs ZIP64.
+        digest = hashlib.sha256()
+        with self._archive.open(member, "w") as target:
+            while chunk := content.read(CHUNK_BYTES):
+                digest.update(chunk)
+                target.write(chunk)
+        encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
+        self._rows.append((name, f"sha256={encoded}", member.file_size))
+
+    def write(self, name: str, content: bytes) -> None:
+        self.copy(name, io.BytesIO(content), len(content), stat.S_IFREG | 0o644)
+
+    def finish(self, record_name: str) -> None:
+        record = io.StringIO()
+        csv.writer(record, lineterminator="\n").writerows([*self._rows, (record_name, "", "")])
+        self.write(record_name, record.getvalue().encode())
+
+
+def _kept_members(source: ZipFile, dist_info: str) -> list[ZipInfo]:
+    """By name, with the dist-info last, where installers that read by range look first."""
+    replaced = {f"{dist_info}/{name}" for name in _REPLACED}
+    return sorted(
+        (m for m in source.infolist() if not m.is_dir() and m.filename not in replaced),
+        key=lambda member: (member.filename.startswith(f"{dist_info}/"), member.filename),
+    )
+
+
+def _mode_of(member: ZipInfo) -> int:
+    """An archive made on Windows states no mode."""
+    mode = member.external_attr >> 16
+    return (stat.S_IFMT(mode) or stat.S_IFREG) | (mode & 0o777 or 0o644)
+
+
+def _with_build_tag(headers: bytes, build_tag: str) -> bytes:
+    # After a blank line, the new header would be read as the body.
+    kept = [line for line in headers.splitlines() if line and not re.match(rb"(?i)build:", line)]
+    return b"\n".join([*kept, f"Build: {build_tag}\n".encode()])
