@@ -1,0 +1,53 @@
+"""The tier that a command works for: the user's choice, or else this CPU's."""
+
+import argparse
+import os
+from typing import NamedTuple
+
+from client_plugin.cpu.model import Cpu
+from client_plugin.cpu.probes import detect_cpu
+from tierwheel.console import warn
+from tierwheel.errors import UnknownTier
+from tierwheel.settings import config_path, setting
+from tierwheel.tiers import Tier, parse_tier
+
+
+class TierChoice(NamedTuple):
+    tier: Tier
+    cpu: Cpu
+    # The flag, variable or file that overrides detection.
+    set_by: str | None = None
+
+    @property
+    def source(self) -> str:
+        return self.set_by or self.cpu.source
+
+    def shortfall(self, needed: Tier | None) -> str:
+        """Why a wheel of a higher tier does not fit. It follows a "but"."""
+        if self.tier != self.cpu.tier:
+            return f"{self.set_by} asks for {self.tier}"
+        lacking = self.cpu.lacks(needed) if needed else []
+        listed = ", ".join(lacking[:3]) + (", ..." if lacking[3:] else "")
+        return f"this CPU is {self.tier}" + (f" (no {listed})" if lacking else "")
+
+
+def add_tier_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tier", help="work for a machine of this tier (default: TIERWHEEL_TIER, or this CPU's)"
+    )
+
+
+def choose_tier(flag: str | None) -> TierChoice:
+    cpu = detect_cpu()
+    typed = setting("tier", flag)
+    if typed is None:
+        return TierChoice(cpu.tier, cpu)
+    overrides = {"--tier": flag or "", "TIERWHEEL_TIER": os.environ.get("TIERWHEEL_TIER", "")}
+    set_by = next((name for name, value in overrides.items() if value.strip()), str(config_path()))
+    try:
+        choice = TierChoice(parse_tier(typed), cpu, set_by)
+    except UnknownTier as error:
+        raise UnknownTier(f"{set_by}: {error}") from None
+    if choice.tier > cpu.tier:
+        warn(f"{set_by} asks for {choice.tier}, above this CPU ({cpu.tier}), which cannot run it")
+    return choice

@@ -1,0 +1,142 @@
+"""Asks the system which instructions this process may execute."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from client_plugin.cpu.model import Cpu, feature_names
+from tierwheel.tiers import TIERS, X86_64, normalise_architecture
+
+PROC_CPUINFO = Path("/proc/cpuinfo")
+
+_EBX, _ECX = 1, 2
+# (glibc's index of a CPUID leaf, register): the bit of each feature
+CPUID_BITS = {
+    (0, _ECX): {
+        "sse3": 0,
+        "ssse3": 9,
+        "fma": 12,
+        "cx16": 13,
+        "sse4_1": 19,
+        "sse4_2": 20,
+        "movbe": 22,
+        "popcnt": 23,
+        "osxsave": 27,
+        "avx": 28,
+        "f16c": 29,
+    },
+    (1, _EBX): {
+        "bmi1": 3,
+        "avx2": 5,
+        "bmi2": 8,
+        "avx512f": 16,
+        "avx512dq": 17,
+        "avx512cd": 28,
+        "avx512bw": 30,
+        "avx512vl": 31,
+    },
+    (2, _ECX): {"lahf": 0, "lzcnt": 5},
+}
+# The arguments of IsProcessorFeaturePresent, for the features whose registers Windows must save.
+WINDOWS_FEATURES = {"avx": 39, "avx2": 40, "avx512f": 41}
+
+Probe = Callable[[], frozenset[str] | None]
+
+
+def detect_cpu() -> Cpu:
+    """The first probe that answers decides. With no answer, the CPU is baseline."""
+    architecture = process_architecture()
+    if architecture != X86_64:
+        return Cpu(architecture, frozenset(), "the architecture")
+    for source, probe in probes_for(sys.platform).items():
+        if (features := probe()) is not None:
+            return Cpu(architecture, features, source)
+    return Cpu(architecture, frozenset(), "no probe answered")
+
+
+def probes_for(system: str) -> dict[str, Probe]:
+    known: dict[str, dict[str, Probe]] = {
+        "linux": {"glibc": ask_glibc, str(PROC_CPUINFO): ask_proc},
+        "darwin": {"sysctl": ask_macos},
+        "win32": {"py-cpuinfo and Windows": ask_windows},
+    }
+    return known.get(system, {"py-cpuinfo": ask_py_cpuinfo})
+
+
+def process_architecture() -> str:
+    if sys.platform == "win32":
+        import sysconfig
+
+        machine = sysconfig.get_platform().removeprefix("win-")
+    else:
+        machine = os.uname().machine
+    architecture = normalise_architecture(machine)
+    return "i686" if architecture == X86_64 and sys.maxsize < 2**32 else architecture
+
+
+def ask_glibc() -> frozenset[str] | None:
+    """glibc 2.33+ ran CPUID in this very process, so emulators and tunables are accounted for."""
+    try:
+        leaf = ctypes.CDLL(None)["__x86_get_cpuid_feature_leaf"]
+    except (AttributeError, OSError):
+        return None
+    # Four registers as the CPU gave them, then the same four with only the usable bits.
+    leaf.restype = ctypes.POINTER(ctypes.c_uint32 * 8)
+    return frozenset(
+        feature
+        for (index, register), bits in CPUID_BITS.items()
+        for feature, bit in bits.items()
+        if leaf(index).contents[4 + register] >> bit & 1
+    )
+
+
+def ask_proc() -> frozenset[str] | None:
+    from client_plugin.cpu.listing import UnreadableListing, parse_listing
+
+    try:
+        return parse_listing(PROC_CPUINFO.read_text(errors="replace"), str(PROC_CPUINFO)).features
+    except (OSError, UnreadableListing):
+        return None
+
+
+def ask_macos() -> frozenset[str] | None:
+    from client_plugin.cpu.listing import MACOS_FLAG_LISTS, MACOS_SWITCH, macos_features
+
+    # macOS enables AVX-512 on first use, so only its own switches tell whether it will.
+    switches = [MACOS_SWITCH + name for name in TIERS[-1].features if name.startswith("avx512")]
+    fields = [(name, sysctl(name).rstrip(b"\0").decode()) for name in MACOS_FLAG_LISTS]
+    fields += [(name, "1" if any(sysctl(name)) else "0") for name in switches]
+    return macos_features(fields) or None
+
+
+def sysctl(name: str) -> bytes:
+    """Empty for a name that this macOS does not know."""
+    value = ctypes.create_string_buffer(4096)
+    size = ctypes.c_size_t(len(value))
+    failed = ctypes.CDLL(None).sysctlbyname(
+        name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0)
+    )
+    return b"" if failed else value.raw[: size.value]
+
+
+def ask_windows() -> frozenset[str] | None:
+    features = ask_py_cpuinfo()
+    disabled = {name for name, number in WINDOWS_FEATURES.items() if not windows_enables(number)}
+    return features and features - disabled
+
+
+def windows_enables(number: int) -> bool:
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(number))
+    return False
+
+
+def ask_py_cpuinfo() -> frozenset[str] | None:
+    try:
+        import cpuinfo
+
+        return feature_names(cpuinfo.get_cpu_info().get("flags", ())) or None
+    except Exception:  # It raises a bare Exception on a machine that it does not know.
+        return None
