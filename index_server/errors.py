@@ -1,0 +1,53 @@
+"""The index's failures. Each carries the HTTP status that a request ends with."""
+
+from tierwheel.errors import TierwheelError
+
+
+class ServerError(TierwheelError):
+    status = 500
+
+
+class BadRequest(ServerError):
+    status = 400
+
+
+class Unauthorized(ServerError):
+    status = 401
+
+
+class Forbidden(ServerError):
+    status = 403
+
+
+class NotFound(ServerError):
+    status = 404
+
+
+class NotAcceptable(ServerError):
+    status = 406
+
+
+class Conflict(ServerError):
+    status = 409
+
+
+class TooLarge(ServerError):
+    status = 413
+
+
+class Damaged(ServerError):
+    """Something in the store is not what was written there."""
+
+
+class UpstreamFailed(ServerError):
+    status = 502
+
+
+class Unavailable(ServerError):
+    """The store did not answer, so nothing is known. It never means "absent"."""
+
+    status = 503
+
+
+class DiskFull(ServerError):
+    status = 507

@@ -1,0 +1,33 @@
+"""Project names as they arrive in URLs and commands, and patterns of them."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from packaging.utils import InvalidName, NormalizedName, canonicalize_name
+
+from index_server.errors import NotFound
+
+MAX_NAME_LENGTH = 200
+
+
+@lru_cache(maxsize=4096)
+def parse_project(typed: str) -> NormalizedName:
+    """The result is safe in a store's key, a URL and a header."""
+    try:
+        if len(typed) <= MAX_NAME_LENGTH and typed.isascii() and typed.isprintable():
+            return canonicalize_name(typed, validate=True)
+    except InvalidName:
+        pass
+    raise NotFound(f"{typed[:MAX_NAME_LENGTH]!r} is not a project's name. Check its spelling")
+
+
+def parse_patterns(typed: Iterable[str]) -> tuple[str, ...]:
+    """Patterns are normalised as names are, so `Acme_*` matches `acme-core`."""
+    return tuple(
+        canonicalize_name(pattern) for text in typed for pattern in text.replace(",", " ").split()
+    )
+
+
+def matches(project: NormalizedName, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(project, pattern) for pattern in patterns)

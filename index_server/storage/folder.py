@@ -1,0 +1,148 @@
+"""A store in a folder: written aside, flushed, then renamed into place."""
+
+import errno
+import fcntl
+import hashlib
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from index_server.errors import Unavailable
+from index_server.storage.disk import disk_errors
+from index_server.storage.interface import (
+    CHUNK_BYTES,
+    FORMAT_KEY,
+    Chunks,
+    Entry,
+    LostRace,
+    MissingBlob,
+)
+
+SPOOL_PREFIX = "incoming/"
+LOCK_PREFIX = "locks/"
+_LOCK_FILES = 64
+_PLACE = "the store's folder"
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+        self.spool_folder: Path | None = self.root / SPOOL_PREFIX
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def read(self, key: str) -> tuple[bytes, str] | None:
+        with disk_errors(_PLACE):
+            try:
+                content = (self.root / key).read_bytes()
+            except FileNotFoundError:
+                if key != FORMAT_KEY:
+                    self._check_mounted()
+                return None
+        return content, hashlib.sha256(content).hexdigest()
+
+    def version_of(self, key: str) -> str | None:
+        found = self.read(key)
+        return found[1] if found else None
+
+    def swap(self, key: str, content: bytes, expected: str | None) -> None:
+        with disk_errors(_PLACE), self._locked(key):
+            if self.version_of(key) != expected:
+                raise LostRace(key)
+            draft = self._folder(self.root / SPOOL_PREFIX) / uuid.uuid4().hex
+            try:
+                draft.write_bytes(content)
+                self._move_into_place(draft, key)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def put(self, key: str, spooled: Path) -> None:
+        with disk_errors(_PLACE):
+            self._check_mounted()
+            self._move_into_place(spooled, key)
+
+    def chunks(self, key: str, start: int = 0, stop: int | None = None) -> Chunks:
+        with disk_errors(_PLACE):
+            try:
+                file = (self.root / key).open("rb", buffering=0)
+            except FileNotFoundError:
+                self._check_mounted()
+                raise MissingBlob(key) from None
+            with file:
+                stop = os.fstat(file.fileno()).st_size if stop is None else stop
+                file.seek(start)
+                while chunk := file.read(min(CHUNK_BYTES, stop - file.tell())):
+                    yield chunk
+
+    def signed_url(self, key: str, filename: str) -> str | None:
+        return None
+
+    def entries(self, prefix: str) -> Iterator[Entry]:
+        with disk_errors(_PLACE):
+            try:
+                children = list(os.scandir(self.root / prefix))
+            except FileNotFoundError:
+                if prefix:
+                    self._check_mounted()
+                return
+            for child in children:
+                if child.name == "lost+found":
+                    continue
+                if child.is_dir():
+                    yield from self.entries(f"{prefix}{child.name}/")
+                    continue
+                with suppress(FileNotFoundError):  # Moved or collected since the listing.
+                    status = child.stat()
+                    modified = datetime.fromtimestamp(status.st_mtime, UTC)
+                    yield Entry(prefix + child.name, status.st_size, modified)
+
+    def delete(self, key: str) -> None:
+        with disk_errors(_PLACE):
+            (self.root / key).unlink(missing_ok=True)
+
+    def check_writable(self) -> None:
+        with disk_errors(_PLACE):
+            self._check_mounted()
+            if not os.access(self._folder(self.root / SPOOL_PREFIX), os.W_OK):
+                raise PermissionError(errno.EACCES, "it is read-only")
+
+    def _check_mounted(self) -> None:
+        """On a lost mount every key is absent, and hosted names would fall through to upstream."""
+        if not (self.root / FORMAT_KEY).exists():
+            raise Unavailable(f"{_PLACE} has lost its {FORMAT_KEY}. Check that it is mounted")
+
+    @contextmanager
+    def _locked(self, key: str) -> Iterator[None]:
+        """The kernel drops the lock of a killed process, so none is ever left behind."""
+        if key != FORMAT_KEY:
+            self._check_mounted()
+        name = str(zlib.crc32(key.encode()) % _LOCK_FILES)
+        with (self._folder(self.root / LOCK_PREFIX) / name).open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def _move_into_place(self, source: Path, key: str) -> None:
+        folder = self._folder((self.root / key).parent)
+        _flush(source)
+        source.replace(self.root / key)
+        _flush(folder)
+
+    def _folder(self, folder: Path) -> Path:
+        if not folder.is_dir():
+            self._folder(folder.parent)
+            folder.mkdir(exist_ok=True)
+            _flush(folder.parent)
+        return folder
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

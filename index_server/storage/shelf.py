@@ -1,0 +1,91 @@
+"""A document for each project, and the blobs that it names.
+
+A blob is written first, under a new key, and exists for readers once the document names it.
+"""
+
+import re
+import uuid
+from collections.abc import Callable, Set
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
+from packaging.utils import NormalizedName
+
+from index_server.errors import Unavailable
+from index_server.storage.documents import Documents, Record, Snapshot
+from index_server.storage.interface import Store
+
+METADATA_SUFFIX = ".metadata"
+
+
+class Blob(Record, frozen=True):
+    key: str
+    sha256: str
+    size: int
+
+
+class ProjectDocument(Record, frozen=True):
+    # How often gc has taken blobs of this project.
+    sweeps: int = 0
+
+    @property
+    def blobs(self) -> dict[str, Blob]:
+        """By the name that each is served under."""
+        raise NotImplementedError
+
+    @property
+    def blob_keys(self) -> set[str]:
+        return {blob.key for blob in self.blobs.values()}
+
+
+D = TypeVar("D", bound=ProjectDocument)
+
+
+class Shelf(Generic[D]):
+    def __init__(self, store: Store, empty: D, prefix: str = "") -> None:
+        self.store = store
+        self._documents = Documents(store, empty)
+        self._document_prefix = f"{prefix}projects/"
+        self.blob_prefix = f"{prefix}files/"
+
+    def names(self) -> list[NormalizedName]:
+        pattern = re.compile(rf"{self._document_prefix}([a-z0-9-]+)\.json")
+        keys = (entry.key for entry in self.store.entries(self._document_prefix))
+        return sorted(NormalizedName(found[1]) for found in map(pattern.fullmatch, keys) if found)
+
+    def read(self, project: NormalizedName, known: Snapshot[D] | None = None) -> Snapshot[D]:
+        return self._documents.read(self._key(project), known)
+
+    def update(self, project: NormalizedName, change: Callable[[D], D]) -> D:
+        return self._documents.update(self._key(project), change)
+
+    def put(self, project: NormalizedName, spooled: Path, sha256: str) -> Blob:
+        key = f"{self.blob_prefix}{project}/{uuid.uuid4().hex}"
+        blob = Blob(key, sha256, spooled.stat().st_size)
+        self.store.put(key, spooled)
+        return blob
+
+    def owner_of(self, key: str) -> NormalizedName | None:
+        """None for a key that `put` cannot have made."""
+        found = re.fullmatch(rf"{self.blob_prefix}([a-z0-9-]+)/[0-9a-f]{{32}}", key)
+        return NormalizedName(found[1]) if found else None
+
+    def commit(self, project: NormalizedName, seen: D, change: Callable[[D], D]) -> D:
+        """An update that names new blobs. `seen` is the document as read before they were put."""
+
+        def unless_swept(document: D) -> D:
+            changed = change(document)
+            if document.sweeps != seen.sweeps and changed != document:
+                raise Unavailable("`store gc` swept this project during the write. Try again")
+            return changed
+
+        return self.update(project, unless_swept)
+
+    def release(self, project: NormalizedName, keys: Set[str]) -> set[str]:
+        """Those of `keys` that are not named, and that no commit can name from now on."""
+        swept = self.update(project, lambda document: replace(document, sweeps=document.sweeps + 1))
+        return set(keys) - swept.blob_keys
+
+    def _key(self, project: NormalizedName) -> str:
+        return f"{self._document_prefix}{project}.json"
