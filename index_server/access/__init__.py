@@ -1,0 +1,1 @@
+"""Tokens, and what each one may do."""

@@ -1,0 +1,82 @@
+"""Who sent a request, and what they may do."""
+
+import asyncio
+import base64
+import binascii
+from dataclasses import dataclass
+
+from packaging.utils import NormalizedName
+
+from index_server.access.tokens import TOKENS_KEY, Scope, Token, Tokens, TokenTable, digest_of
+from index_server.errors import Forbidden, Unauthorized
+from index_server.freshness import FreshCache
+from index_server.names import matches
+from index_server.storage.interface import Store
+
+_NEEDS_TOKEN = "this needs a token, as the password of any user name or as a Bearer token"
+
+
+@dataclass(slots=True)
+class Caller:
+    # None is an anonymous reader.
+    token: Token | None
+    sees_everything: bool
+
+    def sees(self, project: NormalizedName) -> bool:
+        """Answer a project that is not seen exactly as one that does not exist."""
+        return self.sees_everything or bool(self.token and matches(project, self.token.projects))
+
+    def require(self, scope: Scope, project: NormalizedName | None = None) -> str:
+        """Returns the name to record beside a change."""
+        if self.token is None:
+            raise Unauthorized(_NEEDS_TOKEN)
+        if not self.token.scope.includes(scope):
+            raise Forbidden(
+                f"the token {self.token.name} has the scope {self.token.scope}, and this needs "
+                f"{scope}. Make one with: tierwheel token create NAME --scope {scope}"
+            )
+        if project and self.token.projects and not matches(project, self.token.projects):
+            raise Forbidden(
+                f"the token {self.token.name} is for {', '.join(self.token.projects)} alone. "
+                f"Use one that covers {project}"
+            )
+        return self.token.name
+
+
+class Authenticator:
+    def __init__(self, store: Store, *, anonymous_read: bool) -> None:
+        tokens = Tokens(store)
+        self._tables = FreshCache[str, TokenTable](
+            lambda _, known: asyncio.to_thread(tokens.read, known)
+        )
+        self._anonymous_read = anonymous_read
+
+    async def identify(self, authorization: bytes | None) -> Caller:
+        if authorization is None:
+            if not self._anonymous_read:
+                raise Unauthorized(_NEEDS_TOKEN)
+            return Caller(None, sees_everything=True)
+        digest = digest_of(_secret_in(authorization))
+        token = (await self._tables.get(TOKENS_KEY)).value.by_sha256.get(digest)
+        token = token or (await self._tables.recheck(TOKENS_KEY)).value.by_sha256.get(digest)
+        if token is None or token.state != "active":
+            raise Unauthorized(
+                f"this token is {token.state if token else 'unknown'}. "
+                "Make a new one with: tierwheel token create"
+            )
+        return Caller(token, sees_everything=self._anonymous_read or not token.projects)
+
+
+def _secret_in(authorization: bytes) -> bytes:
+    scheme, _, credentials = authorization.partition(b" ")
+    match scheme.lower():
+        case b"bearer":
+            return credentials.strip()
+        case b"basic":
+            try:
+                user, _, password = base64.b64decode(credentials).partition(b":")
+            except binascii.Error:
+                raise Unauthorized(_NEEDS_TOKEN) from None
+            # pip sends the token of https://TOKEN@host/ as the user name.
+            return password or user
+    raise Unauthorized(_NEEDS_TOKEN)

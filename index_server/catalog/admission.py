@@ -1,0 +1,106 @@
+"""Which uploaded files may join a manifest. Pure rules."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from index_server.catalog.distributions import Distribution, identity
+from index_server.catalog.manifest import HostedFile, Manifest
+from index_server.errors import BadRequest, Conflict
+from tierwheel.tiers import X86_64
+from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.tags import architectures_of, overlap
+
+
+def new_among(manifest: Manifest, uploads: Sequence[Distribution]) -> list[Distribution]:
+    """The uploads that the manifest lacks. Raises if any of them may not join it."""
+    versions = {upload.version for upload in uploads}
+    published = [file for file in manifest.files if Version(file.version) in versions]
+    fresh = _unbound(published, uploads)
+    siblings = [_Sibling.of_file(file) for file in published if file.is_wheel and not file.deleted]
+    for upload in fresh:
+        if upload.filename.endswith(".whl"):
+            newcomer = _Sibling.of_upload(upload)
+            for sibling in siblings:
+                _check_interchangeable(newcomer, sibling)
+            siblings.append(newcomer)
+    return fresh
+
+
+def check_audited(uploads: Iterable[Distribution]) -> None:
+    for upload in uploads:
+        is_x86_64 = upload.filename.endswith(".whl") and X86_64 in architectures_of(
+            WheelName.parse(upload.filename).tags
+        )
+        if is_x86_64 and not (upload.marker and upload.marker.audit and upload.marker.audit.passed):
+            raise BadRequest(
+                f"{upload.filename} has no passing audit, and this index requires one. "
+                "Make the wheel with `tierwheel build` or `tierwheel adopt`"
+            )
+
+
+def _unbound(published: list[HostedFile], uploads: Sequence[Distribution]) -> list[Distribution]:
+    bound = {identity(file.filename): file for file in published}
+    fresh: dict[Hashable, Distribution] = {}
+    for upload in uploads:
+        key = identity(upload.filename)
+        if (file := bound.get(key)) is None:
+            if fresh.setdefault(key, upload).sha256 != upload.sha256:
+                raise BadRequest(f"{upload.filename} was sent twice, with other bytes. Send one")
+        elif file.deleted or file.content.sha256 != upload.sha256:
+            state = "was deleted" if file.deleted else "already exists with other bytes"
+            way_out = ", or a rebuild (`--rebuild N` of build and adopt)" if file.marker else ""
+            raise Conflict(
+                f"{file.filename} {state}, and a name is never used again. "
+                f"Publish a new version{way_out}"
+            )
+    return list(fresh.values())
+
+
+@dataclass(frozen=True)
+class _Sibling:
+    name: WheelName
+    is_tiered: bool
+    requires_python: str
+    requires_dist: tuple[str, ...]
+    extras: tuple[str, ...]
+
+    @classmethod
+    def of_file(cls, file: HostedFile) -> "_Sibling":
+        name = WheelName.parse(file.filename)
+        return cls(name, bool(file.marker), file.requires_python, file.requires_dist, file.extras)
+
+    @classmethod
+    def of_upload(cls, upload: Distribution) -> "_Sibling":
+        name, core = WheelName.parse(upload.filename), upload.metadata
+        return cls(name, bool(upload.marker), core.requires_python, core.requires_dist, core.extras)
+
+
+def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
+    """Clients swap one tier for another with no new resolution."""
+    are_alternatives = (
+        (ours.is_tiered or theirs.is_tiered)
+        and ours.name.version == theirs.name.version
+        and overlap(ours.name.tags, theirs.name.tags)
+    )
+    if are_alternatives and (differences := _differences(ours, theirs)):
+        raise BadRequest(
+            f"{ours.name} and {theirs.name} differ in their dependencies "
+            f"({', '.join(differences[:5])}), and the tiers of a release must agree. "
+            "Build them from one source, or align them with `tierwheel adopt --requires-from`"
+        )
+
+
+def _differences(ours: _Sibling, theirs: _Sibling) -> list[str]:
+    found = [f"the extra {extra}" for extra in sorted({*ours.extras} ^ {*theirs.extras})]
+    if SpecifierSet(ours.requires_python) != SpecifierSet(theirs.requires_python):
+        found.append("Requires-Python")
+    if ours.requires_dist != theirs.requires_dist:
+        unshared = {*map(Requirement, ours.requires_dist)} ^ {
+            *map(Requirement, theirs.requires_dist)
+        }
+        found += sorted(map(str, unshared))
+    return found

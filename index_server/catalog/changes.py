@@ -1,0 +1,101 @@
+"""Every way that a manifest changes. Pure functions, each safe to apply twice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from index_server.catalog.manifest import Action, Change, HostedFile, Manifest
+from index_server.errors import NotFound
+from tierwheel.tiers import Tier
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A release, or the wheels of one tier in it, or one file of it."""
+
+    version: Version
+    tier: Tier | None = None
+    filename: str | None = None
+
+    def __str__(self) -> str:
+        kind = self.filename or (f"{self.tier} wheel" if self.tier else "file")
+        return f"{kind} in version {self.version}"
+
+    def includes(self, file: HostedFile) -> bool:
+        return (
+            Version(file.version) == self.version
+            and (self.tier is None or (file.is_wheel and file.tier == self.tier.name))
+            and self.filename in (None, file.filename)
+        )
+
+
+def add_files(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manifest:
+    if not files:
+        return manifest
+    grown = replace(manifest, files=(*manifest.files, *files))
+    return _record(grown, by, Action.PUBLISH, tuple(file.filename for file in files))
+
+
+def withdraw(
+    manifest: Manifest, action: Action, selection: Selection, by: str, reason: str = ""
+) -> Manifest:
+    """Yank, unyank or delete."""
+    selected = [file for file in manifest.files if selection.includes(file)]
+    if not any(action is Action.DELETE or not file.deleted for file in selected):
+        raise NotFound(f"this project has no {selection}. See `tierwheel list NAME`")
+    changed = tuple(file.filename for file in selected if _after(file, action, reason) != file)
+    return _record(manifest, by, action, changed, reason) if changed else manifest
+
+
+def set_overlay(manifest: Manifest, enabled: bool, by: str) -> Manifest:
+    if manifest.overlay == enabled:
+        return manifest
+    return _record(manifest, by, Action.OVERLAY_ON if enabled else Action.OVERLAY_OFF)
+
+
+def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) -> Manifest:
+    """Take in another store's changes. Replayed in order, the latest one wins."""
+    files = (*manifest.files, *new_files)
+    ours = {file.filename: file.content.sha256 for file in files}
+    # Where one name has other bytes here, what was done to the other file says nothing of ours.
+    shared = {
+        file.filename for file in other.files if ours.get(file.filename) == file.content.sha256
+    }
+    theirs = (change for change in other.history if shared.issuperset(change.files))
+    history = sorted({*manifest.history, *theirs}, key=lambda c: (c.at, c.by, c.action, c.files))
+    merged = replace(manifest, files=files, history=tuple(history))
+    for change in history:
+        merged = _apply(merged, change)
+    return merged
+
+
+def _record(
+    manifest: Manifest, by: str, action: Action, files: tuple[str, ...] = (), reason: str = ""
+) -> Manifest:
+    at = datetime.now(UTC)
+    if manifest.history:  # A replica's clock may lag, and `merge` goes by these times.
+        at = max(at, manifest.history[-1].at + timedelta(microseconds=1))
+    change = Change(at, by, action, files, reason)
+    return _apply(replace(manifest, history=(*manifest.history, change)), change)
+
+
+def _apply(manifest: Manifest, change: Change) -> Manifest:
+    if change.action is Action.PUBLISH:
+        return manifest
+    if change.action in (Action.OVERLAY_ON, Action.OVERLAY_OFF):
+        return replace(manifest, overlay=change.action is Action.OVERLAY_ON)
+    named = set(change.files)
+    files = tuple(
+        _after(file, change.action, change.reason) if file.filename in named else file
+        for file in manifest.files
+    )
+    return replace(manifest, files=files)
+
+
+def _after(file: HostedFile, action: Action, reason: str) -> HostedFile:
+    if file.deleted or action is Action.DELETE:
+        return replace(file, deleted=True)
+    return replace(file, yanked=reason if action is Action.YANK else None)

@@ -1,0 +1,110 @@
+"""Publishing: blobs first, then the one swap of the manifest that makes them all appear."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from packaging.utils import NormalizedName
+
+from index_server.catalog import admission, changes
+from index_server.catalog.distributions import Distribution
+from index_server.catalog.manifest import HostedFile, Manifest
+from index_server.errors import BadRequest, Conflict
+from index_server.names import matches
+from index_server.storage.interface import Store
+from index_server.storage.shelf import Shelf
+from index_server.storage.spool import Spool
+from index_server.upstream.listing import upstream_shelf
+
+MAX_SUMMARY_LENGTH = 512
+
+
+def hosted_shelf(store: Store) -> Shelf[Manifest]:
+    return Shelf(store, Manifest())
+
+
+class HostedProjects:
+    def __init__(
+        self, store: Store, *, reserved: Sequence[str] = (), require_audit: bool = False
+    ) -> None:
+        self.shelf = hosted_shelf(store)
+        self._upstream = upstream_shelf(store)
+        self._reserved = reserved
+        self._require_audit = require_audit
+
+    def publish(
+        self, uploads: Sequence[Distribution], by: str, overlay: bool | None = None
+    ) -> list[str]:
+        """Commit one project's files, all or none. Returns the names of those that are new."""
+        project = _only_project(uploads)
+        seen = self.shelf.read(project).value
+        self._check_overlay_choice(project, seen, overlay)
+        fresh = admission.new_among(seen, uploads)
+        if self._require_audit:
+            admission.check_audited(fresh)
+        stored = {upload.filename: self._store(upload, by) for upload in fresh}
+
+        def commit(manifest: Manifest) -> Manifest:
+            # Another publish may have come first, so the rules run again.
+            still_fresh = fresh if manifest == seen else admission.new_among(manifest, uploads)
+            if overlay is not None:
+                manifest = changes.set_overlay(manifest, overlay, by)
+            return changes.add_files(manifest, [stored[new.filename] for new in still_fresh], by)
+
+        self.shelf.commit(project, seen, commit)
+        return list(stored)
+
+    def set_overlay(self, project: NormalizedName, enabled: bool, by: str) -> None:
+        self._check_overlay_choice(project, self.shelf.read(project).value, enabled)
+        self.shelf.update(project, lambda manifest: changes.set_overlay(manifest, enabled, by))
+
+    def admits_upstream(self, project: NormalizedName, manifest: Manifest) -> bool:
+        return manifest.admits_upstream and not matches(project, self._reserved)
+
+    def _check_overlay_choice(
+        self, project: NormalizedName, manifest: Manifest, choice: bool | None
+    ) -> None:
+        if choice and matches(project, self._reserved):
+            raise Conflict(
+                f"{project} is reserved, so nothing of it comes from upstream. "
+                "Leave the overlay off, or change the index's --reserve"
+            )
+        is_undecided = choice is None and manifest.overlay is None
+        if (
+            is_undecided
+            and self.admits_upstream(project, manifest)
+            and self._upstream.read(project).version is not None
+        ):
+            raise Conflict(
+                f"this index has served {project} from upstream, and hosting it would cut off "
+                f"upstream's other versions and platforms. To keep them, run `tierwheel overlay "
+                f"{project}`; to serve your files alone, `tierwheel overlay {project} --off`"
+            )
+
+    def _store(self, upload: Distribution, by: str) -> HostedFile:
+        with Spool(self.shelf.store) as spool:
+            spool.write(upload.metadata.content)
+            metadata = self.shelf.put(upload.project, spool.path, spool.sha256)
+        return HostedFile(
+            filename=upload.filename,
+            version=str(upload.version),
+            tier=upload.tier.name,
+            content=self.shelf.put(upload.project, upload.path, upload.sha256),
+            metadata=metadata,
+            uploaded_at=datetime.now(UTC),
+            uploaded_by=by,
+            summary=upload.metadata.summary[:MAX_SUMMARY_LENGTH],
+            requires_python=upload.metadata.requires_python,
+            requires_dist=upload.metadata.requires_dist,
+            extras=upload.metadata.extras,
+            marker=upload.marker.to_json() if upload.marker else None,
+        )
+
+
+def _only_project(uploads: Sequence[Distribution]) -> NormalizedName:
+    projects = sorted({upload.project for upload in uploads})
+    if len(projects) != 1:
+        raise BadRequest(
+            f"one publish is one project's commit, and this has {', '.join(projects)}. "
+            "Send each project by itself"
+        )
+    return projects[0]

@@ -1,0 +1,74 @@
+"""A hosted project's manifest, as the store holds it. docs/store.md describes the format."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from index_server.storage.documents import Record
+from index_server.storage.shelf import METADATA_SUFFIX, Blob, ProjectDocument
+
+
+class Action(StrEnum):
+    PUBLISH = "publish"
+    YANK = "yank"
+    UNYANK = "unyank"
+    DELETE = "delete"
+    OVERLAY_ON = "overlay-on"
+    OVERLAY_OFF = "overlay-off"
+
+
+class Change(Record, frozen=True):
+    at: datetime
+    by: str
+    action: Action
+    files: tuple[str, ...] = ()
+    reason: str = ""
+
+
+class HostedFile(Record, frozen=True):
+    filename: str
+    version: str
+    # A name, not a Tier: a newer server may have written one that this server does not know.
+    tier: str
+    content: Blob
+    # METADATA of a wheel, PKG-INFO of an sdist.
+    metadata: Blob
+    uploaded_at: datetime
+    uploaded_by: str
+    summary: str = ""
+    requires_python: str = ""
+    requires_dist: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    marker: dict[str, Any] | None = None
+    # The reason, which may be empty.
+    yanked: str | None = None
+    # A deleted file stays here, so that its name is never bound to other bytes.
+    deleted: bool = False
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+
+class Manifest(ProjectDocument, frozen=True):
+    files: tuple[HostedFile, ...] = ()
+    # Whether upstream's files are listed beside these. None until someone chooses.
+    overlay: bool | None = None
+    history: tuple[Change, ...] = ()
+
+    @property
+    def live_files(self) -> list[HostedFile]:
+        return [file for file in self.files if not file.deleted]
+
+    @property
+    def blobs(self) -> dict[str, Blob]:
+        return {
+            file.filename + suffix: blob
+            for file in self.live_files
+            for suffix, blob in (("", file.content), (METADATA_SUFFIX, file.metadata))
+        }
+
+    @property
+    def admits_upstream(self) -> bool:
+        """A name that is or ever was hosted stays ours, unless it is opted in."""
+        return not self.files if self.overlay is None else self.overlay

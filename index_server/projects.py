@@ -1,0 +1,153 @@
+"""All that the index serves, hosted or from upstream, as the routes ask for it."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from packaging.utils import NormalizedName
+
+from index_server.access.callers import Caller
+from index_server.catalog.distributions import identity
+from index_server.catalog.hosted import HostedProjects
+from index_server.catalog.manifest import Manifest
+from index_server.catalog.views import NO_DIGEST, ListedFile
+from index_server.errors import NotFound
+from index_server.freshness import FreshCache
+from index_server.options import Options
+from index_server.storage.documents import Snapshot
+from index_server.storage.interface import Store
+from index_server.storage.shelf import METADATA_SUFFIX, Blob
+from index_server.upstream.download import Download
+from index_server.upstream.listing import Listing
+from index_server.upstream.mirror import Mirror
+from index_server.upstream.remote import Remote
+
+T = TypeVar("T")
+
+_NO_LISTING = Snapshot(Listing())
+
+
+@dataclass(slots=True)
+class Project:
+    name: NormalizedName
+    hosted: Snapshot[Manifest]
+    upstream: Snapshot[Listing]
+
+    @property
+    def revision(self) -> tuple[str | None, str | None]:
+        """Changes whenever a page of the project could."""
+        return self.hosted.version, self.upstream.version
+
+    def files(self) -> list[ListedFile]:
+        manifest, listing = self.hosted.value, self.upstream.value
+        files = [ListedFile.of(file) for file in manifest.live_files]
+        # A name that was ours never comes back with upstream's bytes.
+        ours = {identity(file.filename) for file in manifest.files} if listing.files else set()
+        return files + [
+            listing.listed(file)
+            for file in listing.files
+            if not ours or identity(file.filename) not in ours
+        ]
+
+
+def no_such_project(name: str) -> NotFound:
+    return NotFound(f"there is no project {name} here, or this token does not cover it")
+
+
+class Projects:
+    def __init__(self, store: Store, options: Options) -> None:
+        self.store = store
+        self.hosted = HostedProjects(
+            store, reserved=options.reserved, require_audit=options.require_audit
+        )
+        shelf = self.hosted.shelf
+        self._manifests = FreshCache[NormalizedName, Manifest](
+            lambda name, known: asyncio.to_thread(shelf.read, name, known)
+        )
+        self._names = FreshCache[None, list[NormalizedName]](
+            lambda *_: asyncio.to_thread(lambda: Snapshot(shelf.names()))
+        )
+        # Writes can take minutes, and must not take the threads that reads need.
+        self._write_threads = ThreadPoolExecutor(16, "write")
+        self._mirror = None
+        if options.upstream:
+            self._mirror = Mirror(
+                store,
+                Remote(options.upstream),
+                ttl=options.upstream_ttl,
+                max_file_size=options.max_file_size,
+            )
+
+    async def names(self, caller: Caller) -> list[NormalizedName]:
+        """Hosted projects alone: upstream's list is too large to be of use."""
+        return list(filter(caller.sees, (await self._names.get(None)).value))
+
+    async def manifest(self, name: NormalizedName, caller: Caller) -> Manifest:
+        """A hosted project's, without a look at upstream."""
+        if caller.sees(name) and (hosted := await self._manifests.get(name)).version:
+            return hosted.value
+        raise no_such_project(name)
+
+    async def find(self, name: NormalizedName, caller: Caller) -> Project:
+        if not caller.sees(name):
+            raise no_such_project(name)
+        hosted, upstream = await self._manifests.get(name), _NO_LISTING
+        if self._mirror and self.hosted.admits_upstream(name, hosted.value):
+            upstream = await self._mirror.listing(name)
+        if not hosted.value.files and not upstream.value.files:
+            raise no_such_project(name)
+        return Project(name, hosted, upstream)
+
+    async def locate(
+        self, name: NormalizedName, digest: str, requested: str, caller: Caller
+    ) -> Blob | Download:
+        """The bytes behind a file's URL, or the download that is fetching them."""
+        if caller.sees(name):
+            found = await self._locate(name, await self._manifests.get(name), digest, requested)
+            # The link may come from a replica that has seen a newer manifest.
+            found = found or await self._locate(
+                name, await self._manifests.recheck(name), digest, requested
+            )
+            if found:
+                return found
+        raise NotFound("there is no such file here, or this token does not cover it")
+
+    async def write(self, name: NormalizedName, work: Callable[[], T]) -> T:
+        """Run a blocking change of a project, and show it at once in this process."""
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._write_threads, work)
+        finally:
+            self._manifests.forget(name)
+            self._names.forget(None)
+
+    async def _locate(
+        self, name: NormalizedName, hosted: Snapshot[Manifest], digest: str, requested: str
+    ) -> Blob | Download | None:
+        filename = requested.removesuffix(METADATA_SUFFIX)
+        wants_metadata = filename != requested
+        for file in hosted.value.files:
+            if file.filename == filename:
+                if file.deleted or file.content.sha256 != digest:
+                    return None
+                return file.metadata if wants_metadata else file.content
+        if not self._mirror or not self.hosted.admits_upstream(name, hosted.value):
+            return None
+
+        listing = await self._mirror.stored_listing(name)
+        content = listing.cached.get(filename)
+        if content and digest in (content.sha256, NO_DIGEST) and requested in listing.cached:
+            return listing.cached[requested]
+        if not any(file.filename == filename for file in listing.files):
+            listing = (await self._mirror.listing(name)).value  # A lock file skips the page.
+        for offered in listing.files:
+            if offered.filename == filename:
+                if digest not in (listing.listed(offered).sha256, NO_DIGEST):
+                    return None
+                if wants_metadata and offered.metadata_digests is None:
+                    return None
+                return listing.cached.get(requested) or self._mirror.download(
+                    name, offered, metadata=wants_metadata
+                )
+        return None

@@ -1,0 +1,111 @@
+"""Keeps upstream's pages and files in the store, and serves from there when upstream is down."""
+
+import asyncio
+import logging
+from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from cachetools import TLRUCache
+from msgspec.structs import replace
+from packaging.utils import NormalizedName
+
+from index_server.errors import UpstreamFailed
+from index_server.freshness import FreshCache
+from index_server.storage.documents import Snapshot
+from index_server.storage.interface import Store
+from index_server.storage.shelf import METADATA_SUFFIX, Blob
+from index_server.storage.spool import Spool
+from index_server.upstream.download import Download, Wanted
+from index_server.upstream.listing import Listing, UpstreamFile, upstream_shelf
+from index_server.upstream.remote import Remote
+from tierwheel.wheels.metadata import MAX_METADATA_BYTES
+
+RETRY_SECONDS = 30
+
+logger = logging.getLogger(__name__)
+
+
+class Mirror:
+    def __init__(self, store: Store, remote: Remote, *, ttl: float, max_file_size: int) -> None:
+        self._shelf = upstream_shelf(store)
+        self._remote = remote
+        self._ttl = ttl
+        self._max_file_size = max_file_size
+        self._listings = FreshCache(self._load)
+        # Projects that need no new look at upstream yet, each with its seconds of rest.
+        self._resting: TLRUCache[NormalizedName, float] = TLRUCache(
+            50_000, lambda _, seconds, now: now + seconds
+        )
+        self._refreshes: dict[NormalizedName, asyncio.Task[None]] = {}
+        self._downloads: dict[Hashable, Download] = {}
+        # A slow upstream must not take the threads that hosted projects need.
+        self._page_threads = ThreadPoolExecutor(32, "upstream-page")
+        self._file_threads = ThreadPoolExecutor(32, "upstream-file")
+
+    async def listing(self, project: NormalizedName) -> Snapshot[Listing]:
+        """Upstream's page, or the last one seen if upstream fails."""
+        if project not in self._resting:
+            if project not in self._refreshes:
+                task = self._refreshes[project] = asyncio.create_task(self._refresh(project))
+                task.add_done_callback(lambda _: self._refreshes.pop(project))
+            await asyncio.shield(self._refreshes[project])
+        return await self._listings.get(project)
+
+    async def stored_listing(self, project: NormalizedName) -> Listing:
+        return (await self._listings.get(project)).value
+
+    def download(self, project: NormalizedName, file: UpstreamFile, *, metadata: bool) -> Download:
+        """Start a download, or join the one that is running."""
+        key = (project, file.filename, metadata)
+        if key in self._downloads:
+            return self._downloads[key]
+        wanted = Wanted(file.filename, file.url, file.digests, self._max_file_size)
+        if metadata:
+            name, url = file.filename + METADATA_SUFFIX, file.url + METADATA_SUFFIX
+            wanted = Wanted(name, url, file.metadata_digests or {}, MAX_METADATA_BYTES)
+        elif file.metadata_digests is not None:
+            # The page promises metadata, so without it the wheel would not install in an outage.
+            self.download(project, file, metadata=True)
+        download = Download(partial(self._fetch, project, wanted), self._file_threads)
+        self._downloads[key] = download
+
+        def finish(stored: asyncio.Future[Blob]) -> None:
+            del self._downloads[key]
+            self._listings.forget(project)
+            if not stored.cancelled() and stored.exception():
+                logger.warning("%s", stored.exception())
+
+        download.stored.add_done_callback(finish)
+        return download
+
+    async def _load(
+        self, project: NormalizedName, known: Snapshot[Listing] | None
+    ) -> Snapshot[Listing]:
+        return await asyncio.to_thread(self._shelf.read, project, known)
+
+    async def _refresh(self, project: NormalizedName) -> None:
+        def fetch_page() -> None:
+            files = self._remote.files_of(project)
+            self._shelf.update(project, lambda listing: replace(listing, files=files))
+
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._page_threads, fetch_page)
+        except UpstreamFailed:
+            if not (await self.stored_listing(project)).files:
+                raise
+            logger.warning("upstream failed for %s, so its last page is served", project)
+            self._resting[project] = min(self._ttl, RETRY_SECONDS)
+        else:
+            self._listings.forget(project)
+            self._resting[project] = self._ttl
+
+    def _fetch(self, project: NormalizedName, wanted: Wanted, download: Download) -> Blob:
+        seen = self._shelf.read(project).value
+        if wanted.name in seen.cached:  # Another process was quicker.
+            return seen.cached[wanted.name]
+        with Spool(self._shelf.store) as spool:
+            download.receive(self._remote, wanted, spool)
+            blob = self._shelf.put(project, spool.path, spool.sha256)
+        listing = self._shelf.commit(project, seen, lambda old: old.caching(wanted.name, blob))
+        return listing.cached[wanted.name]
