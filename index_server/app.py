@@ -1,0 +1,84 @@
+"""Puts the index together: every route, and the layers around them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
+
+from index_server.access.callers import Authenticator
+from index_server.catalog.manifest import Action
+from index_server.http.api import Api
+from index_server.http.files import Files
+from index_server.http.gate import Gate
+from index_server.http.journal import Journal
+from index_server.http.operations import Operations
+from index_server.http.uploads import Uploads
+from index_server.options import Options
+from index_server.projects import Projects
+from index_server.simple.pages import SimplePages
+from index_server.storage.interface import Store
+
+READ_THREADS = 32
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def create_app(store: Store, options: Options) -> ASGIApp:
+    projects = Projects(store, options)
+    journal = Journal(options)
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(READ_THREADS, "read"))
+        flusher = asyncio.create_task(journal.keep_flushing())
+        yield
+        flusher.cancel()
+        await journal.flush()
+
+    # Starlette's own redirects are absolute, and would lose a proxy's prefix.
+    router = Router(routes(projects, journal, options), redirect_slashes=False, lifespan=lifespan)
+    pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
+    authenticator = Authenticator(store, anonymous_read=options.anonymous_read)
+    return Gate(pages, authenticator, journal, options.prefix)
+
+
+def routes(projects: Projects, journal: Journal, options: Options) -> list[Route]:
+    """All but the simple API's, which `SimplePages` answers first."""
+    files = Files(projects, options)
+    uploads = Uploads(projects, options.max_file_size)
+    api = Api(projects, options.max_file_size)
+    operations = Operations(projects.store, journal)
+    project = "/api/v1/projects/{name}"
+    release = project + "/releases/{version}"
+    return [
+        _route("file", "GET", "/files/{name}/{digest}/{file}", files.download),
+        _route("upload", "POST", "/legacy/", uploads.legacy),
+        _route("upload", "POST", "/legacy", uploads.legacy),
+        _route("upload", "POST", "/api/v1/publish", uploads.publish),
+        _route("api", "GET", "/api/v1/whoami", api.whoami),
+        _route("api", "GET", "/api/v1/projects", api.names),
+        _route("api", "GET", project, api.project),
+        _route("api", "PUT", f"{project}/overlay", api.overlay),
+        _route("api", "GET", release, api.release),
+        *(
+            _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))
+            for action in (Action.YANK, Action.UNYANK, Action.DELETE)
+        ),
+        _route("operations", "GET", "/healthz", operations.health),
+        _route("operations", "GET", "/readyz", operations.readiness),
+        _route("operations", "GET", "/metrics", operations.metrics),
+    ]
+
+
+def _route(label: str, method: str, path: str, endpoint: Endpoint) -> Route:
+    async def labelled(request: Request) -> Response:
+        request.scope["label"] = label
+        return await endpoint(request)
+
+    return Route(path, labelled, methods=[method])

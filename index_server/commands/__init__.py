@@ -1,0 +1,1 @@
+"""The commands that run the index or work on its store."""

@@ -1,0 +1,95 @@
+"""tierwheel serve"""
+
+import argparse
+import re
+import shlex
+
+from index_server.access.tokens import Tokens
+from index_server.commands.values import parse_count, parse_duration, parse_size
+from index_server.errors import Unavailable
+from index_server.names import parse_patterns
+from index_server.options import Options
+from index_server.serving import listen, serve
+from index_server.storage.interface import Store
+from index_server.storage.opening import add_store_argument, open_store, store_location
+from index_server.upstream.remote import Remote
+from tierwheel.console import CommandParser, progress, warn
+from tierwheel.errors import UsageError
+from tierwheel.settings import setting, switch
+
+
+def main(argv: list[str]) -> int:
+    args = _parser().parse_args(argv)
+    options = _options(args)
+    host = (setting("host", args.host) or "127.0.0.1").strip("[]")
+    port = parse_count("--port", setting("port", args.port) or "8080", range(65536))
+    workers = parse_count("--workers", setting("workers", args.workers) or "1", range(1, 257))
+    location = store_location(args)
+
+    with listen(host, port) as listener:
+        _advise(open_store(location, create=True), location, options)
+        address = f"[{host}]" if ":" in host else host
+        print(f"http://{address}:{listener.getsockname()[1]}{options.prefix}/", flush=True)
+        serve(listener, location, options, workers)
+    return 0
+
+
+def _parser() -> CommandParser:
+    parser = CommandParser(
+        "tierwheel serve",
+        "Run the index, and print its URL. Each option is also a variable, such as TIERWHEEL_PORT.",
+        "tierwheel serve --store s3://wheels/index --upstream pypi --reserve 'acme-*'",
+    )
+    add_store_argument(parser)
+    add = parser.add_argument
+    add("--host", help="the address to listen on (default: 127.0.0.1)")
+    add("--port", metavar="N", help="default: 8080; 0 takes a free one")
+    add("--workers", metavar="N", help="processes, best one for each core (default: 1)")
+    add("--prefix", metavar="PATH", help="a path that a proxy leaves in front of every route")
+    add("--anonymous-read", action="store_true", help="let anyone read, with no token")
+    add("--require-audit", action="store_true", help="refuse x86-64 wheels with no passing audit")
+    add("--max-file-size", metavar="SIZE", help="default: 4GiB")
+    add("--upstream", metavar="URL", help="a simple index, or `pypi`, for all other projects")
+    add("--upstream-ttl", metavar="TIME", help="how long its pages are trusted (default: 5m)")
+    add("--reserve", metavar="PATTERN", action="append", help="names never taken from upstream")
+    add("--redirect-downloads", action="store_true", help="send clients to presigned S3 URLs")
+    add("--no-access-log", action="store_true", help="do not log each request")
+    return parser
+
+
+def _options(args: argparse.Namespace) -> Options:
+    prefix = (setting("prefix", args.prefix) or "").strip("/")
+    if not re.fullmatch(r"[\w./~-]*", prefix, re.ASCII):
+        raise UsageError(f"--prefix is a path such as /wheels, not {prefix!r}")
+    size = setting("max-file-size", args.max_file_size)
+    ttl = setting("upstream-ttl", args.upstream_ttl)
+    if upstream := setting("upstream", args.upstream):
+        Remote(upstream)  # A mistake is told here, and not by each worker.
+    return Options(
+        anonymous_read=switch("anonymous-read", args.anonymous_read),
+        require_audit=switch("require-audit", args.require_audit),
+        redirect_downloads=switch("redirect-downloads", args.redirect_downloads),
+        max_file_size=parse_size("--max-file-size", size) if size else Options.max_file_size,
+        upstream=upstream,
+        upstream_ttl=(
+            parse_duration("--upstream-ttl", ttl).total_seconds() if ttl else Options.upstream_ttl
+        ),
+        reserved=parse_patterns(args.reserve or [setting("reserve") or ""]),
+        prefix=f"/{prefix}" if prefix else "",
+        access_log=not switch("no-access-log", args.no_access_log),
+    )
+
+
+def _advise(store: Store, location: str, options: Options) -> None:
+    if options.redirect_downloads and not store.signed_url("any", "any"):
+        raise UsageError("--redirect-downloads needs a store in S3. Leave it out for a folder")
+    progress(f"serving the store at {store}")
+    try:
+        store.check_writable()
+    except Unavailable as error:
+        warn(f"uploads will be refused: {error}")
+    if not any(token.state == "active" for token in Tokens(store).all()):
+        progress(
+            "This store has no token yet. Make one with:\n"
+            f"  tierwheel token create admin --scope admin --store {shlex.quote(location)}"
+        )

@@ -1,0 +1,97 @@
+"""tierwheel store verify, gc, copy, import"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from index_server.commands.values import operator, parse_duration
+from index_server.maintenance.collecting import DEFAULT_GRACE, collect
+from index_server.maintenance.copying import Copier
+from index_server.maintenance.importing import import_folder
+from index_server.maintenance.verifying import verify
+from index_server.storage.opening import add_store_argument, open_store, store_location
+from tierwheel.console import CommandParser, print_json, printable, warn
+from tierwheel.errors import TierwheelError
+
+# The result as JSON, with a list of `problems`, and as lines of text.
+Report = tuple[dict[str, Any], list[str]]
+
+
+def main(argv: list[str]) -> int:
+    args = _parser().parse_args(argv)
+    result, lines = args.run(args)
+    if args.json:
+        print_json(result)
+    else:
+        for line in [*(f"problem: {problem}" for problem in result["problems"]), *lines]:
+            print(printable(line))
+    return 1 if result["problems"] else 0
+
+
+def _parser() -> CommandParser:
+    parser = CommandParser(
+        "tierwheel store",
+        "Maintain a store. Every action is safe while servers run, and safe to repeat.",
+        "tierwheel store copy s3://backups/index --store /srv/tierwheel",
+    )
+    actions = parser.add_subparsers(required=True, metavar="{verify,gc,copy,import}")
+
+    def add(usage: str, run: Callable[[argparse.Namespace], Report], job: str) -> CommandParser:
+        example = f"tierwheel store {usage}"
+        action = actions.add_parser(usage.split()[0], help=job, description=job, example=example)
+        add_store_argument(action)
+        action.add_json_flag()
+        action.set_defaults(run=run)
+        return action
+
+    add("verify", _verify, "check every file against its hash")
+    gc = add("gc --dry-run", _gc, "free the space of failed publishes and deleted files")
+    gc.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
+    gc.add_argument("--grace", metavar="TIME", help="spare what is younger (default: 24h)")
+    copy = add("copy s3://backups/index", _copy, "merge this store into another")
+    copy.add_argument("to", metavar="TO", help="a folder, or s3://BUCKET/PREFIX")
+    bring = add("import ~/packages", _import, "publish a pypiserver folder or a wheelhouse")
+    bring.add_argument("folder", metavar="DIR", type=Path)
+    return parser
+
+
+def _verify(args: argparse.Namespace) -> Report:
+    found = verify(open_store(store_location(args)))
+    for name in found.without_manifest:
+        warn(
+            f"{name} has files but no manifest. Its first publish failed or is running; "
+            f"if it was published, restore projects/{name}.json from a backup"
+        )
+    return asdict(found), [
+        f"projects: {found.projects:,}, blobs: {found.blobs:,} ({_megabytes(found.bytes)}), "
+        f"problems: {len(found.problems):,}"
+    ]
+
+
+def _gc(args: argparse.Namespace) -> Report:
+    grace = DEFAULT_GRACE if args.grace is None else parse_duration("--grace", args.grace)
+    found = collect(open_store(store_location(args)), grace, dry_run=args.dry_run)
+    keys, size = [entry.key for entry in found.removed], sum(entry.size for entry in found.removed)
+    result = {"removed": keys, "bytes": size, "dry_run": args.dry_run, "problems": found.problems}
+    verb = "would remove" if args.dry_run else "removed"
+    return result, [*keys, f"{verb}: {len(keys):,} ({_megabytes(size)})"]
+
+
+def _copy(args: argparse.Namespace) -> Report:
+    found = Copier(open_store(store_location(args)), open_store(args.to, create=True)).copy()
+    return asdict(found), [f"files copied: {found.files:,} ({_megabytes(found.bytes)})"]
+
+
+def _import(args: argparse.Namespace) -> Report:
+    if not args.folder.is_dir():
+        raise TierwheelError(f"{args.folder} is not a folder. Name one that holds wheels or sdists")
+    found = import_folder(open_store(store_location(args), create=True), args.folder, operator())
+    for path in found.ignored:
+        warn(f"ignored {path}: it is not a wheel or an sdist")
+    return asdict(found), [f"added: {len(found.added):,}, already there: {len(found.existing):,}"]
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"

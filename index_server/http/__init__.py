@@ -1,0 +1,1 @@
+"""The routes, and the layers that every request passes."""

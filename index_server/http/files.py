@@ -1,0 +1,82 @@
+"""Downloads: immutable bytes at one URL for all views."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response, StreamingResponse
+
+from index_server.http.headers import audience, matches_etag, requested_range
+from index_server.names import parse_project
+from index_server.options import Options
+from index_server.projects import Projects
+from index_server.storage.interface import CHUNK_BYTES, Chunks
+from index_server.storage.shelf import Blob
+from index_server.upstream.download import Download
+
+# A download from upstream that takes longer is passed on as it arrives, or installers time out.
+PATIENCE_SECONDS = 2
+_BYTES = {"content-type": "application/octet-stream", "x-content-type-options": "nosniff"}
+
+
+class Files:
+    def __init__(self, projects: Projects, options: Options) -> None:
+        self._projects = projects
+        self._store = projects.store
+        self._redirect = options.redirect_downloads
+        self._cache_control = f"{audience(options.anonymous_read)}, max-age=31536000, immutable"
+
+    async def download(self, request: Request) -> Response:
+        name, digest, filename = map(request.path_params.__getitem__, ("name", "digest", "file"))
+        found = await self._projects.locate(
+            parse_project(name), digest, filename, request["caller"]
+        )
+        if isinstance(found, Download):
+            await asyncio.wait([found.stored], timeout=PATIENCE_SECONDS)
+            if found.size is not None and not found.stored.done():
+                return _arriving(request, found)
+            found = await asyncio.shield(found.stored)
+        return await self._stored(request, found, filename)
+
+    async def _stored(self, request: Request, blob: Blob, filename: str) -> Response:
+        etag = f'"{blob.sha256}"'
+        headers = {"etag": etag, "cache-control": self._cache_control}
+        if matches_etag(request["header_map"].get(b"if-none-match", b""), etag.encode()):
+            return Response(status_code=304, headers=headers)
+        headers |= _BYTES | {"accept-ranges": "bytes", "content-length": str(blob.size)}
+        if request.method == "HEAD":  # Never redirected: a URL signed for GET refuses HEAD.
+            return Response(headers=headers)
+        if self._redirect and (
+            url := await asyncio.to_thread(self._store.signed_url, blob.key, filename)
+        ):
+            return RedirectResponse(url, status_code=302, headers={"cache-control": "no-store"})
+
+        status, part = 200, range(blob.size)
+        asked = requested_range(request.headers.get("range", ""), blob.size)
+        if asked is not None and request.headers.get("if-range", etag) == etag:
+            if not asked:
+                return Response(status_code=416, headers={"content-range": f"bytes */{blob.size}"})
+            status, part = 206, asked
+            headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
+            headers["content-length"] = str(len(part))
+
+        chunks = self._store.chunks(blob.key, part.start, part.stop)
+        if len(part) <= CHUNK_BYTES:
+            return Response(await asyncio.to_thread(b"".join, chunks), status, headers)
+        # Read before the status is sent, so that a store's failure can still be told.
+        first = await asyncio.to_thread(next, chunks, b"")
+        return StreamingResponse(_pull(first, chunks), status, headers)
+
+
+async def _pull(chunk: bytes, rest: Chunks) -> AsyncGenerator[bytes, None]:
+    while chunk:
+        yield chunk
+        chunk = await asyncio.to_thread(next, rest, b"")
+
+
+def _arriving(request: Request, download: Download) -> Response:
+    """Whole, whatever range was asked for, and not to be cached before its hash is checked."""
+    headers = _BYTES | {"content-length": str(download.size), "cache-control": "no-store"}
+    if request.method == "HEAD":
+        return Response(headers=headers)
+    return StreamingResponse(download.follow(), headers=headers)

@@ -1,0 +1,124 @@
+"""Merges one store into another, a release at a time, so that a copy can stop and go on."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+from packaging.utils import NormalizedName
+from packaging.version import Version
+
+from index_server.access.tokens import Tokens
+from index_server.catalog import changes
+from index_server.catalog.distributions import identity
+from index_server.catalog.hosted import hosted_shelf
+from index_server.catalog.manifest import HostedFile, Manifest
+from index_server.errors import Conflict, Damaged
+from index_server.storage.interface import ChangedBlob, Store
+from index_server.storage.shelf import Blob, Shelf
+from index_server.storage.spool import Spool
+from index_server.upstream.listing import Listing, upstream_shelf
+from tierwheel.console import progress
+
+
+@dataclass
+class Copied:
+    files: int = 0
+    bytes: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+class Copier:
+    def __init__(self, source: Store, target: Store) -> None:
+        self._source, self._target = source, target
+        self._manifests = hosted_shelf(target)
+        self._listings = upstream_shelf(target)
+        self._copied = Copied()
+
+    def copy(self) -> Copied:
+        """What is damaged or in conflict is reported and skipped; the rest is still copied."""
+        with self._reporting():
+            Tokens(self._target).merge(Tokens(self._source).read().value)
+        manifests, listings = hosted_shelf(self._source), upstream_shelf(self._source)
+        for name in manifests.names():
+            with self._reporting():
+                self._copy_hosted(name, manifests.read(name).value)
+        for name in listings.names():
+            with self._reporting():
+                self._copy_upstream(name, listings.read(name).value)
+        return self._copied
+
+    def _copy_hosted(self, name: NormalizedName, source: Manifest) -> None:
+        # Yanks and deletions go first: they need no bytes, and must not wait for any.
+        target = self._manifests.update(name, lambda manifest: changes.merge(manifest, source, []))
+        known = {identity(file.filename): file.content.sha256 for file in target.files}
+        releases = defaultdict(list)
+        for file in source.files:
+            if known.get(identity(file.filename)) != file.content.sha256:
+                releases[Version(file.version)].append(file)
+        for files in releases.values():
+            with self._reporting():
+                self._copy_release(name, source, files)
+
+    def _copy_release(
+        self, name: NormalizedName, source: Manifest, files: list[HostedFile]
+    ) -> None:
+        seen = self._manifests.read(name).value
+        moved = [self._copy_file(name, file) for file in _lacking(seen, files)]
+        self._manifests.commit(
+            name, seen, lambda manifest: changes.merge(manifest, source, _lacking(manifest, moved))
+        )
+
+    def _copy_file(self, name: NormalizedName, file: HostedFile) -> HostedFile:
+        if file.deleted:
+            return file
+        metadata = self._copy_blob(self._manifests, name, file.metadata)
+        content = self._copy_blob(self._manifests, name, file.content)
+        self._count(file.filename, content)
+        return replace(file, content=content, metadata=metadata)
+
+    def _copy_upstream(self, name: NormalizedName, source: Listing) -> None:
+        target = self._listings.update(
+            name, lambda listing: replace(listing, files=listing.files or source.files)
+        )
+        for filename in sorted(source.cached.keys() - target.cached.keys()):
+            with self._reporting():
+                seen = self._listings.read(name).value
+                blob = self._copy_blob(self._listings, name, source.cached[filename])
+                self._listings.commit(
+                    name, seen, partial(Listing.caching, name=filename, blob=blob)
+                )
+                self._count(filename, blob)
+
+    def _copy_blob(self, shelf: Shelf[Any], name: NormalizedName, blob: Blob) -> Blob:
+        with Spool(self._target) as spool:
+            spool.fill(self._source.chunks(blob.key))
+            if spool.sha256 != blob.sha256:
+                raise ChangedBlob(blob.key)
+            return shelf.put(name, spool.path, spool.sha256)
+
+    def _count(self, filename: str, blob: Blob) -> None:
+        progress(f"copied {filename}")
+        self._copied.files += 1
+        self._copied.bytes += blob.size
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (Conflict, Damaged) as error:
+            self._copied.problems.append(str(error))
+
+
+def _lacking(manifest: Manifest, files: list[HostedFile]) -> list[HostedFile]:
+    known = {identity(file.filename): file.content.sha256 for file in manifest.files}
+    for file in files:
+        if known.get(identity(file.filename), file.content.sha256) != file.content.sha256:
+            raise Conflict(
+                f"{file.filename} has other bytes in the target, which keeps its own release. "
+                "Publish the source's under a new version"
+            )
+    return [file for file in files if identity(file.filename) not in known]

@@ -1,0 +1,65 @@
+"""Reads every blob of a store back, and compares it with what its document says."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.utils import NormalizedName
+
+from index_server.access.tokens import Tokens
+from index_server.catalog.hosted import hosted_shelf
+from index_server.errors import Damaged
+from index_server.storage.interface import ChangedBlob, Store
+from index_server.storage.shelf import Blob, Shelf
+from index_server.upstream.listing import upstream_shelf
+from tierwheel.console import progress
+
+
+@dataclass
+class Verification:
+    projects: int = 0
+    blobs: int = 0
+    bytes: int = 0
+    problems: list[str] = field(default_factory=list)
+    # Blobs but no manifest: a first publish that failed or is running, or a manifest that is lost.
+    without_manifest: list[str] = field(default_factory=list)
+
+
+def verify(store: Store) -> Verification:
+    found = Verification()
+    try:
+        Tokens(store).read()
+    except Damaged as error:
+        found.problems.append(str(error))
+    hosted = hosted_shelf(store)
+    for shelf in (hosted, upstream_shelf(store)):
+        for name in shelf.names():
+            progress(f"verifying {shelf.blob_prefix}{name}")
+            found.projects += 1
+            try:
+                _verify_project(shelf, name, found)
+            except Damaged as error:
+                found.problems.append(str(error))
+    owners = {hosted.owner_of(entry.key) for entry in store.entries(hosted.blob_prefix)}
+    found.without_manifest = sorted(set(filter(None, owners)) - set(hosted.names()))
+    return found
+
+
+def _verify_project(shelf: Shelf[Any], name: NormalizedName, found: Verification) -> None:
+    for filename, blob in shelf.read(name).value.blobs.items():
+        problem = _problem_with(shelf.store, blob)
+        # A file may have been deleted and collected since the document was read.
+        if problem and filename in shelf.read(name).value.blobs:
+            found.problems.append(f"{filename}: {problem}")
+        found.blobs += 1
+        found.bytes += blob.size
+
+
+def _problem_with(store: Store, blob: Blob) -> str | None:
+    digest = hashlib.sha256()
+    try:
+        for chunk in store.chunks(blob.key):
+            digest.update(chunk)
+    except Damaged as error:
+        return str(error)
+    return None if digest.hexdigest() == blob.sha256 else str(ChangedBlob(blob.key))

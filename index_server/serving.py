@@ -1,0 +1,84 @@
+"""Runs the app under uvicorn, in one process or several."""
+
+import errno
+import os
+import signal
+import socket
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
+
+from index_server.app import create_app
+from index_server.options import Options
+from index_server.storage.opening import open_store
+from tierwheel.errors import TierwheelError
+
+BACKLOG = 4096
+SHUTDOWN_SECONDS = 60
+# Longer than load balancers keep theirs, so that they never reuse one that is being closed.
+KEEP_ALIVE_SECONDS = 75
+
+_LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(levelname)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "loggers": {
+        name: {"handlers": ["stderr"], "level": "WARNING"} for name in ("uvicorn", "index_server")
+    },
+}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise TierwheelError(
+                f"port {port} is in use. Stop what listens there, or choose another with --port"
+            ) from error
+        raise TierwheelError(
+            f"cannot listen on {host}, port {port} ({error.strerror}). Check --host and --port"
+        ) from error
+
+
+def serve(listener: socket.socket, location: str, options: Options, workers: int) -> None:
+    """Until SIGTERM or SIGINT. Requests that are running then get time to end."""
+    with ExitStack() as cleanup:
+        if workers > 1:
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tierwheel-"))
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # Read as each worker starts.
+            options = replace(options, metrics_folder=folder)
+        config = uvicorn.Config(
+            partial(_open_app, location, options),
+            factory=True,
+            workers=workers,
+            lifespan="on",
+            ws="none",
+            backlog=BACKLOG,
+            log_config=_LOGGING,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
+        if workers > 1:
+            Multiprocess(config, sockets=[listener]).run()
+        else:
+            # uvicorn raises the signal again once it has stopped, but a clean stop is a success.
+            signal.signal(signal.SIGTERM, _exit_cleanly)
+            uvicorn.Server(config).run([listener])
+
+
+def _open_app(location: str, options: Options) -> ASGIApp:
+    return create_app(open_store(location), options)
+
+
+def _exit_cleanly(*_: object) -> None:
+    raise SystemExit(0)

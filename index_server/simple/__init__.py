@@ -1,0 +1,1 @@
+"""The simple repository API: the pages that installers read."""

@@ -1,0 +1,140 @@
+"""Answers the simple API's routes from pages that are rendered once for each change.
+
+These are nearly all of a fleet's requests, so this is plain ASGI, ahead of Starlette's router.
+"""
+
+import asyncio
+import gzip
+import hashlib
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+from packaging.utils import NormalizedName
+from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from index_server.catalog import views
+from index_server.errors import NotFound
+from index_server.http.headers import audience, matches_etag
+from index_server.names import parse_project
+from index_server.projects import Projects
+from index_server.simple.negotiation import JSON, accepts_gzip, media_type_for
+from index_server.simple.rendering import render_project, render_root
+from tierwheel.errors import UnknownTier
+from tierwheel.tiers import BASELINE, TIER_BY_NAME, parse_tier
+
+ALL = "all"
+MAX_CACHED_BYTES = 32 * 1024**2
+_ENTRY_BYTES = 2048
+
+_ROUTE = re.compile(r"/(?:(?P<view>[^/]+)/)??simple(?:/(?P<project>[^/]+))?/?")
+# A project may be named "simple".
+_NOT_VIEWS = ("project",)
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    body: bytes
+    etag: bytes
+    # For a 304, and for a 200.
+    validators: list[tuple[bytes, bytes]]
+    headers: list[tuple[bytes, bytes]]
+
+
+class SimplePages:
+    def __init__(self, app: ASGIApp, projects: Projects, *, anonymous_read: bool) -> None:
+        self._app = app
+        self._projects = projects
+        self._cache_control = f"{audience(anonymous_read)}, no-cache".encode()
+        self._pages: LRUCache[Hashable, Page] = LRUCache(
+            MAX_CACHED_BYTES, lambda page: min(_ENTRY_BYTES + len(page.body), MAX_CACHED_BYTES)
+        )
+        self._rendering: dict[Hashable, asyncio.Task[Page]] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = _ROUTE.fullmatch(scope["path"]) if scope["type"] == "http" else None
+        if not route or route["view"] in _NOT_VIEWS or scope["method"] not in ("GET", "HEAD"):
+            return await self._app(scope, receive, send)
+        typed_view, typed_name = route.groups()
+        view = typed_view and _parse_view(typed_view)
+        name = parse_project(typed_name) if typed_name else None
+        if name != typed_name or view != typed_view or scope["path"][-1] != "/":
+            return await _redirect(scope["path"], view, name)(scope, receive, send)
+
+        scope["label"] = "simple"
+        headers = scope["header_map"]
+        media_type = media_type_for(headers.get(b"accept", b""))
+        compress = accepts_gzip(headers.get(b"accept-encoding", b""))
+        if name is None:
+            names = await self._projects.names(scope["caller"])
+            page = await asyncio.to_thread(
+                self._prepare, lambda: render_root(names, media_type), media_type, compress
+            )
+        else:
+            project = await self._projects.find(name, scope["caller"])
+            key = (name, project.revision, view, media_type, compress)
+            page = self._pages.get(key) or await self._render_once(
+                key, lambda: _render(name, project.files(), view, media_type), media_type, compress
+            )
+        if b"if-none-match" in headers and matches_etag(headers[b"if-none-match"], page.etag):
+            await send({"type": "http.response.start", "status": 304, "headers": page.validators})
+            await send({"type": "http.response.body", "body": b""})
+        else:
+            await send({"type": "http.response.start", "status": 200, "headers": page.headers})
+            await send({"type": "http.response.body", "body": page.body})
+        return None
+
+    async def _render_once(
+        self, key: Hashable, render: Callable[[], bytes], media_type: str, compress: bool
+    ) -> Page:
+        if key not in self._rendering:
+            work = asyncio.to_thread(self._prepare, render, media_type, compress)
+            self._rendering[key] = asyncio.create_task(work)
+            self._rendering[key].add_done_callback(lambda _: self._rendering.pop(key))
+        page = self._pages[key] = await asyncio.shield(self._rendering[key])
+        return page
+
+    def _prepare(self, render: Callable[[], bytes], media_type: str, compress: bool) -> Page:
+        plain = render()
+        body = gzip.compress(plain, compresslevel=6, mtime=0) if compress else plain
+        # From the content alone, so that every replica gives the same tag.
+        digest = hashlib.sha256(f"{media_type} {compress} ".encode() + plain).hexdigest()
+        etag = f'"{digest[:32]}"'.encode()
+        validators = [
+            (b"etag", etag),
+            (b"cache-control", self._cache_control),
+            (b"vary", b"Accept, Accept-Encoding"),
+        ]
+        content_type = media_type if media_type == JSON else f"{media_type}; charset=utf-8"
+        headers = [
+            *validators,
+            (b"content-type", content_type.encode()),
+            (b"content-length", b"%d" % len(body)),
+            *([(b"content-encoding", b"gzip")] if compress else []),
+        ]
+        return Page(body, etag, validators, headers)
+
+
+def _parse_view(typed: str) -> str:
+    if typed in TIER_BY_NAME:
+        return typed
+    try:
+        return ALL if typed.lower() == ALL else parse_tier(typed).name
+    except UnknownTier as error:
+        raise NotFound(str(error)) from error
+
+
+def _redirect(path: str, view: str | None, name: NormalizedName | None) -> RedirectResponse:
+    """Relative, like every link, so that it holds behind any proxy."""
+    target = "".join(f"{part}/" for part in (view, "simple", name) if part)
+    return RedirectResponse("../" * (path.count("/") - 1) + target, status_code=301)
+
+
+def _render(name: str, files: list[views.ListedFile], view: str | None, media_type: str) -> bytes:
+    if view == ALL:
+        listed = views.everything(files)
+    else:
+        listed = views.view(files, TIER_BY_NAME[view] if view else BASELINE)
+    return render_project(name, listed, "../../../" if view else "../../", media_type)

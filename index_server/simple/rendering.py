@@ -1,0 +1,79 @@
+"""Writes the simple API's pages, in HTML and in JSON."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC
+from html import escape
+
+import msgspec
+
+from index_server.catalog.views import ListedFile
+from index_server.simple.negotiation import JSON
+
+API_VERSION = "1.4"
+# From 1.1 on every file states its size, which an upstream page in HTML does not tell.
+_API_VERSION_WITHOUT_SIZES = "1.0"
+
+
+def render_root(names: Sequence[str], media_type: str) -> bytes:
+    if media_type == JSON:
+        projects = [{"name": name} for name in names]
+        return msgspec.json.encode({"meta": {"api-version": API_VERSION}, "projects": projects})
+    return _html("Simple index", (f'<a href="{name}/">{name}</a>' for name in names))
+
+
+def render_project(name: str, files: Sequence[ListedFile], root: str, media_type: str) -> bytes:
+    """`root` is the relative way from the page to the index's root."""
+    if media_type != JSON:
+        return _html(f"Links for {name}", (_anchor(file, root + file.path(name)) for file in files))
+    has_sizes = all(file.size is not None for file in files)
+    return msgspec.json.encode(
+        {
+            "meta": {"api-version": API_VERSION if has_sizes else _API_VERSION_WITHOUT_SIZES},
+            "name": name,
+            "versions": list(map(str, sorted({file.version for file in files}))),
+            "files": [_entry(file, root + file.path(name)) for file in files],
+        }
+    )
+
+
+def _entry(file: ListedFile, url: str) -> dict[str, object]:
+    metadata = {"sha256": file.metadata_sha256} if file.metadata_sha256 else file.has_metadata
+    uploaded_at = file.uploaded_at and file.uploaded_at.astimezone(UTC)
+    entry = {
+        "filename": file.filename,
+        "url": url,
+        "hashes": {"sha256": file.sha256} if file.sha256 else {},
+        "requires-python": file.requires_python or None,
+        # Its older name, dist-info-metadata, crashes pip before 23.2 when it is in JSON.
+        "core-metadata": metadata,
+        "size": file.size,
+        "upload-time": uploaded_at and uploaded_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "yanked": file.yanked or file.yanked is not None,
+        "_tier": file.tier_name,
+        "_cpu-features": file.tier and file.tier.features,
+    }
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+def _anchor(file: ListedFile, url: str) -> str:
+    metadata = f"sha256={file.metadata_sha256}" if file.metadata_sha256 else "true"
+    attributes = {
+        "href": f"{url}#sha256={file.sha256}" if file.sha256 else url,
+        "data-requires-python": file.requires_python or None,
+        "data-core-metadata": metadata if file.has_metadata else None,
+        "data-dist-info-metadata": metadata if file.has_metadata else None,
+        "data-yanked": file.yanked,
+        "data-tier": file.tier_name,
+        "data-cpu-features": " ".join(file.tier.features) if file.tier else None,
+    }
+    written = (f'{key}="{escape(value)}"' for key, value in attributes.items() if value is not None)
+    return f"<a {' '.join(written)}>{escape(file.filename)}</a>"
+
+
+def _html(title: str, anchors: Iterable[str]) -> bytes:
+    links = "".join(f"{anchor}<br>\n" for anchor in anchors)
+    return (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        f'<meta name="pypi:repository-version" content="{API_VERSION}">\n'
+        f"<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n{links}</body>\n</html>\n"
+    ).encode()
