@@ -1,0 +1,45 @@
+"""tierwheel list"""
+
+import msgspec
+from packaging.version import Version
+
+from builder.publishing.api import IndexApi, PublishedFile
+from tierwheel.console import CommandParser, print_json, print_table, printable
+from tierwheel.index_access import IndexAccess
+
+
+def main(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel list",
+        "List the hosted projects, or one project's files. With --json, its history too.",
+        "tierwheel list annoy",
+    )
+    parser.add_argument("name", metavar="NAME", nargs="?")
+    IndexAccess.add_arguments(parser)
+    parser.add_json_flag()
+    args = parser.parse_args(argv)
+
+    api = IndexApi(IndexAccess.from_arguments(args))
+    if args.json:
+        print_json(api.details(args.name) if args.name else api.project_names())
+    elif args.name:
+        files = msgspec.convert(api.details(args.name)["files"], list[PublishedFile])
+        files.sort(key=lambda file: (Version(file.version), file.filename), reverse=True)
+        print_table(["VERSION", "TIER", "FILE", "AUDIT", "PUBLISHED", "STATE"], map(_row, files))
+    else:
+        for name in api.project_names():
+            print(printable(name))
+    return 0
+
+
+def _row(file: PublishedFile) -> list[str]:
+    audit = (file.marker or {}).get("audit") or {}
+    state = ": ".join(filter(None, ["yanked", file.yank_reason])) if file.yanked else ""
+    return [
+        file.version,
+        file.tier,
+        file.filename,
+        audit.get("verdict", "unaudited") + (" (waivers)" if audit.get("waivers") else ""),
+        f"{file.uploaded_at:%Y-%m-%d} by {file.uploaded_by}",
+        "deleted" if file.deleted else state,
+    ]

@@ -1,0 +1,23 @@
+"""tierwheel overlay"""
+
+from builder.publishing.api import IndexApi
+from tierwheel.console import CommandParser, printable
+from tierwheel.index_access import IndexAccess
+
+
+def main(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel overlay",
+        "Serve upstream's other files and versions of a public project beside your own.\n"
+        "Never do this for a private name: whoever owns it upstream could supply your hosts.",
+        "tierwheel overlay tensorflow",
+    )
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--off", action="store_true", help="serve your own files alone")
+    IndexAccess.add_arguments(parser)
+    args = parser.parse_args(argv)
+
+    IndexApi(IndexAccess.from_arguments(args)).set_overlay(args.name, not args.off)
+    served = "hosted files alone" if args.off else "upstream's files beside the hosted ones"
+    print(printable(f"{args.name}: {served}"))
+    return 0

@@ -1,0 +1,52 @@
+"""tierwheel yank, unyank and delete"""
+
+from builder.publishing.api import IndexApi
+from tierwheel.console import CommandParser, printable
+from tierwheel.index_access import IndexAccess
+from tierwheel.tiers import parse_tier
+
+
+def yank(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel yank",
+        "Steer installers away from a release. Hosts of a yanked tier get the next one down.",
+        "tierwheel yank annoy 1.17.3 --tier avx512 --reason 'wrong results'",
+    )
+    return _withdraw(parser, argv, "yank", "yanked")
+
+
+def unyank(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel unyank", "Undo a yank.", "tierwheel unyank annoy 1.17.3 --tier avx512"
+    )
+    return _withdraw(parser, argv, "unyank", "unyanked")
+
+
+def delete(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel delete",
+        "Remove a release for good, with an admin token. Lock files that name its files break,\n"
+        "and the names can never be used again: prefer `tierwheel yank`.",
+        "tierwheel delete annoy 1.17.3 --tier avx512 --reason 'holds a secret'",
+    )
+    return _withdraw(parser, argv, "delete", "deleted")
+
+
+def _withdraw(parser: CommandParser, argv: list[str], action: str, done: str) -> int:
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("version", metavar="VERSION", nargs="?", help="or write NAME==VERSION")
+    parser.add_argument("--tier", type=parse_tier, help="the wheels of this tier alone")
+    parser.add_argument("--file", metavar="FILENAME", help="this file alone")
+    parser.add_argument("--reason", help="recorded; installers show that of a yank")
+    IndexAccess.add_arguments(parser)
+    args = parser.parse_args(argv)
+    name, _, pinned = args.name.partition("==")
+    if bool(pinned) == bool(args.version):
+        parser.error("name one release, as NAME VERSION or NAME==VERSION")
+
+    api = IndexApi(IndexAccess.from_arguments(args))
+    choice = {"tier": args.tier, "file": args.file, "reason": args.reason}
+    given = {key: str(value) for key, value in choice.items() if value is not None}
+    for file in api.withdraw(action, name, pinned or args.version, given):
+        print(printable(f"{'deleted' if file.deleted else done}  {file.filename}"))
+    return 0

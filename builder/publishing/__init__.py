@@ -1,0 +1,1 @@
+"""Sends releases to an index, and manages them there, over HTTP."""

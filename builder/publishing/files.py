@@ -1,0 +1,68 @@
+"""Finds the wheels and sdists to publish, and reads each before anything is sent."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import NormalizedName, parse_sdist_filename
+from packaging.version import Version
+
+from tierwheel.errors import InvalidDistribution, TierwheelError
+from tierwheel.wheels.reader import Wheel, read_wheel
+
+_SUFFIXES = (".whl", ".tar.gz", ".zip")
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    path: Path
+    project: NormalizedName
+    version: Version
+    sha256: str
+    # None for an sdist.
+    wheel: Wheel | None
+
+
+def collect(paths: Iterable[Path]) -> list[LocalFile]:
+    """A folder gives the distributions that lie directly in it."""
+    found: dict[str, LocalFile] = {}
+    for path in paths:
+        for file in map(_read, _distributions_at(path)):
+            if found.setdefault(file.path.name, file).sha256 != file.sha256:
+                raise InvalidDistribution(
+                    f"{file.path} and {found[file.path.name].path} have one name and other "
+                    "bytes. Publish one of them"
+                )
+    return list(found.values())
+
+
+def _distributions_at(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise TierwheelError(f"{path} does not exist. Name a wheel, an sdist or a folder of them")
+    inside = [
+        child
+        for child in sorted(path.iterdir())
+        # macOS leaves a hidden ._ twin of each file on other systems' disks.
+        if child.name.endswith(_SUFFIXES) and not child.name.startswith(".") and child.is_file()
+    ]
+    if not inside:
+        raise TierwheelError(f"{path} holds no wheel or sdist. Run `tierwheel build` first")
+    return inside
+
+
+def _read(path: Path) -> LocalFile:
+    wheel = read_wheel(path, checksums=True) if path.suffix == ".whl" else None
+    try:
+        project, version = (
+            (wheel.name.project, wheel.name.version) if wheel else parse_sdist_filename(path.name)
+        )
+    except ValueError:
+        raise InvalidDistribution(
+            f"{path} is not named as a wheel or an sdist is. Leave it out, or restore its name"
+        ) from None
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return LocalFile(path, project, version, sha256, wheel)
