@@ -1,0 +1,1 @@
+"""Judges a wheel's machine code against a tier, and executes none of it."""

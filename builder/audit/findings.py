@@ -1,0 +1,116 @@
+"""What an audit finds in a wheel, and the verdict that follows against a tier."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tierwheel.tiers import BASELINE, TIERS, Tier
+from tierwheel.wheels.marker import AuditRecord, Verdict, Waiver
+
+
+def lowest_tier_with(features: Iterable[str]) -> Tier | None:
+    """None if a feature is beyond every tier."""
+    wanted = set(features)
+    return min((tier for tier in TIERS if wanted <= set(tier.features)), default=None)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One place where a feature is used. `why` says how it is known to run on any CPU."""
+
+    file: str
+    feature: str
+    why: str
+    # None where the file's header is the evidence.
+    function: str | None = None
+    address: int | None = None
+    instruction: str | None = None
+
+
+@dataclass(frozen=True)
+class FileAudit:
+    file: str
+    # One for each feature that the file uses with no check of the CPU.
+    evidence: tuple[Evidence, ...] = ()
+    # The features of all its code, whether checked or not.
+    present: frozenset[str] = frozenset()
+    # Why the file could not be judged.
+    problem: str | None = None
+
+    @property
+    def needs(self) -> Tier | None:
+        return None if self.problem else lowest_tier_with(each.feature for each in self.evidence)
+
+    def dispatched(self, tier: Tier) -> list[str]:
+        return sorted(self.present - set(tier.features) - {each.feature for each in self.evidence})
+
+    def above(self, tier: Tier) -> list[Evidence]:
+        """Highest first."""
+        found = [each for each in self.evidence if each.feature not in tier.features]
+        return sorted(found, key=lambda each: (-_height(each.feature), each.feature))
+
+    def verdict(self, tier: Tier) -> Verdict:
+        if self.above(tier):
+            return Verdict.VIOLATES
+        if self.problem:
+            return Verdict.NOT_AUDITED
+        return Verdict.CLEAN if self.present <= set(tier.features) else Verdict.DISPATCHES
+
+
+@dataclass(frozen=True)
+class WheelAudit:
+    """The verdict and the needs leave out the files that a waiver names."""
+
+    filename: str
+    tier: Tier
+    files: tuple[FileAudit, ...]
+    waivers: tuple[Waiver, ...] = ()
+
+    @property
+    def judged(self) -> list[FileAudit]:
+        waived = {waiver.file for waiver in self.waivers}
+        return [file for file in self.files if file.file not in waived]
+
+    @property
+    def verdict(self) -> Verdict:
+        found = {file.verdict(self.tier) for file in self.judged}
+        worst_first = (Verdict.VIOLATES, Verdict.NOT_AUDITED, Verdict.DISPATCHES)
+        return next((verdict for verdict in worst_first if verdict in found), Verdict.CLEAN)
+
+    @property
+    def needs(self) -> Tier | None:
+        """None if that is not known, or if no tier is enough."""
+        if any(file.problem for file in self.judged):
+            return None
+        return lowest_tier_with(each.feature for file in self.judged for each in file.evidence)
+
+    @property
+    def is_beyond_every_tier(self) -> bool:
+        return any(file.above(TIERS[-1]) for file in self.judged)
+
+    @property
+    def violations(self) -> list[Evidence]:
+        found = [each for file in self.judged for each in file.above(self.tier)]
+        return sorted(found, key=lambda each: -_height(each.feature))
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"{file.file} {file.problem}" for file in self.judged if file.problem]
+        if self._flags_changed_nothing():
+            notes.append(
+                f"the flags of {self.tier} changed nothing: no code depends on what that tier "
+                "adds, so a lower tier would serve as well"
+            )
+        return notes
+
+    def record(self) -> AuditRecord:
+        return AuditRecord(self.verdict, self.needs.name if self.needs else None, self.waivers)
+
+    def _flags_changed_nothing(self) -> bool:
+        used = {each.feature for file in self.files for each in file.evidence if each.instruction}
+        is_judged = self.verdict != Verdict.VIOLATES and not any(f.problem for f in self.files)
+        return is_judged and self.tier != BASELINE and used.isdisjoint(self.tier.added_features)
+
+
+def _height(feature: str) -> int:
+    tier = lowest_tier_with([feature])
+    return tier.level if tier else TIERS[-1].level + 1

@@ -1,0 +1,110 @@
+"""What the audit needs to know of an x86-64 binary, whatever its format."""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tierwheel.tiers import BASELINE, Tier
+
+MAX_NAME_BYTES = 1024
+
+
+class CannotAudit(Exception):
+    """The message continues a sentence that starts with the binary's name."""
+
+
+class Region(NamedTuple):
+    """Bytes of the file, and the address at which they are loaded."""
+
+    address: int
+    offset: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+
+@dataclass(eq=False)
+class Binary:
+    """Contents stay on disk, because one library can be most of a gigabyte."""
+
+    path: Path
+    loaded: list[Region]
+    code: list[Region]
+    # Where a variable, and so a remembered CPU feature, can be.
+    writable: list[range]
+    # start: size, from unwind tables and symbols. The size is 0 where only the start is known.
+    functions: dict[int, int] = field(default_factory=dict)
+    # address: where in the file its name is.
+    name_offsets: dict[int, int] = field(default_factory=dict)
+    exports: dict[str, int] = field(default_factory=dict)
+    exported_variables: set[str] = field(default_factory=set)
+    # What the loader puts in each slot: a symbol from elsewhere, or an address in this binary.
+    slots: dict[int, str | int] = field(default_factory=dict)
+    # Addresses that the binary's data holds, as a table of functions does.
+    pointers: set[int] = field(default_factory=set)
+    # The entry point, and the functions that run on loading.
+    initialisers: list[int] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)
+    has_ifunc: bool = False
+    # The loader refuses the binary on a CPU below this tier.
+    declared_tier: Tier = BASELINE
+    # MSVC puts any intrinsic in any function, where gcc and clang give a function one target.
+    mixes_targets: bool = False
+
+    def __post_init__(self) -> None:
+        self.loaded.sort()
+        self.code.sort()
+        length = self.path.stat().st_size
+        if any(region.offset + region.size > length for region in self.loaded + self.code):
+            raise CannotAudit("is cut off")
+        if sum(region.size for region in self.code) > length:
+            raise CannotAudit("is malformed (its code sections overlap)")
+
+    @property
+    def imports(self) -> set[str]:
+        return {symbol for symbol in self.slots.values() if isinstance(symbol, str)}
+
+    def defines(self, symbol: str) -> bool:
+        return symbol in self.exports or symbol in self.exported_variables
+
+    def offset_of(self, address: int) -> int:
+        if region := region_at(self.loaded, address):
+            return region.offset + address - region.address
+        raise CannotAudit(f"is malformed (nothing is loaded at {address:#x})")
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.read_file(self.offset_of(address), size) if size else b""
+
+    def read_file(self, offset: int, size: int) -> bytes:
+        with self.path.open("rb", buffering=0) as file:
+            if offset + size > file.seek(0, 2):
+                raise CannotAudit("is cut off")
+            file.seek(offset)
+            return file.read(size)
+
+    def read_table(self, layout: str, address: int, size: int) -> Iterator[tuple[Any, ...]]:
+        return struct.iter_unpack(layout, self.read(address, size))
+
+    def is_code(self, address: int) -> bool:
+        return region_at(self.code, address) is not None
+
+    def name_at(self, address: int) -> str | None:
+        if address not in self.name_offsets:
+            return None
+        with self.path.open("rb") as file:
+            file.seek(self.name_offsets[address])
+            return string_at(file.read(MAX_NAME_BYTES), 0)
+
+
+def region_at(regions: list[Region], address: int) -> Region | None:
+    index = bisect_right(regions, (address + 1,)) - 1
+    return regions[index] if index >= 0 and address < regions[index].end else None
+
+
+def string_at(table: bytes, offset: int) -> str:
+    return table[offset : offset + MAX_NAME_BYTES].partition(b"\0")[0].decode(errors="replace")

@@ -1,0 +1,160 @@
+"""Follows calls from where a wheel's code starts, to the instructions that nothing guards."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Set
+
+from iced_x86 import FlowControl, Instruction
+
+from builder.audit.code.branches import Block, Branches
+from builder.audit.code.features import ABOVE_BASELINE, features_of
+from builder.audit.linking import Entry, Function, Library
+
+_CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
+_MODULE_MAKERS = frozenset({"PyModule_Create2", "PyModule_FromDefAndSpec2"})
+# These run the function that they are given.
+_RUNNERS = ("__libc_start_main", "GOMP_parallel", "__kmpc_fork", "pthread_create", "qsort")
+
+
+def unguarded_instructions(
+    libraries: list[Library], settled: Mapping[Library, Set[str]]
+) -> Iterator[tuple[Function, Instruction, str]]:
+    """Each with the way to it. Features that are `settled` for a library are not looked for."""
+    targets = {
+        Function(library, start)
+        for library in libraries
+        for start, features in library.functions.features.items()
+        if not features <= settled[library]
+    }
+    at_stake = _with_all_that_link_to({function.library for function in targets})
+    roots = {
+        entry: why for library in libraries if library in at_stake for entry, why in _roots(library)
+    }
+    leading = _leading_to(targets, [entry.function for entry in roots], at_stake)
+    origin = {entry: (entry, why) for entry, why in roots.items() if entry.function in leading}
+    pending = deque(origin)
+    while pending:
+        entry = pending.popleft()
+        body = _Body(entry.function)
+        if entry.function in targets:
+            root, why = origin[entry]
+            way = f"it {why}" if root == entry else f"{root.function.name}, which {why}, reaches it"
+            for instruction in body.own_instructions(entry.address):
+                if not features_of(instruction.code) <= settled[entry.function.library]:
+                    yield entry.function, instruction, f"{way} with no check of the CPU"
+        for callee in body.calls(entry.address, leading):
+            if callee not in origin:
+                origin[callee] = origin[entry]
+                pending.append(callee)
+
+
+class _Body:
+    def __init__(self, function: Function) -> None:
+        self._function, self._library = function, function.library
+        instructions = self._library.functions.decode(function.start)
+        self._branches = Branches(instructions, self._library.knowledge)
+
+    def own_instructions(self, entry: int) -> Iterator[Instruction]:
+        """A flag can choose between functions, but most compilers give each just one target."""
+        marked = [
+            block
+            for block in self._branches.blocks.values()
+            if any(each.code in ABOVE_BASELINE for each in block.instructions)
+        ]
+        mixes_targets = self._library.functions.binary.mixes_targets
+        for block in self._branches.unguarded(entry, marked, passed_flags=mixes_targets):
+            yield from (each for each in block.instructions if each.code in ABOVE_BASELINE)
+
+    def calls(self, entry: int, wanted: Set[Function]) -> Iterator[Entry]:
+        """Code that uses Python's API tests flags all the time, and they are Python's."""
+        callees = {
+            block: found
+            for block in self._branches.blocks.values()
+            if (found := [e for e in self._callees(block) if e and e.function in wanted])
+        }
+        passed_flags = not self._function.uses_python
+        for block in self._branches.unguarded(entry, list(callees), passed_flags=passed_flags):
+            yield from callees[block]
+
+    def _callees(self, block: Block) -> Iterator[Entry | None]:
+        library = self._library
+        jumps = {other.instructions[-1].near_branch_target for other in block.predecessors}
+        if not block.instructions and block.address in jumps:
+            yield library.locate(library.functions.resolve(block.address))
+        pointed_to: list[Instruction] = []
+        for instruction in block.instructions:
+            if instruction.flow_control in _CALLS:
+                target = library.target_of(instruction)
+                yield library.locate(target)
+                if isinstance(target, str) and target.startswith(_RUNNERS):
+                    yield from (library.locate(library.target_of(each)) for each in pointed_to)
+            elif instruction.is_ip_rel_memory_operand:
+                pointed_to.append(instruction)
+
+
+def _roots(library: Library) -> Iterator[tuple[Entry, str]]:
+    """The functions that something outside the wheel calls, each with the reason."""
+    binary = library.functions.binary
+    starts = [(address, "runs on loading") for address in binary.initialisers]
+    starts += [(address, "runs on import") for address in library.module_initialisers]
+    if library.module_initialisers:
+        starts += [(address, "is called from Python") for address in _methods(library)]
+    elif not library.linked_by:
+        unused = set(binary.exports.values()) - binary.pointers - _referenced(library)
+        starts += [(address, "is exported") for address in sorted(unused)]
+    for address, why in reversed(starts):
+        if entry := library.locate(address):
+            yield entry, why
+
+
+def _methods(library: Library) -> list[int]:
+    """Functions that use Python's API, and to which only a table, such as of methods, points."""
+    functions = [Function(library, start) for start in library.functions.starts]
+    makers = [each for each in functions if _MODULE_MAKERS.intersection(each.references)]
+    if len(makers) > 1:
+        return []
+    referenced = _referenced(library)
+    pointers = library.functions.binary.pointers
+    return [
+        each.start
+        for each in functions
+        if each.start in pointers and each.start not in referenced and each.uses_python
+    ]
+
+
+def _referenced(library: Library) -> set[int | str]:
+    functions = library.functions
+    stubs = {start for start in functions.starts if functions.resolve(start) != start}
+    return {
+        t for start in functions.starts if start not in stubs for t in functions.references(start)
+    }
+
+
+def _with_all_that_link_to(libraries: set[Library]) -> set[Library]:
+    pending = list(libraries)
+    while pending:
+        new = set(pending.pop().linked_by) - libraries
+        libraries |= new
+        pending += new
+    return libraries
+
+
+def _leading_to(
+    targets: Set[Function], roots: Iterable[Function], libraries: Set[Library]
+) -> set[Function]:
+    """The functions on some way from a root to a target. Only their branches need reading."""
+    callers: dict[Function, list[Function]] = defaultdict(list, {root: [] for root in roots})
+    pending = list(callers)
+    while pending:
+        function = pending.pop()
+        for neighbour in function.neighbours():
+            if neighbour.library in libraries:
+                if neighbour not in callers:
+                    pending.append(neighbour)
+                callers[neighbour].append(function)
+    leading = set(targets & callers.keys())
+    pending = list(leading)
+    while pending:
+        new = set(callers[pending.pop()]) - leading
+        leading |= new
+        pending += new
+    return leading

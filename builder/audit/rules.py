@@ -1,0 +1,74 @@
+"""Decides which of the features in a wheel's code it uses with no check of the CPU."""
+
+from collections.abc import Iterable, Set
+
+from iced_x86 import Instruction
+
+from builder.audit.code.features import ABOVE_BASELINE, features_of
+from builder.audit.findings import Evidence, FileAudit
+from builder.audit.linking import Function, Library, link
+from builder.audit.reach import unguarded_instructions
+from tierwheel.tiers import BASELINE
+
+# A binary was compiled for AVX throughout when this share of its plain copying is in VEX.
+VEX_SHARE = 0.9
+MIN_VEX_FUNCTIONS = 10
+
+
+class _Needs:
+    """The first evidence for each feature that one binary needs."""
+
+    def __init__(self, library: Library, given: Set[str]) -> None:
+        self.library = library
+        self.settled = set(given)
+        self.evidence: list[Evidence] = []
+
+    def add(self, function: Function, instruction: Instruction, why: str) -> None:
+        for feature in sorted(features_of(instruction.code) - self.settled):
+            self.settled.add(feature)
+            place = (function.name, instruction.ip, str(instruction))
+            self.evidence.append(Evidence(self.library.name, feature, why, *place))
+
+    def add_functions(self, starts: Iterable[int], why: str) -> None:
+        functions = self.library.functions
+        for start in starts:
+            if not functions.features.get(start, frozenset()) <= self.settled:
+                for instruction in functions.decode(start):
+                    if instruction.code in ABOVE_BASELINE:
+                        self.add(Function(self.library, start), instruction, why)
+
+
+def judge(libraries: list[Library], given: Set[str]) -> list[FileAudit]:
+    """`given` are the features that every machine of the wheel's platform has."""
+    link(libraries)
+    needs = {library: _Needs(library, given) for library in libraries}
+    for library in libraries:
+        _judge_as_a_whole(needs[library])
+    settled = {library: each.settled for library, each in needs.items()}
+    for function, instruction, why in unguarded_instructions(libraries, settled):
+        needs[function.library].add(function, instruction, why)
+    return [
+        FileAudit(
+            library.name,
+            (*needs[library].evidence, *_declared(needs[library])),
+            frozenset().union(*set(library.functions.features.values())).difference(given),
+        )
+        for library in libraries
+    ]
+
+
+def _judge_as_a_whole(needs: _Needs) -> None:
+    functions = needs.library.functions
+    with_vex = len(functions.copying_with_vex)
+    if not needs.library.can_know_the_cpu:
+        needs.add_functions(functions.features, "the file never asks what the CPU has")
+    elif with_vex >= max(MIN_VEX_FUNCTIONS, VEX_SHARE * (with_vex + functions.copying_with_sse)):
+        needs.add_functions(functions.copying_with_vex[:1], "the whole file was compiled for AVX")
+
+
+def _declared(needs: _Needs) -> list[Evidence]:
+    tier = needs.library.functions.binary.declared_tier
+    if tier == BASELINE or not needs.settled.isdisjoint(tier.added_features):
+        return []
+    why = f"its ISA note makes the loader refuse it below {tier}"
+    return [Evidence(needs.library.name, tier.added_features[0], why)]

@@ -1,0 +1,83 @@
+"""Finds a wheel's binaries, unpacks them, and has them judged."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Set
+from importlib.util import find_spec
+from pathlib import Path
+from zipfile import ZipFile, ZipInfo
+
+from packaging.tags import Tag
+
+from builder.audit.findings import FileAudit, WheelAudit
+from builder.audit.formats.binary import CannotAudit
+from builder.audit.formats.recognise import HEAD_BYTES, format_of, read_binary
+from tierwheel.tiers import BASELINE, Tier
+from tierwheel.wheels.archive import CHUNK_BYTES, open_archive
+from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.reader import find_dist_info, read_marker
+from tierwheel.wheels.tags import Platform
+
+# From each version of macOS on, every Mac that runs it has these, and Apple's compiler uses them.
+MACOS_FEATURES = {(10, 0): {"cx16", "sse3", "ssse3"}, (10, 12): {"sse4_1"}}
+
+
+def audit_wheel(wheel: Path, tier: Tier | None = None) -> WheelAudit:
+    """Against `tier`, or else the tier that the wheel claims, with the waivers that it records."""
+    name = WheelName.parse(wheel.name)
+    with open_archive(wheel) as archive:
+        marker = read_marker(archive, find_dist_info(archive, name))
+    claimed = marker.tier if marker else name.claimed_tier or BASELINE
+    # A waiver was given for one tier, and says nothing of another.
+    waivers = marker.audit.waivers if marker and marker.audit and tier in (None, claimed) else ()
+    return WheelAudit(wheel.name, tier or claimed, audit_files(wheel), waivers)
+
+
+def audit_files(wheel: Path) -> tuple[FileAudit, ...]:
+    """The findings for each binary, by name. They hold for whichever tier the wheel claims."""
+    name = WheelName.parse(wheel.name)
+    with open_archive(wheel) as archive, tempfile.TemporaryDirectory(prefix="tierwheel-") as folder:
+        members = list(_binaries(archive))
+        if members and find_spec("iced_x86"):
+            found = _judge(archive, members, Path(folder), _given_features(name.tags))
+        else:
+            problem = "cannot be decoded here, where iced-x86 is missing. Audit it on x86-64"
+            found = [FileAudit(member.filename, problem=problem) for member, _ in members]
+    return tuple(sorted(found, key=lambda file: file.file))
+
+
+def _binaries(archive: ZipFile) -> Iterator[tuple[ZipInfo, str]]:
+    for member in archive.infolist():
+        with archive.open(member) as content:
+            if kind := format_of(member.filename, content.read(HEAD_BYTES)):
+                yield member, kind
+
+
+def _judge(
+    archive: ZipFile, members: list[tuple[ZipInfo, str]], folder: Path, given: Set[str]
+) -> list[FileAudit]:
+    # These need the decoder, which Arm and musl hosts lack.
+    from builder.audit.code.functions import Functions
+    from builder.audit.linking import Library
+    from builder.audit.rules import judge
+
+    libraries, problems = [], []
+    for number, (member, kind) in enumerate(members):
+        # A member's own name never becomes a path.
+        path = folder / str(number)
+        with archive.open(member) as content, path.open("wb") as file:
+            shutil.copyfileobj(content, file, CHUNK_BYTES)
+        try:
+            if binary := read_binary(path, kind):
+                libraries.append(Library(member.filename, Functions(binary)))
+        except CannotAudit as problem:
+            problems.append(FileAudit(member.filename, problem=str(problem)))
+    return [*problems, *judge(libraries, given)]
+
+
+def _given_features(tags: Set[Tag]) -> set[str]:
+    platforms = [Platform.parse(tag.platform) for tag in tags]
+    if any(platform.system != "macosx" for platform in platforms):
+        return set()
+    oldest = min(platform.oldest for platform in platforms)
+    return {each for since, added in MACOS_FEATURES.items() if since <= oldest for each in added}
