@@ -66,6 +66,7 @@ def routes(projects: Projects, journal: Journal, options: Options) -> list[Route
         _route("api", "GET", project, api.project),
         _route("api", "PUT", f"{project}/overlay", api.overlay),
         _route("api", "GET", release, api.release),
+        _route("api", "POST", f"{release}/results", api.results),
         *(
             _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))
             for action in (Action.YANK, Action.UNYANK, Action.DELETE)

@@ -21,6 +21,7 @@ COMMANDS = {
     "build": ("builder.commands.build:main", "Build a wheel for each tier"),
     "audit": ("builder.commands.audit:main", "Say which tier a wheel's machine code needs"),
     "adopt": ("builder.commands.adopt:main", "Give a wheel built elsewhere its tier"),
+    "bench": ("builder.commands.bench:main", "Measure the tiers and the stock wheel"),
     "publish": ("builder.commands.publish:main", "Upload a release's tiers as one commit"),
     "list": ("builder.commands.list:main", "List the index's projects, or one's files"),
     "yank": ("builder.commands.withdraw:yank", "Steer installers away from a release or tier"),

@@ -1,4 +1,4 @@
-"""Every way that a manifest changes. Pure functions, each safe to apply twice."""
+"""How a manifest's files and settings change. Pure functions, each safe to apply twice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from index_server.catalog.manifest import Action, Change, HostedFile, Manifest
+from index_server.catalog.results import latest
 from index_server.errors import NotFound
 from tierwheel.tiers import Tier
 
@@ -66,7 +67,14 @@ def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) 
     }
     theirs = (change for change in other.history if shared.issuperset(change.files))
     history = sorted({*manifest.history, *theirs}, key=lambda c: (c.at, c.by, c.action, c.files))
-    merged = replace(manifest, files=files, history=tuple(history))
+    measured = (
+        stored
+        for stored in other.results
+        if not stored.results.other_bytes(ours)
+        and any(build.filename in ours for build in stored.results.tiers)
+    )
+    results = latest([*manifest.results, *measured])
+    merged = replace(manifest, files=files, history=tuple(history), results=results)
     for change in history:
         merged = _apply(merged, change)
     return merged

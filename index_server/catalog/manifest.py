@@ -6,6 +6,7 @@ from typing import Any
 
 from index_server.storage.documents import Record
 from index_server.storage.shelf import METADATA_SUFFIX, Blob, ProjectDocument
+from tierwheel.results import Results
 
 
 class Action(StrEnum):
@@ -50,11 +51,19 @@ class HostedFile(Record, frozen=True):
         return self.filename.endswith(".whl")
 
 
+class StoredResults(Record, frozen=True):
+    results: Results
+    added_at: datetime
+    added_by: str
+
+
 class Manifest(ProjectDocument, frozen=True):
     files: tuple[HostedFile, ...] = ()
     # Whether upstream's files are listed beside these. None until someone chooses.
     overlay: bool | None = None
     history: tuple[Change, ...] = ()
+    # Of every release. `results_of` picks those that still hold.
+    results: tuple[StoredResults, ...] = ()
 
     @property
     def live_files(self) -> list[HostedFile]:

@@ -1,4 +1,4 @@
-"""The JSON routes under /api/v1/ that describe and withdraw releases."""
+"""The JSON routes under /api/v1/ that describe releases, withdraw them and take their results."""
 
 from functools import partial
 from typing import Annotated, TypeVar
@@ -12,10 +12,12 @@ from starlette.responses import Response
 from index_server.access.tokens import Scope
 from index_server.catalog.changes import Selection, withdraw
 from index_server.catalog.manifest import Action, HostedFile, Manifest
+from index_server.catalog.results import add_results, results_of
 from index_server.catalog.views import ListedFile
 from index_server.errors import BadRequest, NotFound, TooLarge
 from index_server.names import parse_project
 from index_server.projects import Projects
+from tierwheel.results import MAX_RESULTS_BYTES, Results
 from tierwheel.tiers import parse_tier
 
 T = TypeVar("T")
@@ -82,6 +84,27 @@ class Api:
         selected = list(filter(selection.includes, manifest.files))
         return json_response(_details(name, manifest, selected))
 
+    async def results(self, request: Request) -> Response:
+        name = parse_project(request.path_params["name"])
+        by = request["caller"].require(Scope.PUBLISH, name)
+        selection = Selection(_version_in(request))
+        results = await read_json(request, Results, MAX_RESULTS_BYTES)
+        if (results.project, Version(results.version)) != (name, selection.version):
+            raise BadRequest(
+                f"these results are of {results.project} {results.version}. "
+                "Send them to that release"
+            )
+
+        def change(manifest: Manifest) -> Manifest:
+            if not any(map(selection.includes, manifest.files)):
+                raise NotFound(f"{name} has no {selection}. Publish its wheels first")
+            return add_results(manifest, results, by)
+
+        update = partial(self._projects.hosted.shelf.update, name, change)
+        manifest = await self._projects.write(name, update)
+        selected = list(filter(selection.includes, manifest.files))
+        return json_response(_details(name, manifest, selected))
+
     async def overlay(self, request: Request) -> Response:
         name = parse_project(request.path_params["name"])
         by = request["caller"].require(Scope.PUBLISH, name)
@@ -96,12 +119,12 @@ def json_response(content: object) -> Response:
     return Response(msgspec.json.encode(content), media_type="application/json", headers=headers)
 
 
-async def read_json(request: Request, kind: type[T]) -> T:
+async def read_json(request: Request, kind: type[T], limit: int = MAX_BODY_BYTES) -> T:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise TooLarge(f"the request is above the limit of {MAX_BODY_BYTES:,} bytes")
+        if len(body) > limit:
+            raise TooLarge(f"the request is above the limit of {limit:,} bytes")
     try:
         return msgspec.json.decode(body or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -127,6 +150,11 @@ def _details(name: NormalizedName, manifest: Manifest, files: list[HostedFile]) 
             msgspec.structs.asdict(change)
             for change in manifest.history
             if not change.files or not filenames.isdisjoint(change.files)
+        ],
+        "results": [
+            msgspec.structs.asdict(stored.results)
+            | {"added_at": stored.added_at, "added_by": stored.added_by}
+            for stored in results_of(manifest, *{Version(file.version) for file in files})
         ],
     }
 
