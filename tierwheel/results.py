@@ -16,6 +16,8 @@ from tierwheel.wheels.name import WheelName
 
 # The name of the build that is not a tier: the wheel that a team would install without us.
 STOCK = "stock"
+# Of every interval in format 1.
+CONFIDENCE = 0.99
 MAX_RESULTS_BYTES = 256 * 1024
 MAX_COMMAND_LENGTH = 4000
 MAX_TEXT_LENGTH = 300
