@@ -10,6 +10,7 @@ from client_plugin.cpu.model import Cpu, feature_names
 from tierwheel.tiers import TIERS, X86_64, normalise_architecture
 
 PROC_CPUINFO = Path("/proc/cpuinfo")
+NO_ANSWER = "no probe answered"
 
 _EBX, _ECX = 1, 2
 # (glibc's index of a CPUID leaf, register): the bit of each feature
@@ -53,7 +54,7 @@ def detect_cpu() -> Cpu:
     for source, probe in probes_for(sys.platform).items():
         if (features := probe()) is not None:
             return Cpu(architecture, features, source)
-    return Cpu(architecture, frozenset(), "no probe answered")
+    return Cpu(architecture, frozenset(), NO_ANSWER)
 
 
 def probes_for(system: str) -> dict[str, Probe]:

@@ -1,0 +1,76 @@
+"""`tierwheel configure`"""
+
+import argparse
+import sys
+from getpass import getpass
+
+from client_plugin.cpu.choice import add_tier_argument, choose_tier
+from client_plugin.index.client import IndexClient, Unreachable
+from client_plugin.installers.pip_settings import read_pip_settings
+from client_plugin.steering.for_good import InstallerFiles, save_settings
+from tierwheel.console import CommandParser, warn
+from tierwheel.index_access import IndexAccess, IndexRequestFailed
+from tierwheel.settings import config_path, read_config
+
+
+def main(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel configure",
+        "Save the index and token in a private file. On a terminal, it asks for the token.",
+        "tierwheel configure --index https://wheels.example.com\n"
+        "tierwheel configure --pip --uv\n"
+        "tierwheel configure --undo",
+    )
+    IndexAccess.add_arguments(parser)
+    add_tier_argument(parser)
+    parser.add_argument("--pip", action="store_true", help="point pip at this tier for good")
+    parser.add_argument("--uv", action="store_true", help="point `uv pip` at this tier for good")
+    parser.add_argument("--undo", action="store_true", help="take back --pip and --uv")
+    args = parser.parse_args(argv)
+    if not args.undo:
+        return _configure(args)
+    if args.pip or args.uv or args.index or args.token or args.tier:
+        parser.error("--undo goes alone")
+    files = InstallerFiles()
+    files.write()
+    print("\n".join(f"restored {path}" for path in files.texts) or "there is nothing to undo")
+    return 0
+
+
+def _configure(args: argparse.Namespace) -> int:
+    tier = choose_tier(args.tier).tier
+    access = _tried_access(args)
+    view = access.view_url(tier)
+    files = InstallerFiles()
+    # Installers that were pointed earlier follow a new index, token or tier.
+    asked = {tool for tool in ("pip", "uv") if getattr(args, tool)}
+    files.point(asked | {change.tool for change in files.earlier}, access, view)
+
+    values = {"index": access.root, "token": access.token or ""}
+    save_settings(values | ({"tier": tier.name} if args.tier else {}))
+    print(f"saved the index{' and token' if access.token else ''} in {config_path()}")
+    files.write()
+    for change in files.changes:
+        done = "saved the token" if change.tool == "netrc" else f"pointed {change.tool} at {view}"
+        print(f"{done} in {change.path}")
+    for rival in files.rivals(view):
+        warn(f"{rival} can still win over the tier's index. Remove it, or use `tierwheel install`")
+    return 0
+
+
+def _tried_access(args: argparse.Namespace) -> IndexAccess:
+    """The index and the token to save. A token from netrc or the keyring stays where it is."""
+    given = IndexAccess.from_arguments(args)
+    client = IndexClient.from_arguments(args, read_pip_settings(), timeout=10)
+    access = given if client.access == given else IndexAccess(given.root)
+    try:
+        client.whoami()
+    except Unreachable as error:
+        warn(f"{error}. The settings are saved untried")
+    except IndexRequestFailed as error:
+        is_stale = access.token in (None, read_config().get("token"))
+        if not (is_stale and getattr(error.__cause__, "code", None) == 401 and sys.stdin.isatty()):
+            raise
+        access = IndexAccess.parse(access.root, getpass(f"Token for {access.root}: ").strip())
+        IndexClient(access, client.network).whoami()
+    return access

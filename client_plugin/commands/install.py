@@ -1,0 +1,122 @@
+"""`tierwheel install`"""
+
+import sys
+from typing import TYPE_CHECKING
+
+from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
+from client_plugin.environment.interpreter import add_python_argument, find_interpreter
+from client_plugin.index.client import IndexClient
+from client_plugin.index.credentials import find_access
+from client_plugin.index.network import Network
+from client_plugin.installers.arguments import INDEX_OPTIONS, Arguments
+from client_plugin.installers.child import exit_code
+from client_plugin.installers.pip_settings import read_pip_settings
+from client_plugin.installers.programs import add_installer_argument, find_installer
+from client_plugin.installers.requirements import Request, read_request
+from client_plugin.installers.session import Session, scratch_folder
+from tierwheel.console import CommandParser, printable, progress, warn
+from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.index_access import IndexAccess
+
+if TYPE_CHECKING:
+    from client_plugin.retier.install import Outcome
+
+
+def main(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel install",
+        "Install packages at this host's tier, and replace those of another tier.\n"
+        "Every other argument goes to `pip install`, or to `uv pip install`.",
+        "tierwheel install annoy==1.17.3\n"
+        "tierwheel install --python .venv --installer uv -r requirements.txt",
+    )
+    IndexAccess.add_arguments(parser)
+    add_tier_argument(parser)
+    add_python_argument(parser)
+    add_installer_argument(parser)
+    args, words = parser.parse_known_args(argv)
+    words = [word for word in words if word != "--"]
+    if not words:
+        parser.error("name a package to install, or pass -r FILE")
+
+    choice = choose_tier(args.tier)
+    access = find_access(args)
+    interpreter = find_interpreter(args.python)
+    installer = find_installer(args.installer, interpreter)
+    settings = read_pip_settings(interpreter.prefix)
+    arguments = Arguments(words, settings if installer.name == "pip" else {})
+    _refuse_conflicts(arguments, installer.name)
+    client = IndexClient(access, Network.from_settings(settings | arguments.network_settings))
+    with scratch_folder() as scratch:
+        request = read_request(arguments, client.fetch_file, scratch)
+        _check_request(request, choice, access)
+        # An installer would retry for long, ask for a password, or go on without the index.
+        client.whoami()
+        session = Session(interpreter, installer, arguments, client, choice.tier, scratch)
+        return _install(session, request, choice)
+
+
+def _install(session: Session, request: Request, choice: TierChoice) -> int:
+    command = session.installer.install(session.view, request.words, session.scratch)
+    with session.start(command) as child:
+        # Imported here so that it loads while the installer works.
+        from client_plugin.retier.install import Retierer
+
+        retierer = Retierer(session, request, choice)
+        code = exit_code(child)
+    if code:
+        if absent := retierer.absent_projects():
+            progress(
+                f"note: the index hosts no {', '.join(absent[:5])} that this token may read. "
+                "Public packages come only through an index that runs with --upstream"
+            )
+        return code
+    _report(retierer.finish(), session.arguments)
+    return 0
+
+
+def _refuse_conflicts(arguments: Arguments, installer: str) -> None:
+    for option in arguments.typed.keys() & INDEX_OPTIONS:
+        raise UsageError(
+            f"--{option} would compete with the tier's index. Leave it out: "
+            "--index names Tierwheel's, and `tierwheel serve --upstream` adds public packages"
+        )
+    if "directory" in arguments.typed:
+        raise UsageError("--directory is not supported. Change to that folder first")
+    if installer == "uv" and "user" in arguments.typed:
+        raise UsageError("uv has no --user. Pass --installer pip, or use a virtual environment")
+
+
+def _check_request(request: Request, choice: TierChoice, access: IndexAccess) -> None:
+    for place, url in request.indexes:
+        if not url.startswith(access.root):
+            warn(f"{place} sets the index {url}. {access.view_url(choice.tier)} is used instead")
+    named = [
+        wanted.text.partition(".whl")[0].split()[-1] + ".whl"
+        for wanted in request.wanted
+        if wanted.text.find(".whl") > 0 and not wanted.is_constraint and ";" not in wanted.text
+    ]
+    for file in named + request.locked_files:
+        from client_plugin.locks import tier_in_name
+
+        if (needed := tier_in_name(file)) > choice.tier:
+            raise TierwheelError(
+                f"{file} is built for {needed}, but {choice.shortfall(needed)}. "
+                "Ask for the package by name, or pass --tier to install for another machine"
+            )
+
+
+def _report(outcome: "Outcome", arguments: Arguments) -> None:
+    prints_json = arguments.value("report") == "-" or arguments.value("output-format") == "json"
+    is_dry = arguments.is_on("dry-run")
+    for package, replacement in outcome.packages:
+        line = f"{package}: {package.label}"
+        if replacement and is_dry:
+            line += f" (would become {replacement.label})"
+        elif replacement:
+            line = f"{package}: {replacement.label} (was {package.label})"
+        print(printable(line), file=sys.stderr if prints_json else sys.stdout)
+    for warning in outcome.warnings:
+        warn(warning)
+    if outcome.failures:
+        raise TierwheelError("; ".join(outcome.failures))

@@ -1,0 +1,59 @@
+"""`tierwheel run`"""
+
+import argparse
+from contextlib import suppress
+from pathlib import Path
+
+from client_plugin.cpu.choice import add_tier_argument, choose_tier
+from client_plugin.index.client import IndexClient, Unreachable
+from client_plugin.installers.arguments import Arguments
+from client_plugin.installers.child import exit_code, running
+from client_plugin.installers.pip_settings import read_pip_settings
+from client_plugin.installers.requirements import read_request
+from client_plugin.installers.session import access_variables, scratch_folder
+from client_plugin.steering.for_one_command import steer
+from tierwheel.console import CommandParser, warn
+from tierwheel.errors import TierwheelError
+from tierwheel.index_access import IndexAccess
+
+
+def main(argv: list[str]) -> int:
+    parser = CommandParser(
+        "tierwheel run",
+        "Run a command with pip and `uv pip` pointed at this host's tier.",
+        "tierwheel run -- tox\ntierwheel run -- pip download annoy",
+    )
+    IndexAccess.add_arguments(parser)
+    add_tier_argument(parser)
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    args = parser.parse_args(argv)
+    words = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not words:
+        parser.error("name a command to run, after --")
+
+    tier = choose_tier(args.tier).tier
+    client = IndexClient.from_arguments(args, read_pip_settings(), timeout=5)
+    view = client.access.view_url(tier)
+    with scratch_folder() as scratch:
+        command = steer(words, view, scratch)
+        try:
+            client.whoami()
+        except Unreachable as error:
+            # The command may have nothing to install.
+            warn(str(error))
+        _warn_of_rival_indexes(words, view, scratch)
+        with running(command.words, access_variables(client, scratch) | command.variables) as child:
+            return exit_code(child)
+
+
+def _warn_of_rival_indexes(words: list[str], view: str, scratch: Path) -> None:
+    """In pip, an index in a requirements file beats every variable."""
+    if not any(Path(word).name.startswith("pip") for word in words[:3]):
+        return
+    with suppress(TierwheelError):  # pip will have its own word on a file that cannot be read.
+        names = Arguments(words).values("requirement")
+        # Reading a pipe would empty it.
+        files = [f"-r{name}" for name in names if Path(name).is_file() and "/dev/" not in name]
+        for place, url in read_request(Arguments(files), lambda _: b"", scratch).indexes:
+            if url != view:
+                warn(f"{place} sets the index {url}, which pip will use. Try: tierwheel install")

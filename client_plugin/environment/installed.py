@@ -1,0 +1,127 @@
+"""Reads what is installed from its metadata alone, and imports none of it."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name
+
+from client_plugin.environment.record import files_intact
+from tierwheel.tiers import TIERS, Tier
+from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
+
+_FOLDER_NAME = re.compile(r"(.+?)(?:-(\d[^-]*))?(?:-py[\d.]+.*)?\.(?:dist|egg)-info")
+_TIER_BUILD_TAG = re.compile(r"([1-9])[a-z][a-z0-9]*(_r\d\d)?")
+
+
+@dataclass(frozen=True)
+class Installed:
+    project: str
+    version: str
+    dist_info: Path
+    tags: frozenset[Tag] = frozenset()
+    build_tag: str = ""
+    marker: Marker | None = None
+    # Why a marker that is there cannot be read. It continues a sentence that starts with the name.
+    damage: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.project} {self.version}"
+
+    @property
+    def level(self) -> int:
+        """0 for a stock wheel. The build tag speaks for a marker that cannot be read."""
+        if self.marker:
+            return self.marker.tier.level
+        claim = _TIER_BUILD_TAG.fullmatch(self.build_tag) if self.damage else None
+        return int(claim[1]) if claim else 0
+
+    @property
+    def tier(self) -> Tier | None:
+        return next((tier for tier in TIERS if tier.level == self.level), None)
+
+    @property
+    def label(self) -> str:
+        if self.tier:
+            return self.tier.name
+        return "an unknown tier" if self.damage else "stock"
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self.level) or any(tag.platform != "any" for tag in self.tags)
+
+    @property
+    def is_audited(self) -> bool:
+        return bool(self.marker and self.marker.audit and self.marker.audit.passed)
+
+    @property
+    def direct_url(self) -> dict[str, Any]:
+        """Where it came from, if that was a path or URL and not an index."""
+        try:
+            return dict(json.loads(_read(self.dist_info / "direct_url.json") or b"{}"))
+        except (ValueError, TypeError, RecursionError):
+            return {}
+
+    @property
+    def is_replaceable(self) -> bool:
+        """False for the user's own checkout, and for what conda or the system has installed."""
+        installer = (_read(self.dist_info / "INSTALLER") or b"").strip().lower()
+        return (
+            (self.dist_info / "RECORD").is_file()
+            and installer not in (b"conda", b"debian", b"rpm")
+            and self.direct_url.keys().isdisjoint({"dir_info", "vcs_info"})
+        )
+
+
+def read_installed(folders: Iterable[Path]) -> dict[str, Installed]:
+    """By project. As in an import, an earlier folder hides a later one."""
+    found: dict[str, Installed] = {}
+    for folder in folders:
+        copies = defaultdict(list)
+        for entry in sorted(os.listdir(folder)) if folder.is_dir() else ():  # noqa: PTH208
+            if parts := _FOLDER_NAME.fullmatch(entry):
+                copies[canonicalize_name(parts[1])].append((folder / entry, parts[2] or ""))
+        for project in copies.keys() - found.keys():
+            found[project] = _read_one(project, *_live_copy(copies[project]))
+    return dict(sorted(found.items()))
+
+
+def _live_copy(copies: list[tuple[Path, str]]) -> tuple[Path, str]:
+    """`pip install --target` leaves the metadata of every version that it has seen."""
+    return max(copies, key=lambda copy: files_intact(copy[0])) if copies[1:] else copies[0]
+
+
+def _read_one(project: str, dist_info: Path, version: str) -> Installed:
+    wheel = (_read(dist_info / "WHEEL") or b"").decode(errors="replace")
+    tags = frozenset(
+        Tag(python, abi, platform)
+        for pythons, abi, platforms in re.findall(r"(?im)^Tag:\s*([\w.]+)-(\w+)-([\w.]+)", wheel)
+        for python in pythons.split(".")
+        for platform in platforms.split(".")
+    )
+    build = re.search(r"(?im)^Build:[ \t]*(\S+)", wheel)
+    marker = damage = None
+    try:
+        with (dist_info / MARKER_FILENAME).open("rb") as file:
+            marker = Marker.from_bytes(file.read(MAX_MARKER_BYTES))
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except InvalidMarker as error:
+        # Its last sentence is advice for a publisher.
+        damage = str(error).rpartition(". ")[0]
+    except OSError as error:
+        damage = f"has a {MARKER_FILENAME} that cannot be read ({error.strerror})"
+    return Installed(project, version, dist_info, tags, build[1] if build else "", marker, damage)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None

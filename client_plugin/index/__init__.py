@@ -1,0 +1,1 @@
+"""Talks to an index: finds the credentials, and reads its pages."""

@@ -1,0 +1,86 @@
+"""The wheels that the index holds, as its `/all/` pages list them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from packaging.utils import canonicalize_name
+
+from tierwheel.errors import InvalidDistribution
+from tierwheel.tiers import TIER_BY_NAME, Tier
+from tierwheel.wheels.name import WheelName
+
+if TYPE_CHECKING:
+    from client_plugin.index.client import IndexClient
+
+PARALLEL_REQUESTS = 8
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: WheelName
+    tier: Tier
+    sha256: str
+    # The reason, which may be empty, or None for a file that is not yanked.
+    yanked: str | None = None
+
+    @property
+    def is_stock(self) -> bool:
+        return not self.name.has_build_tag_of(self.tier)
+
+    @property
+    def label(self) -> str:
+        return "stock" if self.is_stock else self.tier.name
+
+
+class Catalogue:
+    """It reads `/all/`, because a tier's view hides the very files that need replacing."""
+
+    def __init__(self, client: "IndexClient") -> None:
+        self.client = client
+        self._offers: dict[str, list[Offer]] = {}
+
+    @cached_property
+    def projects(self) -> frozenset[str]:
+        """Only these can have tiers, so no other name of an environment is sent to the index."""
+        try:
+            listed = self.client.get_json("all/simple/")["projects"]
+            return frozenset(canonicalize_name(project["name"]) for project in listed)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise self.client.not_an_index() from error
+
+    def offers(self, projects: Iterable[str]) -> dict[str, list[Offer]]:
+        """A project that the index does not list is left out."""
+        listed = self.projects.intersection(projects)
+        missing = sorted(listed - self._offers.keys())
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            self._offers.update(zip(missing, pool.map(self._fetch, missing), strict=True))
+        return {project: self._offers[project] for project in listed}
+
+    def _fetch(self, project: str) -> list[Offer]:
+        # Imported here so that an offline `check` loads no HTTP library.
+        from client_plugin.index.client import NotOnIndex
+
+        try:
+            return list(read_page(self.client.get_json(f"all/simple/{project}/")))
+        except NotOnIndex:
+            return []
+        except (KeyError, TypeError, AttributeError) as error:
+            raise self.client.not_an_index() from error
+
+
+def read_page(page: dict[str, Any]) -> Iterator[Offer]:
+    """Passes over sdists, and over a tier that is newer than this client."""
+    for file in page["files"]:
+        tier = TIER_BY_NAME.get(file["_tier"])
+        sha256 = file["hashes"].get("sha256", "").lower()
+        try:
+            name = WheelName.parse(file["filename"])
+        except InvalidDistribution:
+            continue
+        if tier and re.fullmatch(r"[0-9a-f]{64}", sha256):
+            yanked = file.get("yanked") or None
+            yield Offer(name, tier, sha256, "" if yanked is True else yanked)

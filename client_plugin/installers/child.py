@@ -1,0 +1,41 @@
+"""Runs an installer or a user's command as if the shell had."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+
+@contextmanager
+def running(
+    command: Sequence[str], variables: Mapping[str, str], stdout: int | None = None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Outlives the child whatever the signal, so that the files lent to it are removed."""
+    # Descriptors stay open for `make`'s job server and for the shell's <(...).
+    child = subprocess.Popen(command, env=os.environ | variables, stdout=stdout, close_fds=False)
+
+    def pass_on(number: int, _: object) -> None:
+        # A terminal sends Ctrl-C to the child too, and a second one would cut its clean-up short.
+        if number != signal.SIGINT or not _is_in_foreground():
+            child.send_signal(number)
+
+    numbers = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    before = {number: signal.signal(number, pass_on) for number in numbers if number}
+    try:
+        with child:
+            yield child
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def exit_code(child: "subprocess.Popen[bytes]") -> int:
+    """Death by a signal is reported as a shell reports it."""
+    code = child.wait()
+    return code if code >= 0 else 128 - code
+
+
+def _is_in_foreground() -> bool:
+    terminals = [descriptor for descriptor in (0, 1, 2) if os.isatty(descriptor)]
+    return bool(terminals) and (os.name != "posix" or os.tcgetpgrp(terminals[0]) == os.getpgrp())

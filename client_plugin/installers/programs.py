@@ -1,0 +1,117 @@
+"""The commands that make pip or uv install from one view, and from no other index."""
+
+import argparse
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from client_plugin.environment.interpreter import Interpreter
+from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.settings import setting
+
+
+class Command(NamedTuple):
+    words: list[str]
+    variables: dict[str, str]
+
+
+class Installer(Protocol):
+    name: str
+    # Whether it can replace a package under --target, --prefix, --root or --user.
+    replaces_anywhere: bool
+
+    def install(self, view: str, words: Sequence[str], scratch: Path) -> Command: ...
+
+    def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command: ...
+
+
+class Pip:
+    name = "pip"
+    replaces_anywhere = False
+
+    def __init__(self, *program: str) -> None:
+        self.program = program
+
+    def install(self, view: str, words: Sequence[str], scratch: Path) -> Command:
+        # An index in a requirements file beats the flag. One in the last file beats them all,
+        # and drops every extra index as well.
+        last = scratch / "index.txt"
+        last.write_text(f"--index-url {view}\n", encoding="utf-8")
+        command = [*self.program, "install", "--index-url", view, *words, "-r", str(last)]
+        return Command(command, pip_variables(view))
+
+    def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command:
+        flags = ["--force-reinstall", "--no-deps", "--require-hashes", "--no-warn-conflicts"]
+        command = self.install(view, [*words, *flags, "-r", str(pins)], pins.parent)
+        # A requirements file in pip's own settings would be reinstalled too.
+        return Command(command.words, command.variables | {"PIP_REQUIREMENT": os.devnull})
+
+
+class Uv:
+    name = "uv"
+    replaces_anywhere = True
+
+    def __init__(self, program: str, python: Path) -> None:
+        self.program = (program, "pip", "install", "--python", str(python))
+
+    def install(self, view: str, words: Sequence[str], scratch: Path) -> Command:
+        # The first flag puts the view ahead of every other index. The second displaces PyPI.
+        indexes = ["--index", view, "--default-index", view]
+        return Command([*self.program, *indexes, *words], {"UV_INDEX_STRATEGY": "first-index"})
+
+    def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command:
+        flags = ["--reinstall", "--no-deps", "--require-hashes", "--no-sources"]
+        return self.install(view, [*words, *flags, "--requirements", str(pins)], pins.parent)
+
+
+def pip_variables(view: str) -> dict[str, str]:
+    """Variables beat pip's files, but an empty one is ignored: so the extra index is the view."""
+    return {"PIP_INDEX_URL": view, "PIP_EXTRA_INDEX_URL": view, "PIP_NO_INDEX": "0"}
+
+
+def add_installer_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--installer",
+        metavar="pip|uv",
+        help="default: TIERWHEEL_INSTALLER, else pip, or uv where there is no pip",
+    )
+
+
+def find_installer(flag: str | None, interpreter: Interpreter) -> Installer:
+    finders = {"pip": _find_pip, "uv": _find_uv}
+    chosen = (setting("installer", flag) or "").lower()
+    if chosen and chosen not in finders:
+        raise UsageError(f"there is no installer {chosen!r}. Choose from: {', '.join(finders)}")
+    names = [chosen] if chosen else list(finders)
+    for name in names:
+        if installer := finders[name](interpreter):
+            return installer
+    raise TierwheelError(
+        f"cannot find {' or '.join(names)}. Install it in Tierwheel's environment or on PATH"
+    )
+
+
+def _find_pip(interpreter: Interpreter) -> Installer | None:
+    python = str(interpreter.executable)
+    if interpreter.has_pip:
+        return Pip(python, "-m", "pip")
+    if find_spec("pip"):
+        return Pip(sys.executable, "-m", "pip", "--python", python)
+    # Every Python carries a pip for new environments, and it runs from its wheel.
+    bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
+    for wheel in Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled).glob("pip-*.whl"):
+        return Pip(sys.executable, str(wheel / "pip"), "--python", python)
+    program = shutil.which("pip")
+    return Pip(program, "--python", python) if program else None
+
+
+def _find_uv(interpreter: Interpreter) -> Installer | None:
+    beside = (interpreter.executable.parent, Path(sys.executable).parent)
+    found = [shutil.which("uv"), *(shutil.which("uv", path=folder) for folder in beside)]
+    program = next(filter(None, found), None)
+    return Uv(program, interpreter.executable) if program else None

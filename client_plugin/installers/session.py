@@ -1,0 +1,78 @@
+"""One environment, its installer, and the view that they install from."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from client_plugin.environment.interpreter import Interpreter
+from client_plugin.index.client import IndexClient
+from client_plugin.index.credentials import lend_token
+from client_plugin.installers.arguments import Arguments
+from client_plugin.installers.child import running
+from client_plugin.installers.programs import Command, Installer
+from tierwheel.tiers import Tier
+
+_SITE_FOLDERS = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
+
+
+class Session(NamedTuple):
+    interpreter: Interpreter
+    installer: Installer
+    arguments: Arguments
+    client: IndexClient
+    tier: Tier
+    # A private folder, for the files that the installer is lent.
+    scratch: Path
+
+    @property
+    def view(self) -> str:
+        return self.client.access.view_url(self.tier)
+
+    def start(
+        self, command: Command, stdout: int | None = None
+    ) -> AbstractContextManager["subprocess.Popen[bytes]"]:
+        variables = access_variables(self.client, self.scratch) | command.variables
+        return running(command.words, variables, stdout)
+
+    def folders(self) -> list[Path]:
+        """Where this install's packages are found."""
+        target, root, prefix = (self._path(option) for option in ("target", "root", "prefix"))
+        if target:
+            return [target]
+        if prefix:
+            base = _under(root, prefix)
+            return [folder for pattern in _SITE_FOLDERS for folder in sorted(base.glob(pattern))]
+        # A user's site folder joins the path only once it exists, so the interpreter is asked anew.
+        user_site = self.interpreter.user_site
+        is_new = user_site not in self.interpreter.path and user_site.is_dir()
+        path = (Interpreter(self.interpreter.executable) if is_new else self.interpreter).path
+        is_user = self.arguments.is_on("user")
+        return [_under(root, folder) for folder in [user_site] * is_user + path]
+
+    def _path(self, option: str) -> Path | None:
+        value = self.arguments.value(option)
+        return absolute(value) if value else None
+
+
+def absolute(typed: str) -> Path:
+    """As pip reads a path: with ~ expanded, and links left alone."""
+    return Path(os.path.normpath(Path(typed).expanduser().absolute()))
+
+
+def _under(root: Path | None, path: Path) -> Path:
+    return root / path.relative_to(path.anchor) if root else path
+
+
+def access_variables(client: IndexClient, scratch: Path) -> dict[str, str]:
+    """What any child needs in order to reach the index."""
+    return client.network.variables | lend_token(client.access, scratch)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tierwheel-") as folder:
+        yield Path(folder)

@@ -1,0 +1,1 @@
+"""Brings installed packages to the right tier, which no installer does by itself."""

@@ -1,0 +1,95 @@
+"""The second half of `install`: after the installer has run, put right what it has left."""
+
+from dataclasses import dataclass, field
+
+from client_plugin.cpu.choice import TierChoice
+from client_plugin.environment.installed import Installed, read_installed
+from client_plugin.index.catalogue import Catalogue, Offer
+from client_plugin.installers.requirements import Request
+from client_plugin.installers.session import Session
+from client_plugin.retier import swap
+from client_plugin.retier.rules import (
+    Finding,
+    Problem,
+    fit_by_installed_tags,
+    fit_by_rank,
+    judge,
+    same_version,
+)
+from client_plugin.retier.scope import Scope
+from client_plugin.retier.wording import describe
+
+
+@dataclass
+class Outcome:
+    # The compiled packages of the request, each with the wheel that replaced it, if one did.
+    packages: list[tuple[Installed, Offer | None]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # The requested packages that stay above the tier.
+    failures: list[str] = field(default_factory=list)
+
+
+class Retierer:
+    def __init__(self, session: Session, request: Request, choice: TierChoice) -> None:
+        """Made while the installer runs: asking the index and the interpreter then is free."""
+        self.session, self.request, self.choice = session, request, choice
+        self.markers = session.interpreter.markers
+        self.catalogue = Catalogue(session.client)
+        self.catalogue.offers(Scope(request, {}, self.markers).requested)
+        is_foreign = session.arguments.is_for_another_platform
+        ranks = session.interpreter.tags
+        self.fit = fit_by_installed_tags if is_foreign else fit_by_rank(ranks)
+
+    def absent_projects(self) -> list[str]:
+        """The requested projects that the index does not host."""
+        return sorted(Scope(self.request, {}, self.markers).requested - self.catalogue.projects)
+
+    def finish(self) -> Outcome:
+        arguments = self.session.arguments
+        installed = read_installed(self.session.folders())
+        scope = Scope(self.request, installed, self.markers)
+        packages = scope.packages(with_dependencies=not arguments.is_on("no-deps"))
+        offers = self.catalogue.offers(package.project for package in packages)
+        outcome, findings = Outcome(), []
+        for package in packages:
+            finding = self._judge(package, offers.get(package.project, []), scope, outcome)
+            replacement = finding.replacement if finding else None
+            findings += [finding] if finding else []
+            if package.is_compiled or replacement:
+                outcome.packages.append((package, replacement))
+        if not arguments.is_on("dry-run"):
+            swap.apply(findings, self.session)
+        requested = {package.project for package in packages}
+        for package in installed.values():
+            if package.level > self.choice.tier.level and package.project not in requested:
+                problem = describe(Finding(package, Problem.ABOVE), self.choice)
+                outcome.warnings.append(f"{problem}. Run: tierwheel check --fix")
+        return outcome
+
+    def _judge(
+        self, package: Installed, offers: list[Offer], scope: Scope, outcome: Outcome
+    ) -> Finding | None:
+        tier = self.choice.tier
+        is_open = scope.leaves_open(package) and package.is_replaceable
+        finding = judge(package, offers if is_open else [], tier, self.fit, scope.hashes_allow)
+        ideal = judge(package, offers if is_open else [], tier, self.fit)
+        best = ideal and ideal.replacement
+        if best and best != (finding and finding.replacement):
+            outcome.warnings.append(
+                f"the given hashes do not allow {best.name}. "
+                f"To get it, add --hash=sha256:{best.sha256}"
+            )
+        if finding and not finding.replacement:
+            way_out = "No wheel of that version can take its place: choose another version or file"
+            messages = outcome.failures if finding.problem is Problem.ABOVE else outcome.warnings
+            messages.append(f"{describe(finding, self.choice)}. {way_out}")
+        elif is_open and not same_version(package, offers) and _has_tiers(offers):
+            outcome.warnings.append(
+                f"{package} is not a wheel from the index, which has tiers of other versions. "
+                "It was there before, or came from source, --find-links or another index"
+            )
+        return finding
+
+
+def _has_tiers(offers: list[Offer]) -> bool:
+    return not all(offer.is_stock for offer in offers)

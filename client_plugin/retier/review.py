@@ -1,0 +1,50 @@
+"""The half of `check` that needs the index."""
+
+import argparse
+from collections.abc import Mapping
+
+from client_plugin.environment.installed import Installed
+from client_plugin.environment.interpreter import Interpreter
+from client_plugin.index.catalogue import Catalogue
+from client_plugin.index.client import IndexClient
+from client_plugin.installers.arguments import Arguments
+from client_plugin.installers.pip_settings import read_pip_settings
+from client_plugin.installers.programs import find_installer
+from client_plugin.installers.session import Session, scratch_folder
+from client_plugin.retier import swap
+from client_plugin.retier.rules import Finding, fit_by_rank, judge
+from tierwheel.tiers import Tier
+
+# A container may be waiting to start.
+TIMEOUT_SECONDS = 5
+
+
+class Review:
+    def __init__(self, args: argparse.Namespace, interpreter: Interpreter, tier: Tier) -> None:
+        self.installer_flag: str | None = args.installer
+        self.interpreter, self.tier = interpreter, tier
+        self.settings = read_pip_settings(interpreter.prefix)
+        self.client = IndexClient.from_arguments(args, self.settings, TIMEOUT_SECONDS)
+        self.catalogue = Catalogue(self.client)
+
+    def findings(self, installed: Mapping[str, Installed]) -> list[Finding]:
+        listed = self.catalogue.offers(installed)
+        offers = {name: listed[name] for name in listed if installed[name].is_replaceable}
+        fit = fit_by_rank(self.interpreter.tags if offers else {})
+        judged = (
+            judge(installed[name], offers.get(name, []), self.tier, fit) for name in installed
+        )
+        return list(filter(None, judged))
+
+    def fix(self, findings: list[Finding]) -> list[Finding]:
+        """Returns those that it has put right."""
+        fixable = [finding for finding in findings if finding.replacement]
+        if fixable:
+            installer = find_installer(self.installer_flag, self.interpreter)
+            arguments = Arguments([], self.settings if installer.name == "pip" else {})
+            with scratch_folder() as scratch:
+                session = Session(
+                    self.interpreter, installer, arguments, self.client, self.tier, scratch
+                )
+                swap.apply(fixable, session)
+        return fixable

@@ -1,0 +1,109 @@
+"""Has the installer replace some packages with exact files, and touch nothing else."""
+
+import os
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from client_plugin.environment.installed import Installed, read_installed
+from client_plugin.environment.record import remove_files
+from client_plugin.index.catalogue import Offer
+from client_plugin.installers.arguments import LOCATION_OPTIONS, Arguments
+from client_plugin.installers.child import exit_code
+from client_plugin.installers.session import Session, absolute
+from client_plugin.retier.rules import Finding
+from tierwheel.errors import TierwheelError
+
+Swap = tuple[Installed, Offer]
+
+
+def apply(findings: Sequence[Finding], session: Session) -> None:
+    """Installers fetch and verify every file before they remove one, so a failure loses nothing."""
+    by_location: dict[tuple[str, ...], list[Swap]] = defaultdict(list)
+    for finding in findings:
+        if finding.replacement:
+            location = _location_flags(finding.package, session)
+            by_location[location].append((finding.package, finding.replacement))
+    for location, swaps in by_location.items():
+        arguments = Arguments([*session.arguments.carried(), *location], session.arguments.settings)
+        option = next(filter(arguments.value, LOCATION_OPTIONS), None)
+        option = option or ("user" if arguments.is_on("user") else None)
+        if option and not session.installer.replaces_anywhere:
+            _swap_through_staging(swaps, session, arguments, option)
+        else:
+            _reinstall(swaps, session, arguments.carried())
+    _verify([swap for swaps in by_location.values() for swap in swaps], session)
+
+
+def _location_flags(package: Installed, session: Session) -> tuple[str, ...]:
+    """A replacement goes where the package is."""
+    if any(map(session.arguments.value, LOCATION_OPTIONS)):
+        return ()
+    folder = package.dist_info.parent
+    if folder == session.interpreter.user_site:
+        return ("--user",) if session.installer.name == "pip" else (f"--target={folder}",)
+    added = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return (f"--target={folder}",) if folder.resolve() in (Path(p).resolve() for p in added) else ()
+
+
+def _reinstall(
+    swaps: Sequence[Swap], session: Session, words: Sequence[str], **variables: str
+) -> None:
+    # The hash names the file. Unlike a URL, it leaves no trace in `pip freeze` or for `uv run`.
+    pins = session.scratch / "pins.txt"
+    pins.write_text(
+        "".join(
+            f"{offer.name.project}==={offer.name.version} --hash=sha256:{offer.sha256}\n"
+            for _, offer in swaps
+        )
+    )
+    command = session.installer.reinstall(session.view, pins, words)
+    command.variables.update(variables)
+    with session.start(command, stdout=sys.stderr.fileno()) as child:
+        if code := exit_code(child):
+            names = ", ".join(str(package) for package, _ in swaps)
+            raise TierwheelError(
+                f"{session.installer.name} could not replace {names} (exit code {code}). "
+                "Its own message is above; try again when that is put right"
+            )
+
+
+def _swap_through_staging(
+    swaps: Sequence[Swap], session: Session, arguments: Arguments, option: str
+) -> None:
+    """pip's own way would delete all of a shared `bin` or namespace folder under --target,
+    uninstall the interpreter's copy under --prefix or --root, and in a virtual environment leave
+    the old files under --user.
+    """
+    is_user = option == "user"
+    destination = (
+        session.interpreter.user_base if is_user else absolute(arguments.value(option) or "")
+    )
+    destination.mkdir(parents=True, exist_ok=True)
+    # On the same file system, so that nothing but renames follows the removal.
+    with tempfile.TemporaryDirectory(dir=destination, prefix=".tierwheel-") as staging:
+        words = [*arguments.carried(), "--ignore-installed", "--no-warn-script-location"]
+        if is_user:
+            _reinstall(swaps, session, words, PYTHONUSERBASE=staging)
+        else:
+            # Of two such flags, the last one counts.
+            _reinstall(swaps, session, [*words, f"--{option}={staging}"])
+        for package, _ in swaps:
+            remove_files(package.dist_info, within=destination)
+        for staged in [path for path in Path(staging).rglob("*") if not path.is_dir()]:
+            final = destination / staged.relative_to(staging)
+            final.parent.mkdir(parents=True, exist_ok=True)
+            staged.replace(final)
+
+
+def _verify(swaps: Sequence[Swap], session: Session) -> None:
+    now = read_installed(session.folders()) if swaps else {}
+    for package, offer in swaps:
+        found = now.get(package.project)
+        if found is None or found.label != offer.label or found.damage:
+            raise TierwheelError(
+                f"{session.installer.name} did not replace {package} with {offer.name}. "
+                f"Uninstall it from {package.dist_info.parent}, then install it again"
+            )

@@ -1,0 +1,88 @@
+"""Sets one line of an INI or TOML file so that it can be taken back. The rest stays as it is."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+_HEADER = re.compile(r"^\ufeff?[ \t]*\[+[ \t]*([^\]\r\n]*?)[ \t]*\].*\n?", re.MULTILINE)
+
+
+class Edit(NamedTuple):
+    line: str
+    replaced: str = ""
+    # What had to be put before the line: a line break, a section's header.
+    preamble: str = ""
+
+
+def set_line(text: str, section: str | None, key: str, line: str) -> tuple[str, Edit]:
+    """Put `line` in the place of `key`'s. A section of None is the top of the file."""
+    newline = _newline(text)
+    line += newline
+    headers = list(_HEADER.finditer(text))
+    header = next((header for header in headers if header[1] == section), None)
+    if section and not header:
+        preamble = _line_break(text) + (newline if text else "") + f"[{section}]{newline}"
+        return text + preamble + line, Edit(line, "", preamble)
+    start = header.end() if header else len(text) - len(text.removeprefix("\ufeff"))
+    end = next((later.start() for later in headers if later.end() > start), len(text))
+    # In INI, a value goes on over the lines that are indented further than its key.
+    name = key.replace("-", "[-_]")
+    old = re.search(
+        rf"(?im)^([ \t]*)[\"']?{name}[\"']?[ \t]*[=:].*\n?(?:\1[ \t]+[^\s#;].*\n?)*",
+        text[start:end],
+    )
+    if old:
+        line = old[1] + line
+        return text[: start + old.start()] + line + text[start + old.end() :], Edit(line, old[0])
+    # With its neighbours' indent, or INI would take them for more of its value.
+    neighbour = re.search(r"(?m)^([ \t]*)[^\s#;]", text[start:end])
+    line = (neighbour[1] if neighbour else "") + line
+    preamble = _line_break(text[:start])
+    return text[:start] + preamble + line + text[start:], Edit(line, "", preamble)
+
+
+def append_line(text: str, line: str) -> tuple[str, Edit]:
+    """After a blank line, which in netrc ends a macro."""
+    preamble = _line_break(text) + (_newline(text) if text else "")
+    return text + preamble + line, Edit(line, "", preamble)
+
+
+def take_back(text: str, edit: Edit) -> str:
+    """A line that the user has changed since is theirs, and stays."""
+    before, found, after = text.partition(edit.line)
+    if not found:
+        return text
+    # A header stays if other settings have joined ours under it.
+    is_alone = not after.strip() or (after.lstrip().startswith("[") and "[" in edit.preamble)
+    return (before.removesuffix(edit.preamble) if is_alone else before) + edit.replaced + after
+
+
+def read_text(path: Path) -> str:
+    """Empty for a missing file. Bytes of any encoding come back unchanged from `write_text`."""
+    return path.read_bytes().decode(errors="surrogateescape") if path.is_file() else ""
+
+
+def write_text(path: Path, text: str, *, private: bool) -> None:
+    """All at once, and through a link rather than over it."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    draft = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(text.encode(errors="surrogateescape"))
+        if not private:
+            draft.chmod(path.stat().st_mode if path.exists() else 0o644)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _newline(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def _line_break(text: str) -> str:
+    return _newline(text) if text.removeprefix("\ufeff") and not text.endswith("\n") else ""

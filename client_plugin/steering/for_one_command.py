@@ -1,0 +1,69 @@
+"""The environment in which `run` starts its command.
+
+uv has no variable that `uv pip` reads and `uv run` does not, and with a tier's URL `uv run`
+would rewrite uv.lock. So `uv` on PATH becomes a wrapper that sets the index for `uv pip` alone,
+and a uv that is started by its path finds the view in a `[pip]` table of system settings.
+"""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from client_plugin.installers.pip_settings import system_config_folders
+from client_plugin.installers.programs import Command, pip_variables
+from client_plugin.steering import uv_settings
+from client_plugin.steering.edits import read_text, write_text
+from tierwheel.errors import TierwheelError
+
+_WRAPPER = """#!/bin/sh
+if [ "$1" = pip ]; then export {assignments}; fi
+exec {uv} "$@"
+"""
+
+
+class CommandNotFound(TierwheelError):
+    exit_code = 127
+
+
+def steer(words: list[str], view: str, scratch: Path) -> Command:
+    program = shutil.which(words[0])
+    if program is None:
+        raise CommandNotFound(f"there is no program {words[0]!r}. Check its name, and PATH")
+    variables = pip_variables(view)
+    if Path(program).stem == "uv" and words[1:2] == ["pip"]:
+        variables |= _uv_pip_variables(view)
+    if os.name == "posix":
+        variables |= _system_settings(view, scratch) | _wrapper(view, scratch)
+    return Command([program, *words[1:]], variables)
+
+
+def _uv_pip_variables(view: str) -> dict[str, str]:
+    return {"UV_INDEX": view, "UV_DEFAULT_INDEX": view, "UV_INDEX_STRATEGY": "first-index"}
+
+
+def _system_settings(view: str, scratch: Path) -> dict[str, str]:
+    # uv reads only the first system file, so ours has to repeat the one that it hides.
+    hidden = uv_settings.system_file()
+    text, _ = uv_settings.with_view(read_text(hidden) if hidden else "", view, hidden)
+    write_text(scratch / "uv" / "uv.toml", text, private=True)
+    folders = os.pathsep.join([str(scratch), *system_config_folders()])
+    return {"XDG_CONFIG_DIRS": folders, "UV_NO_SYSTEM_CONFIG": "0"}
+
+
+def _wrapper(view: str, scratch: Path) -> dict[str, str]:
+    # Inside another `run`, its wrapper would have the last word.
+    folders = [entry for entry in os.get_exec_path() if not _is_wrapper_folder(entry)]
+    uv = shutil.which("uv", path=os.pathsep.join(folders))
+    if uv is None:
+        return {}
+    wrapper = scratch / "tierwheel-bin" / "uv"
+    assignments = shlex.join(f"{name}={value}" for name, value in _uv_pip_variables(view).items())
+    script = _WRAPPER.format(assignments=assignments, uv=shlex.quote(str(Path(uv).absolute())))
+    write_text(wrapper, script, private=True)
+    wrapper.chmod(0o700)
+    return {"PATH": os.pathsep.join([str(wrapper.parent), *folders])}
+
+
+def _is_wrapper_folder(entry: str) -> bool:
+    return Path(entry).name == "tierwheel-bin"
