@@ -1,8 +1,10 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
 
+from tests.support.s3 import BUCKET, start_s3
 from tests.support.servers import start_index
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,6 +36,28 @@ def isolated_settings(tmp_path_factory):
         }.items():
             patch.setenv(name, str(value))
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with start_s3(tmp_path_factory.mktemp("s3")) as settings:
+        yield settings
+
+
+@pytest.fixture
+def s3_location(s3_server, monkeypatch):
+    """An unused place in a real bucket, which this test and its children can reach."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
+def location(request, tmp_path):
+    """Runs a test on each kind of store."""
+    if request.param == "s3":
+        return request.getfixturevalue("s3_location")
+    return str(tmp_path / "the store")
 
 
 @pytest.fixture

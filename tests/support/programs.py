@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+# Where .ci/run puts the programs that come from conda-forge.
+TOOLS = ROOT / ".cache" / "tools" / "bin"
 TIERWHEEL = [sys.executable, "-m", "tierwheel"]
 
 needs_x86_64 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 CPU")
@@ -18,7 +20,7 @@ needs_x86_64 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs 
 
 def program(name):
     """The path of a program. A missing one skips the test, or fails it in CI."""
-    search = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    search = os.pathsep.join(map(str, [Path(sys.executable).parent, os.environ["PATH"], TOOLS]))
     if found := shutil.which(name, path=search):
         return found
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")

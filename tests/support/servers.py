@@ -2,8 +2,10 @@
 
 import subprocess
 import tempfile
+import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import httpx2
@@ -65,3 +67,14 @@ def start_index(store, *options, token=None, port=0):
                 yield RunningIndex(url, token, str(store), process, Path(log.name), http)
         finally:
             process.terminate()
+
+
+@contextmanager
+def start_http(handler):
+    """Serve with one of http.server's handlers, and yield the root URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()

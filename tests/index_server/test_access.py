@@ -1,0 +1,180 @@
+import json
+import re
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from index_server.access.tokens import Tokens
+from index_server.app import routes
+from index_server.http.journal import Journal
+from index_server.options import Options
+from index_server.projects import Projects
+from tests.index_server.conftest import bearer, new_token
+from tests.support.programs import refusal, tierwheel
+from tests.support.wheels import make_wheel, sha256_of
+
+CALLERS = ["nobody", "read", "publish", "admin"]
+PROJECT = "/api/v1/projects/{name}"
+RELEASE = PROJECT + "/releases/{version}"
+# Every route, with the least caller that it lets in.
+ROUTES = {
+    ("GET", "/healthz"): "nobody",
+    ("GET", "/readyz"): "nobody",
+    ("GET", "/metrics"): "read",
+    ("GET", "/simple/"): "read",
+    ("GET", "/simple/{name}/"): "read",
+    ("GET", "/avx2/simple/{name}/"): "read",
+    ("GET", "/all/simple/{name}/"): "read",
+    ("GET", "/files/{name}/{digest}/{file}"): "read",
+    ("GET", "/files/{name}/{digest}/{file}.metadata"): "read",
+    ("HEAD", "/files/{name}/{digest}/{file}"): "read",
+    ("GET", "/api/v1/whoami"): "read",
+    ("GET", "/api/v1/projects"): "read",
+    ("GET", PROJECT): "read",
+    ("GET", RELEASE): "read",
+    ("POST", "/legacy/"): "publish",
+    ("POST", "/legacy"): "publish",
+    ("POST", "/api/v1/publish"): "publish",
+    ("PUT", f"{PROJECT}/overlay"): "publish",
+    ("POST", f"{RELEASE}/yank"): "publish",
+    ("POST", f"{RELEASE}/unyank"): "publish",
+    ("POST", f"{RELEASE}/delete"): "admin",
+}
+
+
+@pytest.fixture
+def wheel(client, tmp_path):
+    return client.published(make_wheel(tmp_path, "secret", tier="avx2"))[0]
+
+
+def call(client, method, template, wheel, token, **headers):
+    name = wheel.name.partition("-")[0]
+    path = template.format(name=name, version="1.0", digest=sha256_of(wheel), file=wheel.name)
+    body = {}
+    if re.search("legacy|publish", path):
+        body = {"files": {"content": (wheel.name, wheel.read_bytes())}}
+    elif path.endswith("overlay"):
+        body = {"json": {"enabled": False}}
+    request = client.build_request(method, path, headers=headers, **body)
+    del request.headers["authorization"]
+    request.headers.update(bearer(token) if token else {})
+    return client.send(request)
+
+
+def test_the_table_has_every_route(store):
+    served = routes(Projects(store, Options()), Journal(Options()), Options())
+    pairs = {(method, route.path) for route in served for method in route.methods - {"HEAD"}}
+    assert pairs <= ROUTES.keys()
+
+
+@pytest.mark.parametrize("anonymous_read", [False, True])
+@pytest.mark.parametrize("caller", CALLERS)
+def test_each_route_lets_in_just_the_scopes_it_should(serve, store, wheel, caller, anonymous_read):
+    client = serve(store, anonymous_read=anonymous_read)
+    token = None if caller == "nobody" else new_token(store, "caller", caller)
+    for (method, template), least in ROUTES.items():
+        is_open = anonymous_read and least == "read"
+        is_allowed = is_open or CALLERS.index(caller) >= CALLERS.index(least)
+        expected = 200 if is_allowed else 403 if token else 401
+        response = call(client, method, template, wheel, token)
+        assert response.status_code == expected, (method, template, response.text)
+        if expected == 401:
+            assert response.headers["www-authenticate"].startswith("Basic")
+
+
+def test_a_limited_token_cannot_tell_another_project_from_none(client, store, wheel, tmp_path):
+    token = new_token(store, "team", "admin", projects=("acme-*",))
+    absent = make_wheel(tmp_path, "absent", tier="avx2")
+    for method, template in ROUTES:
+        real, unreal = (call(client, method, template, file, token) for file in (wheel, absent))
+        assert real.status_code == unreal.status_code, template
+        assert real.text.replace("secret", "absent") == unreal.text, template
+        if "{name}" in template or method != "GET":
+            assert real.status_code in (403, 404), template
+    assert call(client, "GET", "/metrics", wheel, token).status_code == 403
+    assert "secret" not in client.get("/metrics").text
+    ours = make_wheel(tmp_path, "Acme.Core")
+    assert call(client, "POST", "/legacy/", ours, token).is_success
+    assert call(client, "GET", "/api/v1/projects", ours, token).json()["projects"] == ["acme-core"]
+
+
+def test_a_limited_token_cannot_slip_another_project_into_its_publish(client, store, tmp_path):
+    headers = bearer(new_token(store, "team", "publish", projects=("acme",)))
+    wheels = make_wheel(tmp_path, "acme"), make_wheel(tmp_path, "other")
+    assert client.publish(*wheels, headers=headers).status_code == 400
+    assert list(store.entries("files/")) == []
+
+
+def test_a_token_comes_by_basic_with_any_user_or_by_bearer(client, store):
+    token = new_token(store, "host", "read")
+    for auth in (("__token__", token), ("anyone", token), (token, "")):
+        assert client.get("/api/v1/whoami", auth=auth).json()["name"] == "host"
+    for header in ("Basic !", "Basic a", "Bearer", f"Digest {token}", f"Bearer {token}0"):
+        response = client.get("/simple/", headers={"authorization": header})
+        assert response.status_code == 401
+        assert token not in response.text
+
+
+def test_revocation_and_expiry_reach_a_running_server_within_two_seconds(client, store):
+    soon = datetime.now(UTC) + timedelta(seconds=2)
+    tokens = {
+        "expired": new_token(store, "brief", expires_at=soon),
+        "revoked": new_token(store, "ci"),
+    }
+    assert client.get("/simple/", headers=bearer(tokens["revoked"])).is_success
+    Tokens(store).revoke("ci", "tests")
+    time.sleep(2)
+    for state, token in tokens.items():
+        response = client.get("/simple/", headers=bearer(token))
+        assert response.status_code == 401
+        assert state in response.text
+
+
+def test_another_sites_form_cannot_use_a_browsers_saved_token(client, store, wheel):
+    token = new_token(store, "person")
+    response = call(client, "POST", f"{RELEASE}/delete", wheel, token, origin="https://example.com")
+    assert response.status_code == 403
+    assert client.filenames("secret") == [wheel.name]
+
+
+def test_open_reading_allows_shared_caches(serve, store, wheel):
+    client = serve(store, anonymous_read=True)
+    for path in ("/simple/secret/", client.link(wheel.name, "secret")):
+        assert client.get(path).headers["cache-control"].startswith("public")
+
+
+def test_the_token_command_stores_hashes_alone(tmp_path):
+    env = {"TIERWHEEL_STORE": tmp_path / "store"}
+    options = ["--scope", "Publish", "--project", "Acme_*,tools", "--expires", "2999-01-31"]
+    token = tierwheel("token", "create", "ci", *options, env=env).stdout
+    assert re.fullmatch(r"tw_[0-9a-f]{64}\n", token)
+    assert token[3:-1] not in (tmp_path / "store" / "tokens.json").read_text()
+    assert "exists" in refusal("token", "create", "ci", "--scope", "read", env=env)
+    assert "no token named" in refusal("token", "revoke", "cd", env=env)
+    tierwheel("token", "revoke", "ci", env=env)
+    tierwheel("token", "create", "ci", "--scope", "read", "--expires", "90d", env=env)
+    old, new = json.loads(tierwheel("token", "list", "--json", env=env).stdout)
+    assert (old["state"], old["projects"], new["state"]) == (
+        "revoked",
+        ["acme-*", "tools"],
+        "active",
+    )
+    assert old["expires_at"] == "2999-01-31T00:00:00Z"
+    assert old["revoked_by"] == new["created_by"] != ""
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["ci", "--expires", "2001-01-01"], "not in the future"),
+        (["ci", "--expires", "soon"], "duration or a date"),
+        (["ci", "--expires", ""], "duration"),
+        (["ci", "--project", " "], "--project is empty"),
+        (["c i"], "a token's name"),
+    ],
+)
+def test_a_mistyped_token_is_not_made(store, options, words):
+    command = ["token", "create", *options, "--scope", "admin", "--store", store.root]
+    assert words in refusal(*command, exit_code=2)
+    assert Tokens(store).all() == []

@@ -1,0 +1,92 @@
+import random
+
+import httpx2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from index_server.http.headers import requested_range
+from index_server.storage.opening import open_store
+from tests.support.wheels import make_wheel
+
+
+@pytest.fixture
+def wheel(tmp_path):
+    return make_wheel(tmp_path, files={"demo/data": random.Random(0).randbytes(2_500_000)})
+
+
+def test_a_file_is_served_whole_and_in_ranges(serve, any_store, wheel):
+    client = serve(any_store)
+    client.published(wheel)
+    url, content = client.link(wheel.name), wheel.read_bytes()
+    whole = client.get(url)
+    assert whole.content == content
+    assert whole.headers["cache-control"] == "private, max-age=31536000, immutable"
+    assert client.head(url).headers["content-length"] == str(len(content))
+    for asked, part in {
+        "0-0": content[:1],
+        "10-2000000": content[10:2000001],
+        "-100": content[-100:],
+        "-9999999": content,
+        "2400000-": content[2400000:],
+        "2400000-9999999": content[2400000:],
+    }.items():
+        response = client.get(url, headers={"range": f"bytes={asked}"})
+        assert (response.status_code, response.content) == (206, part)
+        assert response.headers["content-range"].endswith(f"/{len(content)}")
+
+
+def test_conditions_and_odd_ranges_follow_http(client, wheel):
+    client.published(wheel)
+    url = client.link(wheel.name)
+    etag = client.head(url).headers["etag"]
+    for headers, status in [
+        ({"if-none-match": etag}, 304),
+        ({"range": "bytes=9999999-"}, 416),
+        ({"range": "bytes=-0"}, 416),
+        ({"range": "bytes=0-1", "if-range": etag}, 206),
+        ({"range": "bytes=0-1", "if-range": '"other"'}, 200),
+        ({"range": "bytes=0-1,5-6"}, 200),
+        ({"range": "lines=1-2"}, 200),
+    ]:
+        assert client.get(url, headers=headers).status_code == status, headers
+
+
+@given(st.text("0123456789-, ", max_size=30), st.integers(1, 1000))
+def test_a_range_never_leaves_the_file(text, size):
+    part = requested_range(f"bytes={text}", size)
+    assert not part or 0 <= part.start < part.stop <= size
+
+
+def test_a_file_is_found_only_under_its_own_project_and_hash(client, wheel, tmp_path):
+    client.published(wheel)
+    client.published(make_wheel(tmp_path, "other"))
+    _, _, _, digest, filename = client.link(wheel.name).split("/")
+    for path in (f"other/{digest}/{filename}", f"demo/{'0' * 64}/{filename}", f"demo/{digest}/x"):
+        assert client.get(f"/files/{path}").status_code == 404
+
+
+def test_a_link_from_one_replica_works_at_once_on_another(serve, store, wheel):
+    one, other = serve(store), serve(store)
+    assert other.get("/simple/demo/").status_code == 404
+    one.published(wheel)
+    assert other.get(one.link(wheel.name)).content == wheel.read_bytes()
+
+
+def test_a_lost_blob_is_an_error_and_not_an_absent_file(client, store, wheel):
+    client.published(wheel)
+    for entry in store.entries("files/"):
+        store.delete(entry.key)
+    response = client.get(client.link(wheel.name))
+    assert response.status_code == 500
+    assert "backup" in response.text
+
+
+@pytest.mark.slow
+def test_downloads_can_go_straight_to_s3_but_head_stays_here(serve, s3_location, wheel):
+    client = serve(open_store(s3_location, create=True), redirect_downloads=True)
+    client.published(wheel)
+    assert client.head(client.link(wheel.name)).status_code == 200
+    redirect = client.get(client.link(wheel.name))
+    assert (redirect.status_code, redirect.headers["cache-control"]) == (302, "no-store")
+    assert httpx2.get(redirect.headers["location"]).content == wheel.read_bytes()

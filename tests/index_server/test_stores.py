@@ -1,0 +1,158 @@
+"""One suite for the folder store and the S3 store."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from index_server.errors import Damaged, Unavailable
+from index_server.storage.documents import Documents, Record
+from index_server.storage.interface import FORMAT_KEY, LostRace, MissingBlob
+from index_server.storage.opening import open_store
+from index_server.storage.spool import Spool
+from tests.support.servers import start_http
+from tierwheel.errors import TierwheelError
+
+
+class Tally(Record, frozen=True):
+    count: int = 0
+
+
+def put(store, key, content):
+    with Spool(store) as spool:
+        spool.write(content)
+        store.put(key, spool.path)
+
+
+def test_a_document_changes_only_from_the_expected_version(any_store):
+    assert any_store.read("a.json") is None
+    assert any_store.version_of("a.json") is None
+    any_store.swap("a.json", b"one", None)
+    _, first = any_store.read("a.json")
+    any_store.swap("a.json", b"two", first)
+    for stale in (None, first):
+        with pytest.raises(LostRace):
+            any_store.swap("a.json", b"three", stale)
+    assert any_store.read("a.json") == (b"two", any_store.version_of("a.json"))
+
+
+def test_racing_writers_lose_no_update(any_store, location):
+    def count_to_ten(_):
+        tallies = Documents(open_store(location), Tally())
+        for _ in range(10):
+            tallies.update("tally.json", lambda tally: Tally(tally.count + 1))
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(count_to_ten, range(6)))
+    assert Documents(any_store, Tally()).read("tally.json").value == Tally(60)
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, None), (0, 1), (5, 2_500_000), (2_999_999, None)])
+def test_a_blob_reads_back_in_any_range(any_store, start, stop):
+    content = bytes(range(250)) * 12_000
+    put(any_store, "files/demo/one", content)
+    assert b"".join(any_store.chunks("files/demo/one", start, stop)) == content[start:stop]
+
+
+def test_entries_are_listed_by_prefix_until_deleted(any_store):
+    put(any_store, "files/a/one", b"1")
+    put(any_store, "files/ab/two", b"22")
+    assert [(e.key, e.size) for e in any_store.entries("files/ab/")] == [("files/ab/two", 2)]
+    for _ in range(2):
+        any_store.delete("files/a/one")
+    assert [entry.key for entry in any_store.entries("files/")] == ["files/ab/two"]
+    assert list(any_store.entries("projects/")) == []
+    with pytest.raises(MissingBlob):
+        next(any_store.chunks("files/a/one"))
+
+
+def test_a_listing_goes_past_a_thousand_keys(any_store):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: any_store.swap(f"projects/{n}.json", b"{}", None), range(1005)))
+    assert len(list(any_store.entries("projects/"))) == 1005
+
+
+@pytest.mark.parametrize("content", [b"", b"{", b"[]", b'{"count": "1"}', b'{"later": 1}'])
+def test_a_damaged_document_is_never_overwritten(store, content):
+    store.swap("tally.json", content, None)
+    with pytest.raises(Damaged, match=r"tally\.json .* backup"):
+        Documents(store, Tally()).update("tally.json", lambda _: Tally(1))
+    assert store.read("tally.json")[0] == content
+
+
+def test_a_newer_format_is_refused_and_left_alone(any_store, location):
+    any_store.swap(FORMAT_KEY, json.dumps({"format": 2}).encode(), any_store.version_of(FORMAT_KEY))
+    before = list(any_store.entries(""))
+    with pytest.raises(TierwheelError, match=r"has format 2.*Upgrade"):
+        open_store(location, create=True)
+    assert list(any_store.entries("")) == before
+
+
+def test_only_a_command_that_may_create_a_store_does(location):
+    with pytest.raises(TierwheelError, match="there is no store at"):
+        open_store(location)
+
+
+def test_replicas_can_create_a_store_together(location):
+    with ThreadPoolExecutor(4) as threads:
+        stores = list(threads.map(lambda _: open_store(location, create=True), range(4)))
+    assert {store.read(FORMAT_KEY)[0] for store in stores} == {b'{"format":1}'}
+
+
+def test_a_folder_of_other_files_does_not_become_a_store(tmp_path):
+    (tmp_path / "demo-1.0.tar.gz").touch()
+    with pytest.raises(TierwheelError, match="store import"):
+        open_store(str(tmp_path), create=True)
+
+
+def test_a_folder_that_has_gone_is_an_outage_and_not_an_empty_store(store, tmp_path):
+    store.root.rename(tmp_path / "unmounted")
+    for use in (
+        lambda: store.read("projects/demo.json"),
+        lambda: list(store.entries("projects/")),
+        lambda: store.swap("projects/demo.json", b"{}", None),
+    ):
+        with pytest.raises(Unavailable, match="mounted"):
+            use()
+    assert not store.root.exists()
+
+
+@pytest.mark.slow
+def test_a_missing_bucket_or_a_wrong_key_is_not_an_absent_document(s3_location, monkeypatch):
+    with pytest.raises(Unavailable, match="NoSuchBucket"):
+        open_store("s3://no-such-bucket/index")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(Unavailable, match="SignatureDoesNotMatch"):
+        open_store(s3_location)
+
+
+def test_an_s3_server_that_ignores_conditions_is_only_read(monkeypatch):
+    written = []
+
+    class Careless(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("content-length", 0)))
+            if self.command == "PUT":
+                written.append(self.path)
+            body = b'{"format": 1}' if self.command == "GET" else b""
+            self.send_response(200)
+            self.send_header("etag", '"same"')
+            self.send_header("content-length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_PUT = do_DELETE = do_GET
+
+    with start_http(Careless) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tests")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tests")
+        store = open_store("s3://wheels/index")
+        with pytest.raises(Unavailable, match="ignores conditional writes"):
+            store.swap("projects/demo.json", b"{}", None)
+        with pytest.raises(Unavailable, match="ignores conditional writes"):
+            put(store, "files/demo/one", b"1")
+    assert {path.rpartition("/")[0] for path in written} == {"/wheels/index/probes"}

@@ -1,0 +1,244 @@
+import hashlib
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
+
+import httpx2
+import pytest
+
+from tests.index_server.conftest import JSON
+from tests.support.servers import start_http, start_index
+from tests.support.wheels import PYTHON, make_release, make_wheel, sha256_of
+
+
+class StaticIndex:
+    """A plain file server that counts requests, and can be told to fail or to stall."""
+
+    def __init__(self, root, stack):
+        self.root, self.requests, self.credentials = root, Counter(), set()
+        self.status = self.redirect_to = None
+        self.may_finish = threading.Event()
+        self.may_finish.set()
+        root.mkdir()
+        outer = self
+
+        class Handler(SimpleHTTPRequestHandler):
+            def send_head(self):
+                outer.requests[self.path.rpartition("/")[2] or self.path] += 1
+                outer.credentials.add(self.headers["authorization"])
+                if outer.status:
+                    return self.send_error(outer.status)
+                if outer.redirect_to and self.path.endswith(".whl"):
+                    self.send_response(302)
+                    self.send_header("location", outer.redirect_to + self.path[1:])
+                    return self.end_headers()
+                return super().send_head()
+
+            def copyfile(self, source, output):
+                output.write(source.read(500))
+                if self.path.endswith(".whl"):
+                    outer.may_finish.wait(60)
+                super().copyfile(source, output)
+
+            def log_message(self, *_):
+                pass
+
+        self.url = stack.enter_context(start_http(partial(Handler, directory=root)))
+
+    def add(self, name="demo", version="1.0", **options):
+        return make_wheel(self.root / name, name, version, **options)
+
+    def link(self, wheel, digest, base=""):
+        anchor = f'<a href="{base}{wheel.name}#{digest}">{wheel.name}</a>'
+        (wheel.parent / "index.html").write_text(anchor)
+
+
+@pytest.fixture
+def static_index(tmp_path):
+    with ExitStack() as stack:
+        yield lambda name: StaticIndex(tmp_path / name, stack)
+
+
+@pytest.fixture
+def upstream(static_index):
+    return static_index("upstream")
+
+
+@pytest.fixture
+def client(serve, store, upstream):
+    return serve(store, upstream=upstream.url, upstream_ttl=0, reserved=("acme-*",))
+
+
+def test_a_bare_directory_listing_serves_as_upstream(serve, any_store, upstream):
+    client = serve(any_store, upstream=upstream.url)
+    wheel = upstream.add()
+    (wheel.parent / "demo-1.0.exe").touch()
+    make_wheel(wheel.parent, "stray")
+    page = client.get("/avx512/simple/demo/", headers=JSON).json()
+    assert page["meta"]["api-version"] == "1.0"
+    assert [(f["filename"], f["_tier"], f["hashes"]) for f in page["files"]] == [
+        (wheel.name, "baseline", {})
+    ]
+    first_link = client.link(wheel.name)
+    assert client.get(first_link).content == wheel.read_bytes()
+    assert client.files()[0]["hashes"] == {"sha256": sha256_of(wheel)}
+    assert client.get(first_link).content == client.get(client.link(wheel.name)).content
+    assert upstream.requests == {"/demo/": 1, wheel.name: 1}
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "md5"])
+def test_a_file_that_fails_its_hash_is_neither_served_nor_kept(client, store, upstream, algorithm):
+    wheel = upstream.add()
+    upstream.link(wheel, f"{algorithm}={hashlib.new(algorithm, b'other').hexdigest()}")
+    response = client.get(client.link(wheel.name))
+    assert response.status_code == 502
+    assert "does not match" in response.text
+    assert [*store.entries("upstream/files/"), *store.entries("incoming/")] == []
+
+
+def test_a_cached_name_keeps_its_bytes_when_upstream_changes_them(client, upstream):
+    wheel = upstream.add()
+    first = client.get(client.link(wheel.name)).content
+    upstream.link(upstream.add(files={"demo/new.py": ""}), f"sha256={sha256_of(wheel)}")
+    assert client.get(client.link(wheel.name)).content == first != wheel.read_bytes()
+
+
+@pytest.mark.parametrize("status", [401, 403, 429, 500])
+def test_an_error_is_never_read_as_not_found(client, serve, store, upstream, status):
+    cached, uncached = upstream.add(), upstream.add(version="2.0")
+    assert client.get("/simple/absent/").status_code == 404
+    client.get(client.link(cached.name))
+    upstream.status = status
+    restarted = serve(store, upstream=upstream.url)
+    assert restarted.get(restarted.link(cached.name)).content == cached.read_bytes()
+    assert restarted.get(restarted.link(uncached.name)).status_code == 502
+    response = restarted.get("/simple/absent/")
+    assert response.status_code == 502
+    assert f"status {status}" in response.text
+
+
+def test_a_sign_in_page_does_not_replace_the_last_real_one(client, upstream):
+    wheel = upstream.add()
+    client.files()
+    (wheel.parent / "index.html").write_text('<a href="/login">Sign in</a>')
+    assert client.filenames() == [wheel.name]
+
+
+def test_a_project_that_upstream_has_removed_is_no_longer_offered(client, upstream):
+    wheel = upstream.add()
+    client.files()
+    wheel.parent.rename(upstream.root / "removed")
+    assert client.get("/simple/demo/").status_code == 404
+
+
+def test_a_hosted_deleted_or_reserved_name_never_reaches_upstream(client, upstream, tmp_path):
+    upstream.add(version="99")
+    reserved = upstream.add("acme-core")
+    (ours,) = client.published(make_wheel(tmp_path))
+    assert client.filenames() == [ours.name]
+    client.withdraw("delete")
+    assert client.filenames() == []
+    assert client.get("/simple/acme-core/").status_code == 404
+    assert client.get(f"/files/acme-core/upstream/{reserved.name}").status_code == 404
+    assert (
+        client.put("/api/v1/projects/acme-core/overlay", json={"enabled": True}).status_code == 409
+    )
+    assert upstream.requests == {}
+
+
+def test_a_damaged_manifest_does_not_let_its_name_fall_through(client, store, upstream):
+    upstream.add(version="99")
+    store.swap("projects/demo.json", b"{", None)
+    assert client.get("/simple/demo/").status_code == 500
+    assert upstream.requests == {}
+
+
+def test_the_first_publish_of_a_served_name_must_choose(client, upstream, tmp_path):
+    windows = upstream.add(tag=f"{PYTHON}-{PYTHON}-win_amd64")
+    link = client.link(windows.name)
+    client.get(link)
+    tiers = make_release(tmp_path, tiers=("baseline", "avx2"))
+    refusal = client.publish(*tiers)
+    assert refusal.status_code == 409
+    assert "tierwheel overlay demo --off" in refusal.text
+
+    client.published(*tiers, overlay="true")
+    assert client.filenames(view="avx2") == [tiers[1].name, tiers[0].name, windows.name]
+    client.put("/api/v1/projects/demo/overlay", json={"enabled": False})
+    assert client.filenames(view="avx2") == [tiers[1].name, tiers[0].name]
+    assert client.get(link).status_code == 404
+
+
+def test_an_overlay_never_gives_one_of_our_names_other_bytes(client, upstream, tmp_path):
+    upstream.add(files={"demo/theirs.py": ""})
+    (ours,) = client.published(make_wheel(tmp_path), overlay="true")
+    assert [file["hashes"] for file in client.files()] == [{"sha256": sha256_of(ours)}]
+    client.withdraw("delete")
+    assert client.files() == []
+
+
+def test_an_overlay_with_upstream_down_does_not_pass_for_the_whole_list(client, upstream, tmp_path):
+    client.published(make_wheel(tmp_path), overlay="true")
+    upstream.status = 503
+    assert client.get("/simple/demo/").status_code == 502
+
+
+def test_a_tiered_wheel_from_upstream_stays_off_lower_views(client, upstream):
+    baseline, _ = upstream.add(tier="baseline"), upstream.add(tier="avx512")
+    assert client.filenames(view="avx2") == [baseline.name]
+
+
+@pytest.mark.parametrize("way", ["link", "redirect"])
+def test_credentials_go_to_upstream_alone(serve, store, upstream, static_index, way):
+    mirror = static_index("mirror")
+    wheel, _ = upstream.add(), mirror.add()
+    if way == "link":
+        upstream.link(wheel, f"sha256={sha256_of(wheel)}", base=f"{mirror.url}demo/")
+    else:
+        upstream.redirect_to = mirror.url
+    client = serve(store, upstream=upstream.url.replace("://", "://user:p%40ss@"))
+    assert client.get(client.link(wheel.name)).content == wheel.read_bytes()
+    assert upstream.credentials == {"Basic dXNlcjpwQHNz"}
+    assert mirror.credentials == {None}
+    assert b"user:" not in store.read("upstream/projects/demo.json")[0]
+
+
+def test_a_file_above_the_limit_is_not_fetched(serve, store, upstream):
+    client = serve(store, upstream=upstream.url, max_file_size=100)
+    assert "--max-file-size" in client.get(client.link(upstream.add().name)).text
+
+
+def test_many_requests_make_one_download(client, upstream):
+    wheel = upstream.add()
+    link = client.link(wheel.name)
+    upstream.may_finish.clear()
+    with ThreadPoolExecutor(20) as threads:
+        responses = threads.map(lambda _: client.get(link), range(20))
+        time.sleep(0.5)
+        upstream.may_finish.set()
+    assert {response.content for response in responses} == {wheel.read_bytes()}
+    assert upstream.requests[wheel.name] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_intact", [True, False])
+def test_a_slow_download_is_passed_on_but_ends_only_if_it_is_intact(upstream, tmp_path, is_intact):
+    wheel = upstream.add()
+    digest = sha256_of(wheel) if is_intact else "0" * 64
+    upstream.link(wheel, f"sha256={digest}")
+    upstream.may_finish.clear()
+    with (
+        start_index(tmp_path / "store", "--upstream", upstream.url) as index,
+        index.http.stream("GET", f"files/demo/{digest}/{wheel.name}") as response,
+    ):
+        assert response.headers["content-length"] == str(wheel.stat().st_size)
+        upstream.may_finish.set()
+        if is_intact:
+            assert response.read() == wheel.read_bytes()
+        else:
+            with pytest.raises(httpx2.RemoteProtocolError):
+                response.read()

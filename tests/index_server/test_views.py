@@ -1,0 +1,105 @@
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.version import Version
+
+from index_server.catalog.views import ListedFile, everything, view
+from tests.support.wheels import BUILD_TAGS
+from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS
+
+LEVELS = list(BUILD_TAGS)
+# For each tag, the hosts that take it, written out with none of the product's logic.
+HOSTS = {
+    "cp311-cp311-manylinux_2_17_x86_64": {"old 3.11", "new 3.11"},
+    "cp311-cp311-manylinux_2_28_x86_64": {"new 3.11"},
+    "cp312-cp312-manylinux_2_17_x86_64": {"old 3.12", "new 3.12"},
+    "cp311-abi3-manylinux_2_17_x86_64": {"old 3.11", "new 3.11", "old 3.12", "new 3.12"},
+    "cp311-cp311-win_amd64": {"windows"},
+}
+LINUX = next(iter(HOSTS))
+
+
+def wheel(tier, version="1.0", tag=LINUX, rebuild="", yanked=None):
+    build = f"{BUILD_TAGS.get(tier, '5amx')}{rebuild}-" if tier else ""
+    filename = f"demo-{version}-{build}{tag}.whl"
+    return ListedFile(filename, Version(version), tier or "baseline", "0" * 64, yanked=yanked)
+
+
+def hosts_of(file):
+    return next(hosts for tag, hosts in HOSTS.items() if file.filename.endswith(f"{tag}.whl"))
+
+
+projects = st.lists(
+    st.builds(
+        wheel,
+        st.sampled_from([*LEVELS, None, "amx"]),
+        st.sampled_from(["1.0", "1.10"]),
+        st.sampled_from(list(HOSTS)),
+        st.sampled_from(["", "_r02"]),
+        st.sampled_from([None, "", "broken"]),
+    ),
+    max_size=25,
+    unique_by=lambda file: file.filename,
+)
+tiers = st.sampled_from(TIERS)
+
+
+@given(projects, tiers)
+def test_nothing_above_the_tier_is_listed(files, tier):
+    runnable = LEVELS[: LEVELS.index(tier.name) + 1]
+    assert all(file.tier_name in runnable for file in view(files, tier))
+
+
+@given(projects, tiers)
+def test_every_unyanked_file_at_or_below_the_tier_is_listed(files, tier):
+    runnable = LEVELS[: LEVELS.index(tier.name) + 1]
+    expected = {file for file in files if file.tier_name in runnable and file.yanked is None}
+    assert {file for file in view(files, tier) if file.yanked is None} == expected
+
+
+@given(projects, tiers)
+def test_a_pin_that_works_on_the_baseline_view_works_on_every_view(files, tier):
+    assert set(view(files, BASELINE)) <= set(view(files, tier))
+
+
+@given(projects, tiers)
+def test_newer_versions_come_first_and_then_higher_tiers(files, tier):
+    order = [(file.version, LEVELS.index(file.tier_name)) for file in view(files, tier)]
+    assert order == sorted(order, reverse=True)
+
+
+@given(projects, st.randoms())
+def test_the_order_of_uploads_does_not_matter(files, random):
+    assert view(random.sample(files, len(files)), TIERS[-1]) == view(files, TIERS[-1])
+
+
+@given(projects)
+def test_a_yanked_wheel_is_hidden_if_a_lower_tier_serves_its_hosts_and_never_strands_one(files):
+    listed = view(files, TIERS[-1])
+    for yanked in (file for file in files if file.yanked is not None and file.tier):
+        stand_ins = [
+            file
+            for file in listed
+            if file.yanked is None
+            and file.version == yanked.version
+            and file.tier <= yanked.tier
+            and hosts_of(file) >= hosts_of(yanked)
+        ]
+        if any(file.tier < yanked.tier for file in stand_ins):
+            assert yanked not in listed
+        if not stand_ins:
+            assert yanked in listed
+
+
+@given(projects)
+def test_the_full_list_has_every_file_even_of_a_newer_tier(files):
+    assert set(everything(files)) == set(files)
+
+
+def test_a_yanked_rebuild_gives_way_to_the_build_before_it():
+    first, rebuild = wheel("avx2"), wheel("avx2", rebuild="_r02", yanked="worse")
+    assert view([first, rebuild], TIER_BY_NAME["avx2"]) == [first]
+
+
+def test_a_yanked_build_stays_listed_behind_its_rebuild():
+    first, rebuild = wheel("avx2", yanked="worse"), wheel("avx2", rebuild="_r02")
+    assert view([first, rebuild], TIER_BY_NAME["avx2"]) == [rebuild, first]
