@@ -1,0 +1,1 @@
+"""Takes each job from its source to a finished wheel."""

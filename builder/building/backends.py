@@ -1,0 +1,74 @@
+"""The two ways from a source tree to a wheel: a PEP 517 backend, or a recipe's own steps."""
+
+import codecs
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from builder.building.workspaces import install
+from builder.planning.layout import Layout
+from builder.recipes.placeholders import Values, fill_command
+from builder.toolchain.processes import CommandFailed, Runner, Stopped
+from tierwheel.errors import TierwheelError
+
+_INSTALLING = "installing build requirements"
+
+
+def build_with_backend(layout: Layout, env: Mapping[str, str], runner: Runner) -> Path:
+    # Imported here, so that a cached build does not wait for them.
+    import build
+    import pyproject_hooks
+
+    def run_hook(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        is_brief = "build_wheel" not in cmd
+        activity = "asking the backend for its requirements" if is_brief else "compiling"
+        runner.run(activity, cmd, {**env, **(extra_environ or {})}, layout.project, is_brief)
+
+    # The hook caller would repeat the backend's warnings here, between lines of progress.
+    warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
+    settings = layout.job.settings
+    _drop_byte_order_mark(layout.project / "pyproject.toml")
+    try:
+        project = build.ProjectBuilder(layout.project, str(layout.python), run_hook)
+        declared = project.build_system_requires | set(settings.requires)
+        install(sorted(declared), layout.python, runner, _INSTALLING)
+        asked_for = project.get_requires_for_build("wheel", settings.config_settings)
+        install(sorted(asked_for - declared), layout.python, runner, _INSTALLING)
+        return Path(project.build("wheel", layout.workspace / "built", settings.config_settings))
+    except build.BuildBackendException as error:
+        if isinstance(error.exception, CommandFailed | Stopped):
+            raise error.exception from None
+        raise TierwheelError(f"{error} Check [build-system] in its pyproject.toml") from error
+    except build.BuildException as error:
+        raise TierwheelError(f"{error}. Fix the project") from error
+
+
+def build_with_steps(
+    layout: Layout, placeholders: Values, env: Mapping[str, str], runner: Runner
+) -> Path:
+    settings = layout.job.settings
+    install(settings.requires, layout.python, runner, _INSTALLING)
+    layout.kept.mkdir(parents=True, exist_ok=True)
+    # A wheel that came with the source was not built for this tier.
+    for stale in layout.project.glob(settings.wheel):
+        if stale.suffix == ".whl":
+            stale.unlink()
+    for number, step in enumerate(settings.steps, start=1):
+        command = fill_command(step, placeholders, layout.job.target)
+        runner.run(f"step {number} of {len(settings.steps)}", command, env, layout.project)
+    wheels = sorted(path for path in layout.project.glob(settings.wheel) if path.suffix == ".whl")
+    if len(wheels) != 1:
+        found = ", ".join(wheel.name for wheel in wheels) or "no wheel"
+        raise CommandFailed(
+            f"after its steps, {settings.wheel!r} matches {found}. Make 'wheel' match exactly one",
+            runner.tail(),
+        )
+    return wheels[0]
+
+
+def _drop_byte_order_mark(pyproject: Path) -> None:
+    """A recipe may have one, but no backend reads it."""
+    if pyproject.is_file() and (content := pyproject.read_bytes()).startswith(codecs.BOM_UTF8):
+        pyproject.write_bytes(content.removeprefix(codecs.BOM_UTF8))

@@ -1,0 +1,65 @@
+"""Keeps the wheel of each stage of a job, so that a second run redoes only what changed."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from builder.repack import appearing_whole
+from builder.sources.tree import sha256_of
+from tierwheel.settings import setting
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    wheel: Path
+    facts: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+    # Off for --no-cache, which still stores what it builds.
+    is_read: bool = True
+
+    def get(self, key: str) -> Entry | None:
+        """A damaged entry counts as a missing one."""
+        folder = self._folder(key)
+        try:
+            record = json.loads((folder / "entry.json").read_bytes())
+            wheel = folder / record["filename"]
+            is_sound = self.is_read and sha256_of(wheel) == record["sha256"]
+            return Entry(key, wheel, record["facts"]) if is_sound else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def put(self, key: str, wheel: Path, facts: dict[str, Any]) -> Entry:
+        folder = self._folder(key)
+        with appearing_whole(folder / wheel.name) as draft:
+            shutil.copyfile(wheel, draft)
+        record = {"filename": wheel.name, "sha256": sha256_of(wheel), "facts": facts}
+        with appearing_whole(folder / "entry.json") as draft:
+            draft.write_text(json.dumps(record))
+        return Entry(key, folder / wheel.name, facts)
+
+    def recall(self, key: str) -> str | None:
+        path = self.root / "results" / key[:32]
+        return path.read_text() if self.is_read and path.is_file() else None
+
+    def remember(self, key: str, result: str) -> None:
+        with appearing_whole(self.root / "results" / key[:32]) as draft:
+            draft.write_text(result)
+
+    def _folder(self, key: str) -> Path:
+        return self.root / "wheels" / key[:32]
+
+
+def cache_root(flag: str | None) -> Path:
+    if chosen := setting("cache-dir", flag):
+        return Path(chosen).expanduser().resolve()
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(base or Path.home() / ".cache").resolve() / "tierwheel"

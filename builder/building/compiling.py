@@ -1,0 +1,139 @@
+"""The long half of a job: compile a fresh copy of the source, and make the wheel portable."""
+
+import shutil
+import threading
+from pathlib import Path
+from typing import Any
+
+from builder.building.backends import build_with_backend, build_with_steps
+from builder.building.cache import Cache, Entry
+from builder.building.workspaces import create_environment, workspace
+from builder.planning.inputs import Inputs, digest_of
+from builder.planning.layout import (
+    activated,
+    flag_placeholders_of,
+    inherited_variables,
+    is_intercepted,
+)
+from builder.portability.contents import binaries_in
+from builder.portability.repair import repair
+from builder.sources.git import apply_patches
+from builder.sources.tree import Tree
+from builder.toolchain.host import host_tier
+from builder.toolchain.interception import Interception
+from builder.toolchain.processes import CommandFailed, Runner, Stopped
+from tierwheel.errors import TierwheelError
+from tierwheel.wheels.reader import read_wheel
+
+
+def portable_key(inputs: Inputs) -> str:
+    return digest_of(inputs.key, inputs.job.settings.repair_exclude, _is_repaired(inputs))
+
+
+def is_plain(entry: Entry) -> bool:
+    """It has no machine code of its own, so one wheel serves every tier."""
+    return not entry.facts
+
+
+def compile_job(
+    inputs: Inputs,
+    tree: Tree,
+    interception: Interception,
+    cache: Cache,
+    runner: Runner,
+    stopping: threading.Event,
+) -> Entry:
+    layout = inputs.layout
+    with workspace(layout.workspace, stopping):
+        runner.start_log()
+        if unrepaired := cache.get(inputs.key):
+            wheel, facts, env = unrepaired.wheel, unrepaired.facts, dict(inputs.env)
+        else:
+            wheel, env = _compile(inputs, tree, interception, runner)
+            facts = (
+                _facts(inputs, interception) if _has_tier_code(wheel, inputs, interception) else {}
+            )
+        if facts and _is_repaired(inputs):
+            exclude = inputs.job.settings.repair_exclude
+            try:
+                wheel = repair(
+                    wheel, layout.workspace / "repaired", inputs.job.target, exclude, runner, env
+                )
+            except (CommandFailed, Stopped) as error:
+                cache.put(inputs.key, wheel, facts)  # Hours may have gone into it.
+                if isinstance(error, Stopped):
+                    raise
+                raise CommandFailed(
+                    f"{error}. The compiled wheel is kept for another try, as with a library "
+                    "named in 'repair-exclude'; --no-cache compiles it again",
+                    error.tail,
+                ) from error
+        return cache.put(portable_key(inputs), wheel, facts)
+
+
+def _compile(
+    inputs: Inputs, tree: Tree, interception: Interception, runner: Runner
+) -> tuple[Path, dict[str, str]]:
+    job, layout = inputs.job, inputs.layout
+    tree.copy_to(layout.tree)
+    apply_patches(job.settings.patches, layout.tree)
+    create_environment(inputs.interpreter, layout.python, runner)
+    placeholders = layout.placeholders(inputs.main_compiler, interception.flags)
+    env = inherited_variables()
+    env = activated(layout.python, env | layout.variables(placeholders, env))
+    if is_intercepted(job):
+        env |= interception.install(layout.workspace, env)
+    try:
+        if job.settings.steps:
+            wheel = build_with_steps(layout, placeholders, env, runner)
+        else:
+            wheel = build_with_backend(layout, env, runner)
+    except CommandFailed as error:
+        if error.is_illegal_instruction and job.tier > host_tier():
+            raise CommandFailed(
+                f"this build runs code that it compiled for {job.tier}, and this CPU is "
+                f"{host_tier()}. Build that tier on a host that can run it",
+                error.tail,
+            ) from error
+        raise
+    # A step may leave its wheel in a folder that cannot be written to.
+    return Path(shutil.copyfile(wheel, layout.workspace / wheel.name)), env
+
+
+def _has_tier_code(wheel: Path, inputs: Inputs, interception: Interception) -> bool:
+    """Refuses a wheel for which neither a tier nor none would be the truth."""
+    is_pure, binaries = read_wheel(wheel).name.is_pure, binaries_in(wheel)
+    reached = interception.was_reached(inputs.layout.workspace)
+    if reached and not binaries:
+        raise TierwheelError(
+            "the compiler ran, but the wheel holds no machine code. "
+            "Look in the log for an optional extension that failed"
+        )
+    if reached and is_pure:
+        raise TierwheelError(
+            f"{wheel.name} holds {min(binaries)}, but is tagged for any platform. "
+            "Make the project build a platform wheel"
+        )
+    if is_pure or not binaries:
+        return False
+    if reached is False and not flag_placeholders_of(inputs.job):
+        raise TierwheelError(
+            f"the tier's flags never reached the compiler of {min(binaries)}. Make the build "
+            "honour CC and CXX, or pass {gcc_flags} in a recipe's steps. "
+            "If it comes prebuilt, use `tierwheel adopt`"
+        )
+    return True
+
+
+def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:
+    """How the wheel was made, for its marker."""
+    compilers, flags = [str(inputs.main_compiler)], [*interception.flags.tier]
+    if inputs.rust:
+        compilers.append(inputs.rust[0])
+        flags += interception.rust_flags
+    return {"compiler": ", ".join(compilers), "flags": [*flags, *interception.extra_flags]}
+
+
+def _is_repaired(inputs: Inputs) -> bool:
+    """A bare `linux` tag promises nothing, so nothing is copied in."""
+    return not (inputs.job.settings.platform_tag or "").startswith("linux_")

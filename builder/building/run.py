@@ -1,0 +1,206 @@
+"""Runs a build: check every job, compile each, agree on a platform tag, then finish each."""
+
+import tempfile
+import textwrap
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from builder.building.cache import Cache, Entry
+from builder.building.compiling import compile_job, is_plain, portable_key
+from builder.building.finishing import Finished, finish
+from builder.building.status import Status
+from builder.planning.inputs import Inputs, gather_inputs
+from builder.planning.jobs import Job
+from builder.planning.preflight import check_settings, drops_optimisation, preflight
+from builder.planning.published import Published
+from builder.portability.platform_tags import common_platform, platform_part
+from builder.sources.fetch import Source, fetch
+from builder.sources.tree import Tree
+from builder.toolchain.interception import Interception
+from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
+from tierwheel.errors import TierwheelError
+from tierwheel.wheels.name import WheelName
+
+
+@dataclass(frozen=True)
+class Options:
+    output: Path
+    cache: Cache
+    parallel: int = 1
+    rebuild: int = 0
+    # Set to leave out what an index has.
+    published: Published | None = None
+
+
+@dataclass(eq=False)
+class Outcome:
+    """It ends with one of `finished`, `published` and `error`."""
+
+    job: Job
+    log: Path | None = None
+    was_cached: bool = False
+    finished: Finished | None = None
+    published: WheelName | None = None
+    error: str | None = None
+
+
+@dataclass(eq=False)
+class _Task:
+    inputs: Inputs
+    outcome: Outcome
+    runner: Runner
+    compiled: Entry | None
+    interception: Interception | None = None
+    # A pure project needs no wheel for this tier.
+    is_spare: bool = False
+
+
+@dataclass
+class Build:
+    options: Options
+    _sources: dict[str, Source] = field(default_factory=dict)
+    _snapshots: dict[str, Tree] = field(default_factory=dict)
+    _tasks: list[_Task] = field(default_factory=list)
+    _status: Status = field(default_factory=Status)
+    _stopping: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """A problem that is known beforehand raises. A job that fails later stops no other."""
+        outcomes = [Outcome(job, published=self.published_as(job)) for job in jobs]
+        self._tasks = [self._check(outcome) for outcome in outcomes if not outcome.published]
+        self.options.output.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="tierwheel-sources-") as scratch:
+            self._take_snapshots(Path(scratch))
+            self._run_all(self._compile, [task for task in self._tasks if not task.compiled])
+        for task in self._tasks:
+            self._settle_plain_wheel(task)
+        self._run_all(self._finish, [t for t in self._tasks if t.compiled and not t.is_spare])
+        spare = [task.outcome for task in self._tasks if task.is_spare]
+        return [outcome for outcome in outcomes if outcome not in spare]
+
+    def published_as(self, job: Job) -> WheelName | None:
+        published = self.options.published
+        return published.before_building(job, self._source_of(job)) if published else None
+
+    def _source_of(self, job: Job) -> Source:
+        package, cache = job.package, self.options.cache.root
+        if package.name not in self._sources:
+            outputs = {cache, self.options.output.resolve()}
+            self._sources[package.name] = fetch(package.source, cache / "sources", outputs)
+        return self._sources[package.name]
+
+    def _check(self, outcome: Outcome) -> _Task:
+        job, cache = outcome.job, self.options.cache
+        with naming(job):
+            check_settings(job)
+        source = self._source_of(job)
+        with naming(job):
+            inputs = gather_inputs(job, source, cache.root)
+            compiled = cache.get(portable_key(inputs))
+            interception = None if compiled else preflight(inputs)
+        if not compiled and (variable := drops_optimisation(inputs)):
+            self._status.say(
+                f"warning: {job}: {variable} is set with no -O, and setuptools then compiles "
+                "with no optimisation. Add -O3, or use a recipe's 'flags'"
+            )
+        name = f"{job.package.name}-{job.python_version}-{job.tier}-{inputs.key[:8]}.log"
+        outcome.log, outcome.was_cached = cache.root / "logs" / name, compiled is not None
+        runner: Runner = Runner(
+            outcome.log, self._stopping, lambda doing: self._status.announce(job, runner, doing)
+        )
+        return _Task(inputs, outcome, runner, compiled, interception)
+
+    def _take_snapshots(self, scratch: Path) -> None:
+        """A folder that is edited during the build must not give each tier other code."""
+        for name in {task.inputs.job.package.name for task in self._tasks if not task.compiled}:
+            tree = self._sources[name].tree
+            copy = scratch / str(len(self._snapshots))
+            self._snapshots[name] = tree if tree.is_pristine else tree.copy_to(copy)
+
+    def _compile(self, task: _Task) -> None:
+        family = [other.compiled for other in self._family_of(task) if other.compiled]
+        task.is_spare = bool(family) and all(map(is_plain, family))
+        if task.interception and not task.is_spare:
+            tree, cache = self._snapshots[task.inputs.job.package.name], self.options.cache
+            task.compiled = compile_job(
+                task.inputs, tree, task.interception, cache, task.runner, self._stopping
+            )
+
+    def _settle_plain_wheel(self, task: _Task) -> None:
+        """One plain wheel is enough, also where several Pythons each gave it."""
+        if task.compiled and is_plain(task.compiled):
+            earlier = self._tasks[: self._tasks.index(task)]
+            name = task.compiled.wheel.name
+            task.is_spare = any(t.compiled and t.compiled.wheel.name == name for t in earlier)
+
+    def _finish(self, task: _Task) -> None:
+        assert task.compiled
+        job, options = task.inputs.job, self.options
+        name = WheelName.parse(task.compiled.wheel.name)
+        family = [other.compiled for other in self._family_of(task) if other.compiled]
+        if is_plain(task.compiled) and not all(map(is_plain, family)):
+            raise TierwheelError("it has no machine code, though other tiers have. See the log")
+        siblings = [entry.wheel.name for entry in family if not is_plain(entry)]
+        if options.published:
+            if found := options.published.find(job, name.project, name.version):
+                task.outcome.published = found
+                return
+            wheels = options.published.siblings(job, name.project, name.version)
+            siblings += [wheel.filename for wheel in wheels if wheel.claimed_tier]
+        parts = map(platform_part, [name.filename, *siblings])
+        platform = job.settings.platform_tag or common_platform(parts)
+        task.outcome.finished = finish(
+            task.inputs,
+            task.compiled,
+            platform,
+            options.rebuild,
+            options.output,
+            options.cache,
+            task.runner,
+        )
+
+    def _family_of(self, task: _Task) -> list[_Task]:
+        return [other for other in self._tasks if other.inputs.job.family == task.inputs.job.family]
+
+    def _run_all(self, stage: Callable[[_Task], None], tasks: Sequence[_Task]) -> None:
+        descendants = Descendants()
+        with ThreadPoolExecutor(self.options.parallel) as pool:
+            try:
+                futures = [pool.submit(self._attempt, stage, task) for task in tasks]
+                while wait(futures, timeout=0.5).not_done:
+                    self._status.tick()
+                    descendants.bury_daemons()
+            finally:
+                self._stopping.set()
+                descendants.end()
+        self._stopping.clear()
+        for future in futures:
+            future.result()
+
+    def _attempt(self, stage: Callable[[_Task], None], task: _Task) -> None:
+        job, log = task.inputs.job, task.runner.log
+        try:
+            if not self._stopping.is_set():
+                stage(task)
+        except Stopped:
+            pass
+        except (TierwheelError, OSError) as error:
+            task.outcome.error = str(error)
+            tail = textwrap.indent(error.tail, "  | ") if isinstance(error, CommandFailed) else ""
+            where = f"  The whole log: {log}" if log.exists() else ""
+            self._status.say("\n".join(filter(None, [f"{job}: {error}", tail, where])))
+        finally:
+            self._status.end(job)
+
+
+@contextmanager
+def naming(job: Job) -> Iterator[None]:
+    """Says which job an error is about."""
+    try:
+        yield
+    except TierwheelError as error:
+        raise type(error)(f"{job}: {error}") from error

@@ -1,0 +1,68 @@
+"""The folders and virtual environments that a job works in."""
+
+import os
+import shutil
+import stat
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from builder.planning.layout import inherited_variables
+from builder.toolchain.interpreters import Interpreter
+from builder.toolchain.processes import Runner, Stopped
+from tierwheel.errors import TierwheelError
+
+
+@contextmanager
+def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
+    """Empty at the start and gone at the end. A build of the same source and tier waits."""
+    _make_private(folder.parent)
+    lock = FileLock(folder.with_suffix(".lock"))
+    while not lock.is_locked:
+        if stopping.is_set():
+            raise Stopped
+        with suppress(Timeout):
+            lock.acquire(timeout=0.5)
+    try:
+        _remove(folder)
+        (folder / "tmp").mkdir(parents=True)
+        yield
+    finally:
+        _remove(folder)
+        lock.release()
+
+
+def create_environment(interpreter: Interpreter, python: Path, runner: Runner) -> None:
+    command = [interpreter.path, "-I", "-m", "venv", "--without-pip", str(python.parent.parent)]
+    runner.run("making an environment", command, inherited_variables(), is_brief=True)
+
+
+def install(requirements: Sequence[str], python: Path, runner: Runner, activity: str) -> None:
+    """With no wrapper and no tier flags, because what pip compiles lands in its shared cache."""
+    if requirements:
+        pip = [sys.executable, "-P", "-m", "pip", "--python", str(python), "install"]
+        options = ["--no-input", "--no-compile", "--no-warn-script-location"]
+        env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
+        runner.run(activity, [*pip, *options, *requirements], env)
+
+
+def _make_private(root: Path) -> None:
+    """Its name can be guessed, so another user could have made it first."""
+    root.mkdir(mode=0o700, exist_ok=True)
+    status = root.lstat()
+    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        raise TierwheelError(f"{root} is not yours alone. Remove it, or set TMPDIR")
+
+
+def _remove(folder: Path) -> None:
+    # Bazel and Go make folders that their owner may not write to.
+    for parent, children, _ in os.walk(folder):
+        for child in (Path(parent, name) for name in children):
+            with suppress(OSError):
+                if not child.is_symlink():
+                    child.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,198 @@
+"""`tierwheel build`"""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from builder.audit.guard import add_waiver_argument
+from builder.building.cache import Cache, cache_root
+from builder.building.run import Build, Options, Outcome, naming
+from builder.building.smoke_test import Tested
+from builder.planning.dry_run import describe
+from builder.planning.jobs import Job, plan_jobs, select_packages
+from builder.planning.preflight import check_settings
+from builder.planning.published import Published
+from builder.recipes import values
+from builder.recipes.loader import packages_for
+from builder.recipes.targets import Target, TargetPattern
+from builder.toolchain.processes import ending_like_ctrl_c
+from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
+from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.index_access import IndexAccess
+from tierwheel.tiers import BASELINE, X86_64, tiers_for
+from tierwheel.wheels.name import tier_build_tag
+
+
+def main(argv: list[str]) -> int:
+    args = _parse(argv)
+    jobs = _plan(args)
+    build = Build(
+        Options(
+            output=args.output,
+            cache=Cache(cache_root(args.cache_dir), is_read=not args.no_cache),
+            parallel=args.jobs,
+            rebuild=args.rebuild,
+            published=_published(args) if args.skip_published else None,
+        )
+    )
+    with ending_like_ctrl_c():
+        if args.matrix or args.dry_run:
+            for job in jobs:
+                with naming(job):
+                    check_settings(job)
+            wanted = [job for job in jobs if not build.published_as(job)]
+            _print_matrix(wanted) if args.matrix else _print_commands(wanted, args.rebuild)
+            return 0
+        outcomes = build.run(jobs)
+    _print_outcomes(outcomes, args.json)
+    if failed := [outcome for outcome in outcomes if outcome.error]:
+        others = f" ({len(failed)} jobs failed)" if len(failed) > 1 else ""
+        raise TierwheelError(f"{failed[0].job}: {failed[0].error}{others}")
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser(
+        "tierwheel build",
+        "Build a wheel for each CPU tier: baseline, avx2 and avx512, unless told otherwise.",
+        "tierwheel build annoy==1.17.3\n"
+        "tierwheel build . --tier avx2 --test 'python -c \"import mypackage\"'\n"
+        "tierwheel build --skip-published    # all that ./tierwheel.toml lists",
+    )
+    add = parser.add_argument
+    add(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="a folder, sdist, requirement, git URL or recipe (default: ./tierwheel.toml)",
+    )
+    add("--tier", action="append", help="build this tier; may be repeated")
+    add("--python", action="append", help="a version such as 3.12, or a path; may be repeated")
+    add("--package", action="append", default=[], help="only this package of the recipe")
+    add("-o", "--output", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
+    add("-j", "--jobs", type=int, default=1, metavar="N", help="wheels at a time (default: 1)")
+    add("--test", metavar="CMD", help="run this against each wheel, under qemu if that is present")
+    add_waiver_argument(parser)
+    add("--rebuild", type=int, default=0, metavar="N", help="replace a published wheel: 1 to 99")
+    add("--skip-published", action="store_true", help="leave out what the index has")
+    IndexAccess.add_arguments(parser)
+    add("--cache-dir", metavar="DIR", help="default: TIERWHEEL_CACHE_DIR, or ~/.cache/tierwheel")
+    add("--no-cache", action="store_true", help="compile again, whatever the cache holds")
+    add("--platform", help="plan for linux, macos, windows, or the like of linux-aarch64")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--dry-run", action="store_true", help="print the commands, and run none")
+    mode.add_argument("--matrix", action="store_true", help="print the jobs as JSON, for CI")
+    parser.add_json_flag()
+    args = parser.parse_args(argv)
+    if args.jobs < 1:
+        parser.error("--jobs is at least 1")
+    if args.dry_run and args.json:
+        parser.error("--dry-run prints commands. For the jobs as JSON, use --matrix")
+    if args.output.is_file():
+        parser.error(f"{args.output} is a file, and --output takes a folder")
+    tier_build_tag(BASELINE, args.rebuild)  # Refuses a number out of range before any work.
+    return args
+
+
+def _plan(args: argparse.Namespace) -> list[Job]:
+    target = _target(args)
+    changes: dict[str, Any] = {"waivers": {each.file: each.reason for each in args.waivers}}
+    for flag, name, read in (
+        ("tier", "tiers", values.tiers),
+        ("python", "python", values.pythons),
+        ("test", "test", values.text),
+    ):
+        try:
+            changes |= {} if (typed := vars(args)[flag]) is None else {name: read(typed)}
+        except ValueError:
+            raise UsageError(f"--{flag} is empty. Give it a value, or leave it out") from None
+    if "python" in changes:
+        # In a recipe a path starts at the recipe's folder; here it starts at the current one.
+        changes["python"] = tuple(
+            str(Path(typed).absolute()) if Path(typed).name != typed else typed
+            for typed in changes["python"]
+        )
+    if lacking := set(changes.get("tiers", ())) - set(tiers_for(target.architecture)):
+        raise UsageError(f"{target.architecture} has no tier {min(lacking)}. Build for {BASELINE}")
+    packages = select_packages(packages_for(args.source), args.package)
+    return plan_jobs((package.with_changes(changes) for package in packages), target)
+
+
+def _target(args: argparse.Namespace) -> Target:
+    if args.platform is None:
+        return Target.host()
+    pattern = TargetPattern.parse(args.platform)
+    if args.dry_run or args.matrix:
+        return Target(pattern.system, pattern.architecture or X86_64)
+    if not pattern.matches(Target.host()):
+        raise UsageError(
+            f"this host is {Target.host()}, and cannot build for {args.platform}. "
+            "To plan for it, add --dry-run or --matrix"
+        )
+    return Target.host()
+
+
+def _published(args: argparse.Namespace) -> Published:
+    from builder.publishing.api import IndexApi  # Imported here, to keep a cached build quick.
+
+    api = IndexApi(IndexAccess.from_arguments(args))
+    return Published(lambda name: [f.filename for f in api.published_files(name)], args.rebuild)
+
+
+def _job_as_json(job: Job) -> dict[str, object]:
+    return {"package": job.package.name, "python": job.python_version, "tier": job.tier.name}
+
+
+def _print_matrix(jobs: Sequence[Job]) -> None:
+    # On one line, as a CI system's output variable wants it.
+    print(json.dumps(list(map(_job_as_json, jobs))))
+
+
+def _print_commands(jobs: Sequence[Job], rebuild: int) -> None:
+    plans = []
+    for job in jobs:
+        with naming(job):
+            plans.append("\n".join(describe(job, rebuild)))
+    print(printable("\n\n".join(plans)))
+
+
+def _print_outcomes(outcomes: Sequence[Outcome], as_json: bool) -> None:
+    results = list(map(_outcome_as_json, outcomes))
+    for outcome in outcomes:
+        _remark_on(outcome)
+    if as_json:
+        print_json(results)
+        return
+    columns = ["package", "tier", "status", "audit", "test", "wheel"]
+    columns = [name for name in columns if any(result[name] for result in results)]
+    rows = [[str(result[name] or "-") for name in columns] for result in results]
+    print_table([name.upper() for name in columns], rows)
+
+
+def _outcome_as_json(outcome: Outcome) -> dict[str, object]:
+    finished, wheel, status = outcome.finished, None, "failed"
+    if finished:
+        wheel, status = str(finished.path), "cached" if outcome.was_cached else "built"
+    elif outcome.published:
+        wheel, status = outcome.published.filename, "published"
+    return _job_as_json(outcome.job) | {
+        "tier": None if finished and not finished.audit else outcome.job.tier.name,
+        "status": status,
+        "wheel": wheel,
+        "audit": finished and finished.audit and finished.audit.verdict.value,
+        "test": finished and finished.tested and finished.tested.value,
+        "log": str(outcome.log) if outcome.log and outcome.log.exists() else None,
+        "error": outcome.error and printable(outcome.error),
+    }
+
+
+def _remark_on(outcome: Outcome) -> None:
+    job, finished = outcome.job, outcome.finished
+    if finished and not finished.audit:
+        progress(f"{job.package.name} has no compiled code, so one plain wheel serves every tier")
+    if finished and finished.audit and job.tier.name != finished.audit.needs == BASELINE.name:
+        warn(f"{job}: the flags changed nothing, so this wheel is no faster than {BASELINE}")
+    if finished and finished.tested is Tested.NOT_RUN:
+        warn(f"{job}: not tested, because neither this CPU nor an emulator here can run it")

@@ -1,0 +1,79 @@
+"""Says what a job would run. Nothing is fetched, so it works for another platform too."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from builder.planning.jobs import Job
+from builder.planning.layout import Layout, inherited_variables, is_intercepted
+from builder.portability.repair import repair_command
+from builder.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
+from builder.recipes.targets import WINDOWS, Target
+from builder.toolchain.compilers import find_compilers, usual_compiler
+from builder.toolchain.flags import assumed_flags, check_extra_flags, probe_flags
+from builder.toolchain.interception import Interception
+from builder.toolchain.interpreters import find_interpreter
+from tierwheel.wheels.name import tier_build_tag
+
+
+def describe(job: Job, rebuild: int) -> Iterator[str]:
+    """WORK stands for the job's workspace, and CACHE for the package's own folder in the cache."""
+    settings, target = job.settings, job.target
+    layout, interception = Layout(job, Path("WORK"), Path("CACHE")), _interception(job)
+    compiler = next(iter(interception.compilers.values()))
+    placeholders = layout.placeholders(compiler, interception.flags)
+
+    yield f"# {job.package.name}, {job.tier}, Python {job.python_version}, {target}, {compiler}"
+    yield f"# copy {job.package.source} to {layout.tree}"
+    for patch in settings.patches:
+        yield join(["git", "apply", str(patch)], target)
+    yield f"python{job.python_version} -m venv WORK/env"
+    if settings.requires:
+        yield join(["pip", "--python", str(layout.python), "install", *settings.requires], target)
+    kept_references = {name: f"${{{name}}}" for name in inherited_variables()}
+    for name in ("SOURCE_DATE_EPOCH", "MACOSX_DEPLOYMENT_TARGET"):
+        kept_references[name] = inherited_variables().get(name, "")
+    variables = layout.variables(placeholders, kept_references)
+    if is_intercepted(job) and target.system == WINDOWS:
+        variables |= interception.windows_variables(variables)
+    for name, value in variables.items():
+        is_windows = target.system == WINDOWS
+        yield f'set "{name}={value}"' if is_windows else f"export {name}={join([value], target)}"
+    if is_intercepted(job) and target.system != WINDOWS:
+        added = join([*interception.flags.tier, *settings.flags], target) or "nothing"
+        yield f"# compiler wrappers drop -march=native, and add {added}"
+        if note := interception.flags.isa_note:
+            yield f"# links of shared libraries get {note}"
+    yield f"cd {layout.project}"
+    for step in settings.steps:
+        yield fill_command(step, placeholders, target)
+    if not settings.steps:
+        yield join(["python", "-m", "build", "--wheel", *_config_options(job)], target)
+    if not (settings.platform_tag or "").startswith("linux_"):
+        repair = repair_command(target, settings.wheel, "WORK/repaired", settings.repair_exclude)
+        yield join(["python", *repair], target)
+    tags = [tier_build_tag(job.tier, rebuild), *filter(None, [settings.platform_tag])]
+    yield f"# audit for {job.tier}, add the marker, and tag as {' and '.join(tags)}"
+    if settings.test:
+        yield fill_command(settings.test, {n: placeholders[n] for n in TEST_PLACEHOLDERS}, target)
+
+
+def _interception(job: Job) -> Interception:
+    settings, usual = job.settings, usual_compiler(job.target)
+    compilers, flags = {"CC": usual}, assumed_flags(usual, job.tier, job.target)
+    if job.target == Target.host():
+        layout, env = Layout(job, Path("WORK"), Path("CACHE")), inherited_variables()
+        chosen = layout.variables(layout.placeholders(usual, flags), env)
+        env |= {name: chosen[name] for name in settings.env}
+        if found := find_compilers(env, find_interpreter(None).compilers, job.target):
+            compilers, first = found, next(iter(found.values()))
+            flags = probe_flags([first], job.tier, job.target, env)
+            check_extra_flags(first, job.tier, flags.tier, settings.flags, env)
+    return Interception(job.tier, job.target, compilers, flags, settings.flags)
+
+
+def _config_options(job: Job) -> list[str]:
+    return [
+        f"-C{key}={item}"
+        for key, value in job.settings.config_settings.items()
+        for item in ([value] if isinstance(value, str) else value)
+    ]

@@ -1,0 +1,108 @@
+"""Gathers all that decides a job's result, and digests it into the cache's key."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.planning.jobs import Job
+from builder.planning.layout import Layout, inherited_variables
+from builder.sources.fetch import Source
+from builder.sources.git import read_patch
+from builder.sources.tree import Tree, sha256_of
+from builder.toolchain.compilers import Compiler, find_compilers, rust_compiler, usual_compiler
+from builder.toolchain.flags import assumed_flags
+from builder.toolchain.interpreters import Interpreter, find_interpreter
+from tierwheel import __version__
+
+_READ_BY_BUILDS = re.compile(
+    r"(C|CXX|CPP|LD|F|RUST|ARCH)FLAGS|LD(CXX)?SHARED|_?CL_?|(C|LIBRARY_|PKG_CONFIG_)PATH"
+    r"|CMAKE_(?!BUILD_PARALLEL_LEVEL)\w+|(SKBUILD|SETUPTOOLS_SCM|MATURIN|CARGO_PROFILE)_\w+"
+    r"|MACOSX_DEPLOYMENT_TARGET|SOURCE_DATE_EPOCH"
+)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    layout: Layout
+    source: Source
+    interpreter: Interpreter
+    # The user's and the recipe's variables, in which the compilers were found.
+    env: Mapping[str, str]
+    compilers: Mapping[str, Compiler]
+    # Its version and its target, if the package has Rust code.
+    rust: tuple[str, str] | None
+    key: str
+
+    @property
+    def job(self) -> Job:
+        return self.layout.job
+
+    @property
+    def main_compiler(self) -> Compiler:
+        return next(iter(self.compilers.values()), usual_compiler(self.job.target))
+
+
+def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
+    settings, inherited = job.settings, inherited_variables()
+    interpreter = find_interpreter(job.python)
+    # A path can end up in compiled code, so it depends on the source alone, wherever that lies.
+    place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, job.tier.name)
+    layout = Layout(job, workspaces_root() / place[:12], cache / "kept" / job.package.name)
+    usual = usual_compiler(job.target)
+    provisional = layout.placeholders(usual, assumed_flags(usual, job.tier, job.target))
+    env = inherited | layout.variables(provisional, inherited)
+    env = {name: value for name, value in env.items() if str(layout.workspace) not in value}
+    compilers = find_compilers(env, interpreter.compilers, job.target)
+    project = source.tree.root / job.package.subdirectory
+    rust = rust_compiler(env, project) if _has_rust(project, settings.steps) else None
+    commands = [*settings.steps, *settings.env.values()]
+    mentioned = set(re.findall(r"[$%]\{?(\w+)", " ".join(commands))) - {"PATH"}
+    key = digest_of(
+        __version__,
+        [source.sha256, source.description, source.history, job.package.subdirectory],
+        [job.tier.name, str(job.target), interpreter.identity, rust],
+        {name: [each.program, each.arguments, each.banner] for name, each in compilers.items()},
+        {n: v for n, v in inherited.items() if n in mentioned or _READ_BY_BUILDS.fullmatch(n)},
+        env.get("MACOSX_DEPLOYMENT_TARGET"),
+        [hashlib.sha256(read_patch(patch)).hexdigest() for patch in settings.patches],
+        [settings.requires, settings.env, settings.config_settings, settings.flags],
+        [settings.steps, settings.wheel],
+        digests_of_files(re.findall(r"\{recipe\}/([^\s'\";&|]+)", " ".join(commands)), job),
+    )
+    return Inputs(layout, source, interpreter, env, compilers, rust, key)
+
+
+def workspaces_root() -> Path:
+    owner = f"-{os.getuid()}" if hasattr(os, "getuid") else ""
+    return Path(tempfile.gettempdir()).resolve() / f"tierwheel{owner}"
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def digests_of_files(names: Iterable[str], job: Job) -> dict[str, str]:
+    """The scripts beside a recipe that its commands name. Other words are ignored."""
+    digests = {}
+    for name in names:
+        path = job.package.folder / name
+        if os.path.isfile(path):  # noqa: PTH113 (a word may be too long to be a path)
+            digests[name] = sha256_of(path)
+        elif re.fullmatch(r"\w[\w./-]{0,200}", name) and path.is_dir():
+            digests[name] = Tree(path).digest()
+    return digests
+
+
+def _has_rust(project: Path, steps: Iterable[str]) -> bool:
+    pyproject = project / "pyproject.toml"
+    text = pyproject.read_text("utf-8", "replace") if pyproject.is_file() else ""
+    return (
+        bool(re.search(r"""["'](maturin|setuptools.rust)\b""", text))
+        or (project / "Cargo.toml").is_file()
+        or any(re.search(r"\bcargo\s", step) for step in steps)
+    )

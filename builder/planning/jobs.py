@@ -1,0 +1,73 @@
+"""A job is one package, for one Python and one tier."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.utils import canonicalize_name
+
+from builder.recipes.model import Package, Settings
+from builder.recipes.targets import Target
+from builder.recipes.values import nearest
+from builder.toolchain.interpreters import is_version, version_of
+from tierwheel.errors import UsageError
+from tierwheel.tiers import Tier, tiers_for
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    package: Package
+    # A version or a program. None is the Python that runs Tierwheel.
+    python: str | None
+    tier: Tier
+    target: Target
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.package.settings(self.target, self.tier)
+
+    @property
+    def python_version(self) -> str:
+        return version_of(self.python)
+
+    @property
+    def family(self) -> tuple[str, str]:
+        """The jobs whose wheels stand in for each other."""
+        return self.package.name, self.python_version
+
+    def __str__(self) -> str:
+        python = f" (Python {self.python_version})" if self.python else ""
+        return f"{self.package.name} {self.tier}{python}"
+
+
+def select_packages(packages: Sequence[Package], names: Sequence[str]) -> Sequence[Package]:
+    by_name = {str(canonicalize_name(package.name)): package for package in packages}
+    for name in names:
+        if canonicalize_name(name) not in by_name:
+            raise UsageError(
+                f"the recipe has no package {name!r}. Did you mean {nearest(name, by_name)!r}?"
+            )
+    chosen = set(map(canonicalize_name, names))
+    return [package for name, package in by_name.items() if name in chosen or not chosen]
+
+
+def plan_jobs(packages: Iterable[Package], target: Target) -> list[Job]:
+    """Tiers that the architecture lacks are left out, so one recipe serves Arm too."""
+    available, jobs = tiers_for(target.architecture), []
+    for package in packages:
+        settings = package.settings(target)
+        if not (tiers := [tier for tier in settings.tiers if tier in available]):
+            raise UsageError(
+                f"{target.architecture} has no tier {settings.tiers[0]}. "
+                f"Build {package.name} for: {', '.join(map(str, available))}"
+            )
+        programs = (_from_recipe_folder(python, package) for python in settings.python)
+        for python in {version_of(python): python for python in programs}.values():
+            jobs += [Job(package, python, tier, target) for tier in tiers]
+    return jobs
+
+
+def _from_recipe_folder(python: str | None, package: Package) -> str | None:
+    is_path = python and not is_version(python) and ("/" in python or os.sep in python)
+    return str(package.folder / python) if python and is_path else python

@@ -1,0 +1,109 @@
+"""Where a job works, and the placeholders and variables that its commands see."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.planning.jobs import Job
+from builder.portability.platform_tags import macos_variables
+from builder.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
+from builder.recipes.targets import MACOS, WINDOWS, Target
+from builder.toolchain.compilers import Compiler
+from builder.toolchain.flags import TierFlags, gcc_flags, msvc_flags
+
+# The earliest date that a zip archive can hold.
+_FIXED_DATE = "315532800"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    job: Job
+    workspace: Path
+    # Outlives the workspace, for a build tool's own cache.
+    kept: Path
+
+    @property
+    def tree(self) -> Path:
+        return self.workspace / "src"
+
+    @property
+    def project(self) -> Path:
+        return self.tree / self.job.package.subdirectory
+
+    @property
+    def scratch(self) -> Path:
+        return self.workspace / "tmp"
+
+    @property
+    def python(self) -> Path:
+        return python_in(self.workspace / "env", self.job.target)
+
+    def placeholders(self, compiler: Compiler, flags: TierFlags) -> Values:
+        job, extra = self.job, self.job.settings.flags
+        for_gcc = gcc_flags(job.tier, job.target) if compiler.takes_msvc_flags else flags.tier
+        return {
+            "gcc_flags": [*for_gcc, *extra],
+            "msvc_flags": [*msvc_flags(job.tier), *extra],
+            # --copt is for target code. Bazel's own tools take --host_copt, and stay runnable.
+            "bazel_flags": [f"--copt={flag}" for flag in (*flags.tier, *extra)],
+            "tier": [job.tier.name],
+            "python": [str(self.python)],
+            "recipe": [str(job.package.folder)],
+            "source": [str(self.project)],
+            "scratch": [str(self.scratch)],
+            "cache": [str(self.kept)],
+        }
+
+    def variables(self, placeholders: Values, inherited: Mapping[str, str]) -> dict[str, str]:
+        """What a build's commands get on top of `inherited`, apart from the wrappers."""
+        variables = {"SOURCE_DATE_EPOCH": inherited.get("SOURCE_DATE_EPOCH") or _FIXED_DATE}
+        # What a build installs for itself is compiled for the tier, so no shared cache may keep it.
+        for name, folder in (
+            ("PIP_CACHE_DIR", "pip-cache"),
+            ("UV_CACHE_DIR", "uv-cache"),
+            ("CARGO_TARGET_DIR", "cargo"),
+            ("CARGO_BUILD_BUILD_DIR", "cargo"),
+            ("TMP" if self.job.target.system == WINDOWS else "TMPDIR", "tmp"),
+        ):
+            variables[name] = str(self.workspace / folder)
+        variables["PYTHONHASHSEED"] = "0"
+        for name, value in self.job.settings.env.items():
+            variables[name] = expand_variables(fill_value(value, placeholders), inherited)
+        if self.job.target.system == MACOS:
+            tag = self.job.settings.platform_tag
+            variables |= macos_variables(tag, self.job.target, {**inherited, **variables})
+        return variables
+
+
+def flag_placeholders_of(job: Job) -> set[str]:
+    """Those that custom steps use. A recipe that uses one passes the flags on by itself."""
+    settings = job.settings
+    used = names_in([*settings.steps, *settings.env.values()]) if settings.steps else set()
+    return used & set(FLAG_PLACEHOLDERS)
+
+
+def is_intercepted(job: Job) -> bool:
+    """Under Bazel, wrappers would compile the build's own tools for the tier too."""
+    return "bazel_flags" not in flag_placeholders_of(job)
+
+
+def expand_variables(text: str, inherited: Mapping[str, str]) -> str:
+    return _VARIABLE.sub(lambda match: inherited.get(match[1], ""), text)
+
+
+def python_in(environment: Path, target: Target) -> Path:
+    return environment / ("Scripts/python.exe" if target.system == WINDOWS else "bin/python")
+
+
+def inherited_variables() -> dict[str, str]:
+    """The user's, without our token, and without what would break an environment's isolation."""
+    hidden = ("TIERWHEEL_TOKEN", "TIERWHEEL_INDEX", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+    return {name: value for name, value in os.environ.items() if name not in hidden}
+
+
+def activated(python: Path, env: Mapping[str, str]) -> dict[str, str]:
+    path = os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)])
+    return {**env, "PATH": path, "VIRTUAL_ENV": str(python.parent.parent)}

@@ -1,0 +1,102 @@
+"""A check of seconds, so that a build of hours does not fail on what could be known before."""
+
+import os
+import re
+import shutil
+
+from builder.planning.inputs import Inputs
+from builder.planning.jobs import Job
+from builder.planning.layout import flag_placeholders_of
+from builder.portability.platform_tags import check_fits_target
+from builder.portability.repair import check_repair_tools
+from builder.sources.git import check_patches
+from builder.toolchain.compilers import missing_compiler
+from builder.toolchain.flags import assumed_flags, check_extra_flags, check_spelling, probe_flags
+from builder.toolchain.interception import Interception
+from tierwheel.errors import TierwheelError
+
+_LANGUAGES = (("CXX", "C++", {".cpp", ".cc", ".cxx"}), ("CC", "C", {".c", ".pyx"}))
+_FIRST_PROGRAM = re.compile(r"(?:\w+=\S*\s+)*([\w.+-]+)(?:\s|$)")
+_SHELL_WORDS = re.compile(
+    r"[.:]|cd|export|set|unset|source|if|for|while|until|case|exec|eval|exit|trap|umask|ulimit"
+    r"|command|echo|call|copy|del|md|mkdir|move|ren|rd|rmdir|type|python[\d.]*"
+)
+
+
+def check_settings(job: Job) -> None:
+    """What can be checked with no source and no compiler, and so for another platform too."""
+    settings = job.settings
+    check_spelling(settings.flags, job.tier)
+    for name in ("CFLAGS", "CXXFLAGS"):
+        check_spelling(
+            [f for f in settings.env.get(name, "").split() if "native" not in f], job.tier
+        )
+    if settings.platform_tag:
+        check_fits_target(settings.platform_tag, job.target)
+    runs_bazel = any(re.search(r"\bbazel(isk)?\b.*\sbuild\s", step) for step in settings.steps)
+    if runs_bazel and "bazel_flags" not in flag_placeholders_of(job):
+        raise TierwheelError("Bazel would not get the tier's flags. Add {bazel_flags} to its step")
+
+
+def preflight(inputs: Inputs) -> Interception:
+    """Returns the way to the compilers, with the flags that they were found to accept."""
+    job, settings = inputs.job, inputs.job.settings
+    _check_project(inputs)
+    _check_compilers_exist(inputs)
+    _check_programs_exist(inputs)
+    check_repair_tools(job.target)
+    check_patches(settings.patches, inputs.source.tree.root)
+    compilers = [each for name, each in inputs.compilers.items() if name != "FC"]
+    if compilers:
+        flags = probe_flags(compilers, job.tier, job.target, inputs.env)
+        check_extra_flags(compilers[0], job.tier, flags.tier, settings.flags, inputs.env)
+    else:
+        flags = assumed_flags(inputs.main_compiler, job.tier, job.target)
+    rust_target = inputs.rust[1] if inputs.rust else None
+    return Interception(job.tier, job.target, inputs.compilers, flags, settings.flags, rust_target)
+
+
+def drops_optimisation(inputs: Inputs) -> str | None:
+    """The variable that takes the place of Python's own flags, and so of their -O3."""
+    for name in ("CFLAGS", "CXXFLAGS"):
+        flags = [*inputs.env.get(name, "").split(), *inputs.job.settings.flags]
+        if inputs.env.get(name) and not any(flag.startswith("-O") for flag in flags):
+            return name
+    return None
+
+
+def _check_project(inputs: Inputs) -> None:
+    package = inputs.job.package
+    project = inputs.source.tree.root / package.subdirectory
+    if not project.is_dir():
+        raise TierwheelError(f"{package.source} has no folder {package.subdirectory}")
+    # A patch may add the missing file.
+    is_described = inputs.job.settings.steps or inputs.job.settings.patches
+    if not is_described and not any(
+        (project / n).is_file() for n in ("pyproject.toml", "setup.py")
+    ):
+        raise TierwheelError(
+            f"{package.source} has no pyproject.toml or setup.py. "
+            "Name the project's folder, or give it 'steps' in a recipe"
+        )
+
+
+def _check_compilers_exist(inputs: Inputs) -> None:
+    for variable, language, suffixes in _LANGUAGES:
+        if variable not in inputs.compilers and any(
+            path.suffix in suffixes for path in inputs.source.tree.entries()
+        ):
+            raise missing_compiler(language, inputs.job.target)
+
+
+def _check_programs_exist(inputs: Inputs) -> None:
+    settings = inputs.job.settings
+    # A build requirement may bring a program of its own name.
+    brought = {re.split(r"[^\w.-]", line)[0].lower() for line in settings.requires}
+    for step in settings.steps:
+        program = match[1] if (match := _FIRST_PROGRAM.match(step)) else ":"
+        is_known = _SHELL_WORDS.fullmatch(program) or program.lower() in brought
+        if not is_known and not shutil.which(program, path=inputs.env.get("PATH", os.defpath)):
+            raise TierwheelError(
+                f"a step runs {program}, which is not on PATH. Install it, or list it in 'requires'"
+            )

@@ -1,0 +1,47 @@
+"""Finds the jobs whose wheels an index has already."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from builder.planning.jobs import Job
+from builder.portability.platform_tags import newest_platform_tag
+from builder.sources.fetch import Source
+from builder.sources.locations import declared_release
+from tierwheel.wheels.name import WheelName, tier_build_tag
+from tierwheel.wheels.tags import covers
+
+
+class Published:
+    """A yanked or deleted wheel counts: its name is taken for ever."""
+
+    def __init__(self, filenames_of: Callable[[str], Iterable[str]], rebuild: int) -> None:
+        self._filenames_of = cache(lambda project: list(filenames_of(project)))
+        self._rebuild = rebuild
+
+    def before_building(self, job: Job, source: Source) -> WheelName | None:
+        """None too if the version cannot be known without building."""
+        project, version = declared_release(source.tree.root / job.package.subdirectory)
+        version = Version(job.package.version) if job.package.version else version
+        return self.find(job, project or job.package.name, version) if version else None
+
+    def find(self, job: Job, project: str, version: Version) -> WheelName | None:
+        for wheel in self.siblings(job, project, version):
+            if self._rebuild:
+                is_same = wheel.build_tag == tier_build_tag(job.tier, self._rebuild)
+            else:
+                is_same = wheel.has_build_tag_of(job.tier)
+            if is_same or wheel.is_pure:
+                return wheel
+        return None
+
+    def siblings(self, job: Job, project: str, version: Version) -> list[WheelName]:
+        """The release's wheels, of any tier, for the job's Python and platform."""
+        abi = "cp" + job.python_version.replace(".", "")
+        host = {Tag(abi.removesuffix("t"), abi, newest_platform_tag(job.target))}
+        filenames = self._filenames_of(canonicalize_name(project))
+        wheels = (WheelName.parse(name) for name in filenames if name.endswith(".whl"))
+        return [wheel for wheel in wheels if wheel.version == version and covers(wheel.tags, host)]

@@ -1,0 +1,1 @@
+"""Makes a compiled wheel work away from the machine that built it."""

@@ -1,0 +1,54 @@
+"""Finds the machine code in a wheel, and swaps some of its members."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
+
+from tierwheel.wheels.archive import open_archive
+
+ELF = b"\x7fELF"
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
+_FAT_MACH_O = b"\xca\xfe\xba\xbe"  # Java's class files start with this too.
+_PE_SUFFIXES = (".pyd", ".dll", ".exe")
+
+
+def binaries_in(wheel: Path) -> dict[str, bytes]:
+    """Each binary's name, and its first four bytes."""
+    binaries = {}
+    with open_archive(wheel) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                magic = member.read(4)
+            if (
+                magic in (ELF, *_MACH_O)
+                or (magic == _FAT_MACH_O and not name.endswith(".class"))
+                or (magic.startswith(b"MZ") and name.lower().endswith(_PE_SUFFIXES))
+            ):
+                binaries[name] = magic
+    return binaries
+
+
+@contextmanager
+def extracted_elf_files(wheel: Path) -> Iterator[dict[str, Path]]:
+    names = [name for name, magic in binaries_in(wheel).items() if magic == ELF]
+    with TemporaryDirectory(dir=wheel.parent) as scratch:
+        with open_archive(wheel) as archive:
+            files = {name: Path(archive.extract(name, scratch)) for name in names}
+        yield files
+
+
+def replace_members(wheel: Path, target: Path, replacements: Mapping[str, Path]) -> None:
+    """RECORD goes out of date, until `repack` writes a new one."""
+    with open_archive(wheel) as source, ZipFile(target, "w") as archive:
+        for member in source.infolist():
+            path, new_member = replacements.get(member.filename), copy(member)
+            new_member.file_size = path.stat().st_size if path else member.file_size
+            with (
+                path.open("rb") if path else source.open(member) as content,
+                archive.open(new_member, "w") as written,
+            ):
+                shutil.copyfileobj(content, written)

@@ -1,0 +1,172 @@
+"""Reads `tierwheel.toml`, or the `[tool.tierwheel]` table of a `pyproject.toml`."""
+
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from builder.recipes import values
+from builder.recipes.model import Layer, Package
+from builder.sources.locations import parse_location
+from builder.sources.tree import RECIPE_FILENAME
+from tierwheel.errors import UsageError
+
+MAX_RECIPE_BYTES = 1024**2
+
+_Readers = Mapping[str, Callable[[object], Any]]
+_SETTINGS: _Readers = {
+    "tiers": values.tiers,
+    "python": values.pythons,
+    "patches": values.texts,
+    "requires": values.requirements,
+    "env": values.environment,
+    "config-settings": values.config_settings,
+    "flags": values.flags,
+    "steps": values.steps,
+    "wheel": values.inner_path,
+    "platform-tag": values.platform_tag,
+    "repair-exclude": values.texts,
+    "waivers": values.waivers,
+    "test": values.text,
+    "test-requires": values.requirements,
+    "bench": values.text,
+}
+_IDENTITY: _Readers = {
+    "name": values.name,
+    "version": values.version,
+    "source": values.text,
+    "ref": values.text,
+    "subdirectory": values.inner_path,
+}
+_PACKAGE: _Readers = {**_IDENTITY, **_SETTINGS, "override": values.tables}
+_TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
+_OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
+# These decide which jobs there are, or must be the same in all tiers.
+_NOT_BY_TIER = ("tiers", "python", "platform-tag")
+
+
+class InvalidRecipe(UsageError):
+    """The message starts with the file and the table."""
+
+
+def find_recipe(folder: Path) -> Path | None:
+    recipe, pyproject = folder / RECIPE_FILENAME, folder / "pyproject.toml"
+    if recipe.is_file():
+        return recipe
+    return pyproject if pyproject.is_file() and _tool_table(pyproject) is not None else None
+
+
+def load_recipe(path: Path) -> tuple[Package, ...]:
+    """Reads the file alone: nothing is fetched, and nothing is run."""
+    table = _tool_table(path) if path.name == "pyproject.toml" else _read_toml(path)
+    if table is None:
+        raise InvalidRecipe(f"{path} has no [tool.tierwheel] table. Add one, or name its folder")
+    folder = path.absolute().parent
+    top = _read_table(table, _TOP_LEVEL, str(path))
+    if "package" not in top:
+        return (_package(top, (), folder, str(path)),)
+    if misplaced := top.keys() & _IDENTITY.keys():
+        raise InvalidRecipe(f"{path}: {min(misplaced)!r} belongs under a [[package]] header")
+    shared = _layers(top, folder, str(path))
+    packages: dict[str, Package] = {}
+    for number, entry in enumerate(top["package"], start=1):
+        where = f"{path}, package {entry.get('name', number)}"
+        package = _package(_read_table(entry, _PACKAGE, where), shared, folder, where)
+        if packages.setdefault(canonicalize_name(package.name), package) is not package:
+            raise InvalidRecipe(f"{where}: {package.name} is listed twice. Give each its own name")
+    if not packages:
+        raise InvalidRecipe(f"{path} lists no package. Add a [[package]] with a source")
+    return tuple(packages.values())
+
+
+def packages_for(source: str | None) -> tuple[Package, ...]:
+    """What a command line's SOURCE stands for: a recipe's packages, or one with no settings."""
+    path = Path(source or ".")
+    if path.suffix.lower() == ".toml" and not path.is_dir():
+        return load_recipe(path)
+    if recipe := find_recipe(path):
+        return load_recipe(recipe)
+    if not source:
+        raise UsageError(
+            f"there is no {RECIPE_FILENAME} here. Name a folder, sdist, requirement, git URL "
+            "or recipe, as in: tierwheel build ."
+        )
+    location = parse_location(source, Path.cwd())
+    return (Package(location.name, location, Path.cwd()),)
+
+
+def _package(
+    fields: dict[str, Any], shared: tuple[Layer, ...], folder: Path, where: str
+) -> Package:
+    try:
+        location = parse_location(fields.get("source", "."), folder, fields.get("ref"))
+    except UsageError as error:
+        raise InvalidRecipe(f"{where}: {error}") from error
+    return Package(
+        name=fields.get("name", location.name),
+        source=location,
+        folder=folder,
+        version=fields.get("version"),
+        subdirectory=fields.get("subdirectory", "."),
+        layers=shared + _layers(fields, folder, where),
+    )
+
+
+def _layers(fields: dict[str, Any], folder: Path, where: str) -> tuple[Layer, ...]:
+    layers = [Layer(_changes(fields, folder))]
+    for number, entry in enumerate(fields.get("override", ()), start=1):
+        place = f"{where}, override {number}"
+        override = _read_table(entry, _OVERRIDE, place)
+        tiers, targets = override.get("tier", ()), override.get("platform", ())
+        if not tiers and not targets:
+            raise InvalidRecipe(f"{place}: say where it applies, with 'tier' or 'platform'")
+        if tiers and (fixed := override.keys() & _NOT_BY_TIER):
+            raise InvalidRecipe(f"{place}: {min(fixed)!r} cannot differ by tier. Remove 'tier'")
+        layers.append(Layer(_changes(override, folder), tiers, targets))
+    return tuple(layers)
+
+
+def _changes(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    changes = {key.replace("-", "_"): value for key, value in fields.items() if key in _SETTINGS}
+    if "patches" in changes:
+        changes["patches"] = tuple(folder / patch for patch in changes["patches"])
+    return changes
+
+
+def _read_table(table: dict[str, object], readers: _Readers, where: str) -> dict[str, Any]:
+    fields = {}
+    for typed, value in table.items():
+        key = typed.lower().replace("_", "-")
+        if key not in readers:
+            raise InvalidRecipe(
+                f"{where}: unknown key {typed!r}. Did you mean {values.nearest(key, readers)!r}?"
+            )
+        if key in fields:
+            raise InvalidRecipe(f"{where}: {key!r} is given twice. Remove one")
+        try:
+            fields[key] = readers[key](value)
+        except ValueError as error:
+            raise InvalidRecipe(f"{where}: {key!r} {error}") from error
+        except UsageError as error:
+            raise InvalidRecipe(f"{where}: in {key!r}, {error}") from error
+    return fields
+
+
+def _tool_table(pyproject: Path) -> dict[str, object] | None:
+    match _read_toml(pyproject):
+        case {"tool": {"tierwheel": dict() as table}}:
+            return table
+    return None
+
+
+def _read_toml(path: Path) -> dict[str, object]:
+    if not path.is_file():
+        raise InvalidRecipe(f"there is no recipe {path}. Check the path")
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise InvalidRecipe(f"{path} is above the limit of {MAX_RECIPE_BYTES >> 20} MiB. Split it")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidRecipe(f"{path} is not TOML in UTF-8 ({error}). Fix it") from error

@@ -1,0 +1,77 @@
+"""A package to build, and how its layers of settings add up for one tier and platform."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from builder.recipes.targets import Target, TargetPattern
+from builder.sources.locations import Location
+from tierwheel.tiers import TIERS, Tier
+
+# A later layer extends these lists and every table. It replaces any other setting.
+_EXTENDED = ("patches", "requires", "flags", "repair_exclude", "test_requires")
+
+
+@dataclass(frozen=True)
+class Settings:
+    tiers: tuple[Tier, ...] = tuple(tier for tier in TIERS if tier.built_by_default)
+    # Versions or paths. None stands for the interpreter that runs Tierwheel.
+    python: tuple[str | None, ...] = (None,)
+    patches: tuple[Path, ...] = ()
+    requires: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    config_settings: Mapping[str, str | list[str]] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
+    wheel: str = "dist/*.whl"
+    platform_tag: str | None = None
+    repair_exclude: tuple[str, ...] = ()
+    waivers: Mapping[str, str] = field(default_factory=dict)
+    test: str | None = None
+    test_requires: tuple[str, ...] = ()
+    bench: str | None = None
+
+    def changed_by(self, changes: Mapping[str, Any]) -> "Settings":
+        merged = dict(changes)
+        for name, value in changes.items():
+            if name in _EXTENDED:
+                merged[name] = getattr(self, name) + value
+            elif isinstance(value, Mapping):
+                merged[name] = {**getattr(self, name), **value}
+        return replace(self, **merged)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Changes to some settings, for the tiers and platforms named, or else for all."""
+
+    changes: Mapping[str, Any]
+    tiers: tuple[Tier, ...] = ()
+    targets: tuple[TargetPattern, ...] = ()
+
+    def applies_to(self, target: Target, tier: Tier | None) -> bool:
+        on_target = not self.targets or any(pattern.matches(target) for pattern in self.targets)
+        return on_target and (not self.tiers or tier in self.tiers)
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    source: Location
+    # The recipe's folder, where relative paths start and where `test` and `bench` run.
+    folder: Path
+    version: str | None = None
+    subdirectory: str = "."
+    layers: tuple[Layer, ...] = ()
+
+    def settings(self, target: Target, tier: Tier | None = None) -> Settings:
+        """With no tier, the settings that all tiers share."""
+        settings = Settings()
+        for layer in self.layers:
+            if layer.applies_to(target, tier):
+                settings = settings.changed_by(layer.changes)
+        return settings
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "Package":
+        return replace(self, layers=(*self.layers, Layer(changes)))

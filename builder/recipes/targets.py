@@ -1,0 +1,55 @@
+"""The system and architecture that a wheel is built for."""
+
+import platform
+import sys
+from dataclasses import dataclass
+
+from tierwheel.errors import UsageError
+from tierwheel.tiers import X86_64, normalise_architecture
+
+LINUX, MACOS, WINDOWS = "linux", "macos", "windows"
+_SYSTEMS = {
+    **{system: system for system in (LINUX, MACOS, WINDOWS)},
+    "darwin": MACOS,
+    "macosx": MACOS,
+    "osx": MACOS,
+    "win": WINDOWS,
+    "win32": WINDOWS,
+}
+_ARCHITECTURES = (X86_64, "aarch64", "ppc64le", "s390x", "riscv64")
+
+
+@dataclass(frozen=True)
+class Target:
+    system: str
+    architecture: str = X86_64
+
+    @classmethod
+    def host(cls) -> "Target":
+        system = _SYSTEMS.get(sys.platform, sys.platform)
+        return cls(system, normalise_architecture(platform.machine()))
+
+    def __str__(self) -> str:
+        return f"{self.system}-{self.architecture}"
+
+
+@dataclass(frozen=True)
+class TargetPattern:
+    """`linux` stands for every architecture of that system, `macos-arm64` for one."""
+
+    system: str
+    architecture: str | None
+
+    @classmethod
+    def parse(cls, typed: str) -> "TargetPattern":
+        system, _, machine = typed.strip().lower().replace("-", "_").partition("_")
+        architecture = normalise_architecture(machine) or None
+        if system not in _SYSTEMS or architecture not in (None, *_ARCHITECTURES):
+            raise UsageError(
+                f"there is no platform {typed!r}. Choose linux, macos or windows, "
+                "alone or with an architecture, as in linux-aarch64"
+            )
+        return cls(_SYSTEMS[system], architecture)
+
+    def matches(self, target: Target) -> bool:
+        return self.system == target.system and self.architecture in (None, target.architecture)

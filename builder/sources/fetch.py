@@ -1,0 +1,95 @@
+"""Gets a source onto this machine. What was fetched once stays in the cache."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import assert_never
+
+from builder.sources import git
+from builder.sources.download import download_sdist, pip_settings
+from builder.sources.locations import Download, Folder, Git, Location, Sdist
+from builder.sources.tree import Tree, sha256_of
+from builder.sources.unpack import unpack_sdist
+from tierwheel.console import printable, progress
+
+
+@dataclass(frozen=True)
+class Source:
+    tree: Tree
+    sha256: str
+    # Goes into the marker, so it names no path of this machine.
+    description: str
+    # What else a backend may read: the state of the version control.
+    history: str = ""
+
+
+def fetch(location: Location, cache: Path, outputs: Set[Path] = frozenset()) -> Source:
+    match location:
+        case Folder(path):
+            tree = Tree(path, outputs=outputs)
+            return Source(tree, tree.digest(), "folder", git.describe(path))
+        case Sdist(path):
+            return _from_sdist(path, cache)
+        case Download():
+            return _from_sdist(_download(location, cache), cache)
+        case Git():
+            return _from_git(location, cache)
+        case _:
+            assert_never(location)
+
+
+def _from_sdist(sdist: Path, cache: Path) -> Source:
+    sha256 = sha256_of(sdist)
+    folder = _once(cache, sha256, lambda draft: unpack_sdist(sdist, draft))
+    entries = list(folder.iterdir())
+    root = entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+    return Source(Tree(root, is_pristine=True), sha256, sdist.name)
+
+
+def _download(location: Download, cache: Path) -> Path:
+    def fill(draft: Path) -> None:
+        progress(f"{location.name}: downloading {location}")
+        draft.mkdir()
+        sdist = download_sdist(location.requirement, draft)
+        if sdist.parent != draft:  # A local file is not downloaded.
+            shutil.copyfile(sdist, draft / sdist.name)
+
+    places = [pip_settings().get(key) for key in ("index-url", "extra-index-url", "find-links")]
+    # Only a pin means the same file tomorrow.
+    folder = _once(cache, f"{location} {places}", fill, refresh=not location.is_pinned)
+    return next(folder.iterdir())
+
+
+def _from_git(location: Git, cache: Path) -> Source:
+    commit = git.resolve_commit(location)
+
+    def fill(draft: Path) -> None:
+        progress(f"{location.name}: fetching {location}")
+        draft.mkdir()
+        git.check_out(location, commit, draft / "tree")
+        (draft / "sha256").write_text(Tree(draft / "tree", is_pristine=True).digest())
+
+    folder = _once(cache, f"{commit} {location.ref}", fill)
+    origin = "git" if location.url.startswith("file:") else printable(f"git+{location.url}")
+    tree = Tree(folder / "tree", is_pristine=True)
+    return Source(tree, (folder / "sha256").read_text(), f"{origin}@{commit}", location.ref)
+
+
+def _once(cache: Path, key: str, fill: Callable[[Path], None], refresh: bool = False) -> Path:
+    """A folder that appears whole, or not at all."""
+    folder = cache / hashlib.sha256(key.encode()).hexdigest()[:32]
+    if refresh or not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            fill(draft := Path(scratch) / "draft")
+            if refresh and folder.exists():
+                folder.rename(Path(scratch) / "old")
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():  # Otherwise another build was quicker.
+                    raise
+    return folder

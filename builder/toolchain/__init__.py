@@ -1,0 +1,1 @@
+"""Finds the compilers and interpreters, and gets a tier's flags to them."""

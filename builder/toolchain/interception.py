@@ -1,0 +1,113 @@
+"""Puts a wrapper in front of every compiler that a build could reach."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.recipes.targets import WINDOWS, Target
+from builder.toolchain import wrapper
+from builder.toolchain.compilers import Compiler
+from builder.toolchain.flags import TierFlags, single_flags
+from tierwheel.tiers import X86_64, Tier
+
+_COMPILER_NAME = r"(cc|c\+\+|c89|c99|gcc|g\+\+|clang|clang\+\+|gfortran)(-[\d.]+)?"
+
+
+@dataclass(frozen=True)
+class Interception:
+    """How one tier's flags get to the compilers."""
+
+    tier: Tier
+    target: Target
+    compilers: Mapping[str, Compiler]
+    flags: TierFlags
+    extra_flags: tuple[str, ...]
+    # The triple that Cargo builds for, if the package has Rust code.
+    rust_target: str | None = None
+
+    @property
+    def rust_flags(self) -> tuple[str, ...]:
+        return (f"-Ctarget-cpu={self.tier.march}",) if self.target.architecture == X86_64 else ()
+
+    def install(self, workspace: Path, env: Mapping[str, str]) -> dict[str, str]:
+        """Returns the variables that lead a build to the wrappers."""
+        if self.target.system == WINDOWS:
+            return self.windows_variables(env)
+        folder = workspace / "wrappers"
+        for name, path in _compilers_on(env.get("PATH", os.defpath), self.target):
+            self._write(folder / name, workspace, command=[path])
+        variables = {
+            "PATH": os.pathsep.join([str(folder), env.get("PATH", os.defpath)]),
+            # A ccache in front of the wrapper would hash a command line without the tier's
+            # flags, and hand this tier's objects to any other build.
+            "CCACHE_DISABLE": env.get("CCACHE_DISABLE", "by-tierwheel"),
+        }
+        for variable, compiler in self.compilers.items():
+            # Build systems tell compilers apart by their file names.
+            script = folder / f"for-{variable}" / Path(compiler.program).name
+            command = [*compiler.launcher, compiler.program]
+            self._write(script, workspace, command=command, preset=compiler.arguments)
+            variables[variable] = str(script)
+        if self.rust_target:
+            # RUSTFLAGS would replace the flags in a project's own .cargo/config.toml.
+            launcher = [env["RUSTC_WRAPPER"]] if env.get("RUSTC_WRAPPER") else []
+            script = folder / "for-cargo" / "rustc-wrapper"
+            self._write(
+                script, workspace, command=launcher, is_rustc=True, tier_flags=self.rust_flags
+            )
+            variables |= {"RUSTC_WRAPPER": str(script), "CARGO_BUILD_TARGET": self.rust_target}
+        return variables
+
+    def windows_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """MSVC is found by absolute path, but it reads CL, and it has no `native` to undo."""
+        variables = {
+            "CL": " ".join([env.get("CL", ""), *self.flags.tier]).strip(),
+            "_CL_": " ".join([env.get("_CL_", ""), *self.extra_flags, "/Brepro"]).strip(),
+            "_LINK_": f"{env.get('_LINK_', '')} /Brepro".strip(),
+            "DISTUTILS_USE_SDK": "1",
+        }
+        if self.rust_target:
+            variables["RUSTFLAGS"] = " ".join([env.get("RUSTFLAGS", ""), *self.rust_flags]).strip()
+            variables["CARGO_BUILD_TARGET"] = self.rust_target
+        return variables
+
+    def was_reached(self, workspace: Path) -> bool | None:
+        """Whether package code was compiled with the flags. None where nothing records it."""
+        if self.target.system == WINDOWS:
+            return None if all(c.takes_msvc_flags for c in self.compilers.values()) else False
+        return (workspace / "wrappers" / "reached").exists()
+
+    def _write(self, script: Path, workspace: Path, **changes: object) -> None:
+        policy = {
+            "is_rustc": False,
+            "preset": (),
+            "tier_flags": self.flags.tier,
+            "single_flags": single_flags(self.tier),
+            "extra_flags": self.extra_flags,
+            "isa_note": self.flags.isa_note,
+            "prefix_map_option": self.flags.prefix_map_option,
+            "workspace": str(workspace),
+            "wrappers": str(workspace / "wrappers"),
+            **changes,
+        }
+        # The policy is in the script itself, because sccache tells compilers apart by content.
+        command = shlex.join([sys.executable, "-IS", wrapper.__file__, json.dumps(policy)])
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        script.chmod(0o755)
+
+
+def _compilers_on(search_path: str, target: Target) -> Iterator[tuple[str, str]]:
+    """The first of each name, such as `g++-12` or `x86_64-linux-gnu-gcc`. No cross-compilers."""
+    pattern = re.compile(rf"({target.architecture}-[\w.-]*(linux|apple)[\w.-]*-)?{_COMPILER_NAME}")
+    seen = set()
+    for folder in map(Path, filter(None, search_path.split(os.pathsep))):
+        for path in folder.glob("*"):
+            if pattern.fullmatch(path.name) and path.name not in seen and os.access(path, os.X_OK):
+                seen.add(path.name)
+                yield path.name, str(path.absolute())
