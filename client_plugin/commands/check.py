@@ -11,7 +11,7 @@ from client_plugin.retier.rules import Finding, Problem, judge_offline
 from client_plugin.retier.wording import describe
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.index_access import IndexAccess, IndexRequestFailed
+from tierwheel.index_access import IndexAccess
 from tierwheel.settings import setting
 from tierwheel.tiers import BASELINE, parse_tier
 
@@ -58,9 +58,9 @@ def _check_environment(args: argparse.Namespace) -> int:
             findings, asked_index = review.findings(installed), True
         except TierwheelError as error:
             # An index that is down must not stop a container whose packages are right.
-            is_harmless = isinstance(error, IndexRequestFailed) and not _any_above(findings)
-            if args.fix and not is_harmless:
-                raise
+            if args.fix and (above := _above(findings)):
+                problem = describe(above[0], choice)
+                raise TierwheelError(f"{problem}. Nothing was changed: {error}") from error
             warn(f"{error}. Yanked and better wheels were not looked for")
         if args.fix and asked_index:
             fixed = review.fix(findings)
@@ -68,11 +68,11 @@ def _check_environment(args: argparse.Namespace) -> int:
             findings = review.findings(installed)
     report = _print_json if args.json else _print_text
     report(choice, installed, findings, fixed, asked_index)
-    return int(_any_above(findings))
+    return 1 if _above(findings) else 0
 
 
-def _any_above(findings: list[Finding]) -> bool:
-    return any(finding.problem is Problem.ABOVE for finding in findings)
+def _above(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.problem is Problem.ABOVE]
 
 
 def _unaudited(installed: Mapping[str, Installed]) -> list[str]:
@@ -96,7 +96,7 @@ def _print_text(
         else:
             advice = "The index has no wheel of that version to take its place: install another"
         print(printable(f"{describe(finding, choice)}. {advice}"))
-    above = sum(finding.problem is Problem.ABOVE for finding in findings)
+    above = len(_above(findings))
     tiered = sum(bool(package.level) for package in installed.values())
     print(
         f"{len(installed)} installed, {tiered} with a tier, {above} above {choice.tier}, "

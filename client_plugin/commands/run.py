@@ -6,11 +6,12 @@ from pathlib import Path
 
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
 from client_plugin.index.client import IndexClient, Unreachable
+from client_plugin.index.credentials import lend_token
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import exit_code, running
 from client_plugin.installers.pip_settings import read_pip_settings
 from client_plugin.installers.requirements import read_request
-from client_plugin.installers.session import access_variables, scratch_folder
+from client_plugin.installers.session import scratch_folder
 from client_plugin.steering.for_one_command import steer
 from tierwheel.console import CommandParser, warn
 from tierwheel.errors import TierwheelError
@@ -35,14 +36,16 @@ def main(argv: list[str]) -> int:
     client = IndexClient.from_arguments(args, read_pip_settings(), timeout=5)
     view = client.access.view_url(tier)
     with scratch_folder() as scratch:
-        command = steer(words, view, scratch)
+        command = steer(words, view, client.network, scratch)
         try:
             client.whoami()
         except Unreachable as error:
             # The command may have nothing to install.
             warn(str(error))
         _warn_of_rival_indexes(words, view, scratch)
-        with running(command.words, access_variables(client, scratch) | command.variables) as child:
+        with running(
+            command.words, lend_token(client.access, scratch) | command.variables
+        ) as child:
             return exit_code(child)
 
 

@@ -51,7 +51,7 @@ def _fields(text: str) -> list[tuple[str, str]]:
     for line in filter(str.strip, text.lower().splitlines()):
         key, *value = re.split(r"[:=\uff1a]", line, maxsplit=1)
         if value or not fields:
-            fields.append((key.strip(), value))
+            fields.append((key.strip(), value or [line]))
         else:
             # On a terminal, lscpu wraps its flags over many lines.
             fields[-1][1].append(line)

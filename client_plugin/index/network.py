@@ -24,25 +24,32 @@ class Network(NamedTuple):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, str]) -> "Network":
+        hosts = f"{settings.get('trusted-host', '')} {os.environ.get('UV_INSECURE_HOST', '')}"
+        cert = settings.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE")
         return cls(
-            cert=settings.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or None,
+            cert=str(Path(cert).expanduser()) if cert else None,
             client_cert=settings.get("client-cert"),
             proxy=settings.get("proxy"),
-            trusted_hosts=tuple(settings.get("trusted-host", "").split()),
+            trusted_hosts=tuple(hosts.split()),
         )
 
     @property
-    def variables(self) -> dict[str, str]:
-        """What pip and uv each need to hear of the other's settings."""
+    def pip_variables(self) -> dict[str, str]:
+        """Not every pip reads SSL_CERT_FILE, as Python and uv do."""
+        cert = self.cert or os.environ.get("SSL_CERT_FILE")
+        return {"PIP_CERT": cert} if cert else {}
+
+    @property
+    def uv_variables(self) -> dict[str, str]:
+        """Most programs obey these, so they are for uv's own process alone."""
         wanted = {
-            "PIP_CERT": self.cert or os.environ.get("SSL_CERT_FILE"),
-            "SSL_CERT_FILE": self.cert,
+            "SSL_CERT_DIR" if Path(self.cert or "").is_dir() else "SSL_CERT_FILE": self.cert,
             "SSL_CLIENT_CERT": self.client_cert,
             "HTTP_PROXY": self.proxy,
             "HTTPS_PROXY": self.proxy,
             "UV_INSECURE_HOST": " ".join(self.trusted_hosts),
         }
-        return {name: value for name, value in wanted.items() if value and name not in os.environ}
+        return {name: value for name, value in wanted.items() if value}
 
     def opener(self, access: IndexAccess) -> urllib.request.OpenerDirector:
         proxies = dict.fromkeys(("http", "https"), self.proxy) if self.proxy else None

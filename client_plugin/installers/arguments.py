@@ -1,6 +1,7 @@
 """Reads the arguments that are meant for pip or uv. The installer still gets them as typed."""
 
 import argparse
+import re
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
@@ -21,7 +22,7 @@ CARRIED = """
 """.split()  # noqa: SIM905
 # These are read, or listed so that neither they nor their values are taken for something else.
 OTHERS = """
-    --requirement/--requirements/-r= --constraint/--constraints/-c= --overrides/--override=
+    --requirement/-r= --constraint/-c= --overrides=
     --editable/-e= --group= --requirements-from-script= --no-deps/--no-dependencies --dry-run
     --require-hashes --no-require-hashes --no-binary= --only-binary= --report= --output-format=
     --index-url/-i/--pypi-url= --default-index= --extra-index-url= --no-index --find-links/-f=
@@ -60,7 +61,9 @@ class Arguments:
     """Options by their long names. `settings` are pip's own, which apply where none is typed."""
 
     def __init__(self, words: Sequence[str], settings: Mapping[str, str] | None = None) -> None:
-        namespace, rest = _PARSER.parse_known_args(words)
+        # uv's plurals would make pip's abbreviations ambiguous, if the parser knew both.
+        singular = [re.sub(r"^(--requirement|--constraint)s(?==|$)", r"\1", word) for word in words]
+        namespace, rest = _PARSER.parse_known_args(singular)
         self.words = list(words)
         self.typed: dict[str, list[str]] = {k: v for k, v in vars(namespace).items() if v}
         self.requirements = [word for word in rest if not word.startswith("-")]

@@ -8,11 +8,14 @@ import sysconfig
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from client_plugin.environment.interpreter import Interpreter
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.settings import setting
+
+if TYPE_CHECKING:
+    from client_plugin.index.network import Network
 
 
 class Command(NamedTuple):
@@ -28,6 +31,8 @@ class Installer(Protocol):
     def install(self, view: str, words: Sequence[str], scratch: Path) -> Command: ...
 
     def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command: ...
+
+    def network_variables(self, network: "Network") -> dict[str, str]: ...
 
 
 class Pip:
@@ -51,6 +56,9 @@ class Pip:
         # A requirements file in pip's own settings would be reinstalled too.
         return Command(command.words, command.variables | {"PIP_REQUIREMENT": os.devnull})
 
+    def network_variables(self, network: "Network") -> dict[str, str]:
+        return network.pip_variables
+
 
 class Uv:
     name = "uv"
@@ -67,6 +75,9 @@ class Uv:
     def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command:
         flags = ["--reinstall", "--no-deps", "--require-hashes", "--no-sources"]
         return self.install(view, [*words, *flags, "--requirements", str(pins)], pins.parent)
+
+    def network_variables(self, network: "Network") -> dict[str, str]:
+        return network.uv_variables
 
 
 def pip_variables(view: str) -> dict[str, str]:

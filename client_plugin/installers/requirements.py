@@ -64,11 +64,12 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     parts: list[str] = []
     for number, line in enumerate([*text.splitlines(), ""], start=1):
         is_comment = line.lstrip().startswith("#")
-        parts.append("" if is_comment else line.rstrip("\\"))
-        if is_comment or not line.endswith("\\"):
-            if joined := _COMMENT.sub("", "".join(parts)).strip():
-                yield number - len(parts) + 1, re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, joined)
-            parts.clear()
+        if line.endswith("\\") and not is_comment:
+            parts.append(line.strip("\\"))
+            continue
+        if joined := _COMMENT.sub("", "".join(parts) + ("" if is_comment else line)).strip():
+            yield number - len(parts), re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, joined)
+        parts.clear()
 
 
 def _variable(reference: re.Match[str]) -> str:

@@ -35,7 +35,8 @@ class Session(NamedTuple):
     def start(
         self, command: Command, stdout: int | None = None
     ) -> AbstractContextManager["subprocess.Popen[bytes]"]:
-        variables = access_variables(self.client, self.scratch) | command.variables
+        variables = lend_token(self.client.access, self.scratch) | command.variables
+        variables |= self.installer.network_variables(self.client.network)
         return running(command.words, variables, stdout)
 
     def folders(self) -> list[Path]:
@@ -65,11 +66,6 @@ def absolute(typed: str) -> Path:
 
 def _under(root: Path | None, path: Path) -> Path:
     return root / path.relative_to(path.anchor) if root else path
-
-
-def access_variables(client: IndexClient, scratch: Path) -> dict[str, str]:
-    """What any child needs in order to reach the index."""
-    return client.network.variables | lend_token(client.access, scratch)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+from client_plugin.index.network import Network
 from client_plugin.installers.pip_settings import system_config_folders
 from client_plugin.installers.programs import Command, pip_variables
 from client_plugin.steering import uv_settings
@@ -26,20 +27,18 @@ class CommandNotFound(TierwheelError):
     exit_code = 127
 
 
-def steer(words: list[str], view: str, scratch: Path) -> Command:
+def steer(words: list[str], view: str, network: Network, scratch: Path) -> Command:
     program = shutil.which(words[0])
     if program is None:
         raise CommandNotFound(f"there is no program {words[0]!r}. Check its name, and PATH")
-    variables = pip_variables(view)
+    variables = pip_variables(view) | network.pip_variables
+    for_uv_pip = {"UV_INDEX": view, "UV_DEFAULT_INDEX": view, "UV_INDEX_STRATEGY": "first-index"}
+    for_uv_pip |= network.uv_variables
     if Path(program).stem == "uv" and words[1:2] == ["pip"]:
-        variables |= _uv_pip_variables(view)
+        variables |= for_uv_pip
     if os.name == "posix":
-        variables |= _system_settings(view, scratch) | _wrapper(view, scratch)
+        variables |= _system_settings(view, scratch) | _wrapper(for_uv_pip, scratch)
     return Command([program, *words[1:]], variables)
-
-
-def _uv_pip_variables(view: str) -> dict[str, str]:
-    return {"UV_INDEX": view, "UV_DEFAULT_INDEX": view, "UV_INDEX_STRATEGY": "first-index"}
 
 
 def _system_settings(view: str, scratch: Path) -> dict[str, str]:
@@ -51,14 +50,14 @@ def _system_settings(view: str, scratch: Path) -> dict[str, str]:
     return {"XDG_CONFIG_DIRS": folders, "UV_NO_SYSTEM_CONFIG": "0"}
 
 
-def _wrapper(view: str, scratch: Path) -> dict[str, str]:
+def _wrapper(for_uv_pip: dict[str, str], scratch: Path) -> dict[str, str]:
     # Inside another `run`, its wrapper would have the last word.
     folders = [entry for entry in os.get_exec_path() if not _is_wrapper_folder(entry)]
     uv = shutil.which("uv", path=os.pathsep.join(folders))
     if uv is None:
         return {}
     wrapper = scratch / "tierwheel-bin" / "uv"
-    assignments = shlex.join(f"{name}={value}" for name, value in _uv_pip_variables(view).items())
+    assignments = shlex.join(f"{name}={value}" for name, value in for_uv_pip.items())
     script = _WRAPPER.format(assignments=assignments, uv=shlex.quote(str(Path(uv).absolute())))
     write_text(wrapper, script, private=True)
     wrapper.chmod(0o700)

@@ -72,3 +72,11 @@ def dead_url():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}/"
+
+
+@pytest.fixture
+def rival(tmp_path):
+    """Another index, with a newer `demo`."""
+    wheel = make_wheel(tmp_path / "rival" / "demo", "demo", "2.0")
+    wheel.with_name("index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    return (tmp_path / "rival").as_uri()
