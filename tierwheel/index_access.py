@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.settings import setting
+from tierwheel.settings import given_setting, read_config, setting
 from tierwheel.tiers import TIER_BY_NAME, Tier
+
+# The user name that installers and uploaders send beside a token.
+TOKEN_USER = "__token__"
 
 # People paste the URL that they gave to pip or twine.
 _ROUTE_SUFFIX = re.compile(rf"((/(all|{'|'.join(TIER_BY_NAME)}))?/simple|/legacy)?/*$")
@@ -37,7 +40,11 @@ class IndexAccess:
         url = setting("index", args.index)
         if url is None:
             raise UsageError("no index is set. Pass --index URL, or set TIERWHEEL_INDEX")
-        return cls.parse(url, setting("token", args.token))
+        token = given_setting("token", args.token)
+        # A saved token belongs to the index that was saved with it, and goes to no other.
+        if not token and cls.parse(read_config().get("index") or url).root == cls.parse(url).root:
+            token = setting("token")
+        return cls.parse(url, token)
 
     @classmethod
     def parse(cls, url: str, token: str | None = None) -> "IndexAccess":
@@ -49,7 +56,8 @@ class IndexAccess:
             is_valid = False
         if not is_valid or re.search(r"\s", url):
             raise UsageError("the index must be a URL such as https://wheels.example.com")
-        token = unquote(parts.password or parts.username or "") or token
+        in_url = unquote(parts.password or parts.username or "")
+        token = token if in_url in ("", TOKEN_USER) else in_url
         if token and not re.fullmatch(r"[!-~]+", token):
             raise UsageError("the token holds a space or an unusual character. Copy it again")
         host = parts.netloc.rpartition("@")[2]
@@ -76,7 +84,7 @@ class IndexAccess:
                 f"the index at {self.root} {cause}. "
                 "Set TIERWHEEL_TOKEN to one from `tierwheel token create`"
             )
-        if content_type.startswith("text/plain") and body.strip():
+        if content_type.startswith("text/plain") and body.strip() not in ("", "Not Found"):
             return IndexRequestFailed(
                 f"the index answered {status}: {' '.join(body.split())[:1000]}"
             )

@@ -9,9 +9,13 @@ from tierwheel.errors import UsageError
 
 def setting(name: str, flag: str | None = None) -> str | None:
     """An empty value counts as unset, as a CI system's missing secret does."""
+    return given_setting(name, flag) or read_config().get(name, "").strip() or None
+
+
+def given_setting(name: str, flag: str | None = None) -> str | None:
+    """From a flag or the environment alone."""
     variable = "TIERWHEEL_" + name.upper().replace("-", "_")
-    value = (flag or "").strip() or os.environ.get(variable, "").strip()
-    return value or read_config().get(name, "").strip() or None
+    return (flag or "").strip() or os.environ.get(variable, "").strip() or None
 
 
 def switch(name: str, flag: bool = False) -> bool:

@@ -37,6 +37,7 @@ ROUTES = {
     ("POST", "/legacy"): "publish",
     ("POST", "/api/v1/publish"): "publish",
     ("PUT", f"{PROJECT}/overlay"): "publish",
+    ("POST", f"{RELEASE}/results"): "publish",
     ("POST", f"{RELEASE}/yank"): "publish",
     ("POST", f"{RELEASE}/unyank"): "publish",
     ("POST", f"{RELEASE}/delete"): "admin",

@@ -46,7 +46,6 @@ def start_s3(folder):
         f"-dir={folder}",
         "-ip=127.0.0.1",
         "-master.telemetry=false",
-        "-master.raftHashicorp",  # It elects itself in a second, and the default in fifteen.
         "-volume.max=100",
         "-s3",
         "-s3.port.iceberg=0",

@@ -1,0 +1,26 @@
+import pytest
+
+from tests.support.programs import refusal, tierwheel
+from tierwheel import __version__, cli
+from tierwheel.console import printable
+
+
+@pytest.mark.parametrize("command", cli.COMMANDS)
+def test_every_commands_help_has_an_example(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main([command, "--help"])
+    assert f"tierwheel {command}" in capsys.readouterr().out.partition("example:")[2]
+
+
+def test_bad_usage_is_one_line_and_exit_code_2():
+    assert "Choose from: detect" in refusal("bild", exit_code=2)
+    assert "tierwheel publish --help" in refusal("publish", exit_code=2)
+
+
+def test_the_version_is_printed():
+    assert tierwheel("--version").stdout == f"tierwheel {__version__}\n"
+
+
+def test_messages_hide_tokens_and_disarm_control_characters():
+    text = f"tw_{'ab' * 32} at https://me:p@ss@host/path \x1b[2J"
+    assert printable(text) == "**** at https://****@host/path \ufffd[2J"
