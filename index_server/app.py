@@ -23,6 +23,7 @@ from index_server.options import Options
 from index_server.projects import Projects
 from index_server.simple.pages import SimplePages
 from index_server.storage.interface import Store
+from index_server.web.pages import WebPages
 
 READ_THREADS = 32
 
@@ -54,6 +55,7 @@ def routes(projects: Projects, journal: Journal, options: Options) -> list[Route
     uploads = Uploads(projects, options.max_file_size)
     api = Api(projects, options.max_file_size)
     operations = Operations(projects.store, journal)
+    web = WebPages(projects, options)
     project = "/api/v1/projects/{name}"
     release = project + "/releases/{version}"
     return [
@@ -71,6 +73,9 @@ def routes(projects: Projects, journal: Journal, options: Options) -> list[Route
             _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))
             for action in (Action.YANK, Action.UNYANK, Action.DELETE)
         ),
+        _route("web", "GET", "/", web.front),
+        _route("web", "GET", "/project/{name}/", web.project),
+        _route("web", "GET", "/project/{name}", web.project),
         _route("operations", "GET", "/healthz", operations.health),
         _route("operations", "GET", "/readyz", operations.readiness),
         _route("operations", "GET", "/metrics", operations.metrics),

@@ -1,0 +1,87 @@
+"""Lays out benchmark results as bars. The figures and verdicts are `tierwheel bench`'s own."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from index_server.web.releases import Release
+from tierwheel.results import STOCK, Build, Comparison, Results, SpeedVerdict
+
+_MAX_STEPS = 6
+
+
+@dataclass(frozen=True)
+class Axis:
+    """From zero, so that a bar twice as long is twice as fast."""
+
+    step: float
+    steps: int
+
+    @classmethod
+    def reaching(cls, largest: float) -> "Axis":
+        unit = 10 ** math.floor(math.log10(largest / _MAX_STEPS))
+        step = next(n * unit for n in (1, 2, 5, 10, 20) if n * unit * _MAX_STEPS >= largest)
+        return cls(step, math.ceil(largest / step))
+
+    @property
+    def ticks(self) -> list[float]:
+        return [count * self.step for count in range(self.steps + 1)]
+
+    def at(self, speedup: float) -> str:
+        return f"{100 * min(speedup / (self.step * self.steps), 1):.2f}%"
+
+
+@dataclass(frozen=True)
+class Bar:
+    build: Build
+    # With the reference. None for the reference itself, and for a build that was not measured.
+    comparison: Comparison | None
+    # The lower tiers that beat it, which its bar alone would not tell.
+    slower_than: list[str]
+    # The state of its file, or "absent". None for the stock wheel.
+    on_index: str | None
+
+
+@dataclass(frozen=True)
+class Chart:
+    results: Results
+    bars: list[Bar]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One command's charts. They share an axis, so that CPUs can be compared at a glance."""
+
+    command: str
+    axis: Axis
+    charts: list[Chart]
+
+
+def workloads(measurements: Iterable[Results], release: Release) -> list[Workload]:
+    states = {file.listed.filename: file.state for file in release.files}
+    by_command = defaultdict(list)
+    for results in measurements:
+        by_command[results.command].append(Chart(results, list(_bars(results, states))))
+    return [Workload(command, _axis(charts), charts) for command, charts in by_command.items()]
+
+
+def _bars(results: Results, states: dict[str, str]) -> Iterator[Bar]:
+    reference = results.reference.name
+    for build in results.builds:
+        yield Bar(
+            build,
+            build.against(reference),
+            slower_than=[
+                each.against
+                for each in build.comparisons
+                if each.verdict is SpeedVerdict.SLOWER and each.against != reference
+            ],
+            on_index=None if build.name == STOCK else states.get(build.filename, "absent"),
+        )
+
+
+def _axis(charts: Sequence[Chart]) -> Axis:
+    comparisons = [bar.comparison for chart in charts for bar in chart.bars if bar.comparison]
+    # A wild interval runs off the edge, and does not flatten every bar.
+    return Axis.reaching(max([1, *(min(each.high, 2 * each.speedup) for each in comparisons)]))

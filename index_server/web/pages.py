@@ -1,0 +1,148 @@
+"""The routes of the pages. The event loop only waits here: all that takes time is in a thread."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from packaging.utils import NormalizedName
+from packaging.version import Version
+from starlette.requests import Request
+from starlette.responses import Response
+
+from index_server.access.callers import Caller
+from index_server.catalog.manifest import Manifest
+from index_server.catalog.results import results_of
+from index_server.errors import Damaged, NotFound
+from index_server.names import MAX_NAME_LENGTH, matches, parse_project
+from index_server.options import Options
+from index_server.projects import Project, Projects
+from index_server.storage.documents import Snapshot
+from index_server.upstream.listing import Listing
+from index_server.web.browsing import page_of, search
+from index_server.web.chart import Workload, workloads
+from index_server.web.descriptions import Description, Descriptions
+from index_server.web.grid import Grid
+from index_server.web.releases import Release, featured, releases_of, unpinned_choice
+from index_server.web.rendering import render
+
+T = TypeVar("T")
+
+PROJECTS_PER_PAGE = 25
+ROWS_PER_PAGE = 50
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A project on the front page."""
+
+    name: NormalizedName
+    # None when it cannot be read.
+    manifest: Manifest | None
+
+    @property
+    def release(self) -> Release | None:
+        if not self.manifest or not self.manifest.files:
+            return None
+        project = Project(self.name, Snapshot(self.manifest), Snapshot(Listing()))
+        return featured(releases_of(project))
+
+
+class WebPages:
+    def __init__(self, projects: Projects, options: Options) -> None:
+        self._projects = projects
+        self._options = options
+        self._descriptions = Descriptions(projects.store)
+        # Pages must not take the threads that installers' reads need.
+        self._threads = ThreadPoolExecutor(2, "web")
+
+    async def front(self, request: Request) -> Response:
+        caller = request["caller"]
+        query = request.query_params.get("q", "").strip()[:MAX_NAME_LENGTH]
+        names = await self._projects.names(caller)
+        found = await self._in_thread(partial(search, names, query))
+        page = page_of(found, request.query_params.get("page", ""), PROJECTS_PER_PAGE)
+        return await self._render(
+            request,
+            "front.html",
+            query=query,
+            page=page,
+            entries=await asyncio.gather(*(self._entry(name, caller) for name in page.items)),
+            upstream_name=self._upstream_name(query, found, caller),
+            has_upstream=bool(self._options.upstream),
+        )
+
+    async def project(self, request: Request) -> Response:
+        typed = request.path_params["name"]
+        try:
+            return await self._project_page(request, parse_project(typed))
+        except NotFound as error:
+            # A browser gets a page. Any other client gets the index's usual line of text.
+            if "text/html" not in request.headers.get("accept", ""):
+                raise
+            return await self._render(
+                request, "missing.html", 404, message=str(error), query=typed[:MAX_NAME_LENGTH]
+            )
+
+    async def _project_page(self, request: Request, name: NormalizedName) -> Response:
+        project = await self._projects.find(name, request["caller"])
+        releases = await self._in_thread(partial(releases_of, project))
+        choose = partial(_chosen, name, releases, request.query_params.get("version", ""))
+        release = await self._in_thread(choose)
+        metadata = release.spokesfile.metadata
+        description = await self._descriptions.of(metadata) if metadata else Description()
+        grid = await self._in_thread(partial(Grid, release))
+        return await self._render(
+            request,
+            "project.html",
+            name=name,
+            query="",
+            releases=releases,
+            release=release,
+            preferred=unpinned_choice(releases),
+            is_overlay=bool(project.hosted.value.files and project.upstream.value.files),
+            description=description,
+            grid=grid,
+            page=page_of(grid.rows, request.query_params.get("page", ""), ROWS_PER_PAGE),
+            workloads=await self._in_thread(partial(_workloads, project, release)),
+        )
+
+    async def _entry(self, name: NormalizedName, caller: Caller) -> Entry:
+        try:
+            return Entry(name, await self._projects.manifest(name, caller))
+        except (Damaged, NotFound):  # One bad manifest must not hide the other projects.
+            return Entry(name, None)
+
+    def _upstream_name(self, query: str, found: list[NormalizedName], caller: Caller) -> str | None:
+        """A name to offer a link for. A search itself never goes upstream."""
+        with suppress(NotFound):
+            name = parse_project(query)
+            is_ours = name in found[:1] or matches(name, self._options.reserved)
+            if self._options.upstream and caller.sees(name) and not is_ours:
+                return name
+        return None
+
+    async def _render(
+        self, request: Request, template: str, status: int = 200, **context: object
+    ) -> Response:
+        context["is_private"] = not self._options.anonymous_read
+        return await self._in_thread(lambda: render(request, template, status, **context))
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+def _chosen(name: NormalizedName, releases: list[Release], typed: str) -> Release:
+    if not typed:
+        return featured(releases)
+    with suppress(ValueError, KeyError):
+        return {release.version: release for release in releases}[Version(typed)]
+    raise NotFound(f"{name} has no version {typed[:MAX_NAME_LENGTH]!r}. Its page lists them all")
+
+
+def _workloads(project: Project, release: Release) -> list[Workload]:
+    stored = results_of(project.hosted.value, release.version)
+    return workloads((each.results for each in stored), release)

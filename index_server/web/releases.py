@@ -1,0 +1,173 @@
+"""A project's files, hosted, deleted and upstream's, as releases. Pure functions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from packaging.version import Version
+
+from index_server.catalog.manifest import Action, Change, HostedFile
+from index_server.catalog.views import ListedFile
+from index_server.projects import Project
+from index_server.storage.shelf import METADATA_SUFFIX, Blob
+from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS
+from tierwheel.wheels.marker import InvalidMarker, Marker, Verdict
+
+
+@dataclass(frozen=True)
+class ShownFile:
+    listed: ListedFile
+    # None for a file from upstream.
+    hosted: HostedFile | None = None
+    # Where the store has it. A page never asks upstream for a file.
+    metadata: Blob | None = None
+    # The latest yank or deletion that names it.
+    withdrawal: Change | None = None
+
+    @property
+    def state(self) -> str:
+        if self.hosted and self.hosted.deleted:
+            return "deleted"
+        return "available" if self.listed.yanked is None else "yanked"
+
+    @property
+    def reason(self) -> str:
+        if self.state == "deleted":
+            return self.withdrawal.reason if self.withdrawal else ""
+        return self.listed.yanked or ""
+
+    @property
+    def has_marker(self) -> bool:
+        return bool(self.hosted and self.hosted.marker)
+
+    @cached_property
+    def marker(self) -> Marker | None:
+        """Its tier is not to be used: the file's own may be one that this server does not know."""
+        if not self.hosted or not self.hosted.marker:
+            return None
+        try:
+            return Marker.from_json(self.hosted.marker | {"tier": BASELINE.name})
+        except InvalidMarker:
+            return None
+
+    @property
+    def assurance(self) -> str:
+        """In a word or two, what is known of the CPUs that it runs on."""
+        if not self.listed.wheel:
+            return "source"
+        audit = self.marker.audit if self.marker else None
+        if audit and audit.passed:
+            return "waivers" if audit.waivers else "audited"
+        if audit and audit.verdict is Verdict.VIOLATES:
+            return "failed audit"
+        return "pure Python" if self.listed.wheel.is_pure else "unaudited"
+
+    @property
+    def is_adopted(self) -> bool:
+        """`tierwheel adopt` starts from a wheel, and `tierwheel build` never does."""
+        return bool(self.marker and (self.marker.source or "").endswith(".whl"))
+
+
+@dataclass(frozen=True)
+class Release:
+    version: Version
+    files: Sequence[ShownFile]
+
+    @cached_property
+    def state(self) -> str:
+        states = {file.state for file in self.files}
+        return next(state for state in ("available", "yanked", "deleted") if state in states)
+
+    @property
+    def is_hosted(self) -> bool:
+        return any(file.hosted for file in self.files)
+
+    @property
+    def has_tiers(self) -> bool:
+        return any(file.has_marker and file.state != "deleted" for file in self.files)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the whole release is yanked or deleted."""
+        return sorted({file.reason for file in self.files if file.state == self.state} - {""})
+
+    @property
+    def published_at(self) -> datetime | None:
+        times = (file.listed.uploaded_at for file in self.files)
+        # Upstream may leave out the time zone, and such times cannot be compared with ours.
+        return min(filter(None, times), key=datetime.timestamp, default=None)
+
+    @property
+    def tier_names(self) -> list[str]:
+        """Those with a wheel that installers are offered, lowest first."""
+        offered = (file.listed for file in self.files if file.state == "available")
+        return in_tier_order({file.tier_name for file in offered if file.filename.endswith(".whl")})
+
+    @property
+    def spokesfile(self) -> ShownFile:
+        """The file whose metadata speaks for the release."""
+        return max(
+            self.files,
+            key=lambda file: (
+                file.metadata is not None,
+                file.hosted is not None,
+                file.state == "available",
+                file.listed.has_metadata,
+            ),
+        )
+
+
+def in_tier_order(names: set[str]) -> list[str]:
+    return [tier.name for tier in TIERS if tier.name in names] + sorted(names - set(TIER_BY_NAME))
+
+
+def releases_of(project: Project) -> list[Release]:
+    """Newest first."""
+    manifest, cached = project.hosted.value, project.upstream.value.cached
+    withdrawals = {
+        filename: change
+        for change in manifest.history
+        if change.action in (Action.YANK, Action.DELETE)
+        for filename in change.files
+    }
+    files = {
+        file.filename: ShownFile(
+            ListedFile.of(file),
+            hosted=file,
+            metadata=None if file.deleted else file.metadata,
+            withdrawal=withdrawals.get(file.filename),
+        )
+        for file in manifest.files
+    }
+    for listed in project.files() if project.upstream.value.files else ():
+        metadata = cached.get(listed.filename + METADATA_SUFFIX)
+        files.setdefault(listed.filename, ShownFile(listed, metadata=metadata))
+    by_version = defaultdict(list)
+    for file in files.values():
+        by_version[file.listed.version].append(file)
+    return [Release(version, by_version[version]) for version in sorted(by_version, reverse=True)]
+
+
+def featured(releases: Sequence[Release]) -> Release:
+    """The one that a page opens on. On an overlay, that is what was built here."""
+    return max(
+        releases,
+        key=lambda release: (
+            release.state == "available",
+            release.state != "deleted",
+            release.is_hosted,
+            not release.version.is_prerelease,
+            release.version,
+        ),
+    )
+
+
+def unpinned_choice(releases: Sequence[Release]) -> Release | None:
+    """The one that installers prefer when no version is asked for."""
+    return max(
+        (release for release in releases if release.state == "available"),
+        key=lambda release: (not release.version.is_prerelease, release.version),
+        default=None,
+    )

@@ -1,0 +1,102 @@
+"""Turns a template into a response that can load and run nothing but our own style and script."""
+
+import base64
+import gzip
+import hashlib
+import re
+import shlex
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from index_server.simple.negotiation import accepts_gzip
+from tierwheel import __version__
+from tierwheel.console import printable
+from tierwheel.results import CONFIDENCE
+from tierwheel.tiers import TIER_BY_NAME
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_FOLDER = Path(__file__).parent
+
+
+def render(request: Request, template: str, status: int = 200, **context: object) -> Response:
+    """Blocks, so it is called in a thread."""
+    # Relative, like every link, so that it holds behind any proxy.
+    root = "../" * (request["path"].count("/") - 1) or "./"
+    page = _environment().get_template(template)
+    body = page.render(context, root=root, root_url=_guess_root_url(request)).encode()
+    headers = {
+        "content-security-policy": _policy(),
+        "x-content-type-options": "nosniff",
+        # A private project's name must not reach the sites that its description links to.
+        "referrer-policy": "no-referrer",
+        "cache-control": "private, no-cache",
+        "vary": "Accept, Accept-Encoding",
+    }
+    if accepts_gzip(request["header_map"].get(b"accept-encoding", b"")):
+        body = gzip.compress(body, compresslevel=6, mtime=0)
+        headers["content-encoding"] = "gzip"
+    return HTMLResponse(body, status, headers)
+
+
+def _guess_root_url(request: Request) -> str:
+    """Only the browser knows what a proxy took off the URL, so the script corrects this."""
+    host = request.headers.get("host", "")
+    if not re.fullmatch(r"[\w.:\[\]-]+", host, re.ASCII):
+        host = "HOST"
+    segments = request["raw_path"].decode("latin-1").split("/")
+    prefix = "/".join(segments[: -request["path"].count("/")])
+    return f"{request['scheme']}://{host}{prefix}/"
+
+
+@cache
+def _environment() -> "Environment":
+    import jinja2  # Imported here so that a server that only installers visit never loads it.
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {"shell": shlex.quote, "printable": printable, "utc": _in_utc}
+    environment.globals |= {
+        "style": _style(),
+        "script": _script(),
+        "tiers": TIER_BY_NAME,
+        "confidence": CONFIDENCE,
+        "server_version": __version__,
+    }
+    return environment
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return moment.astimezone(UTC)
+
+
+# Both travel inside each page. So a page is one request, and never meets another replica's style.
+def _style() -> str:
+    return "".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("static/*.css")))
+
+
+def _script() -> str:
+    return (_FOLDER / "static" / "pages.js").read_text("utf-8")
+
+
+@cache
+def _policy() -> str:
+    def allowed(source: str) -> str:
+        return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+    return (
+        f"default-src 'none'; style-src {allowed(_style())}; script-src {allowed(_script())}; "
+        "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    )

@@ -1,0 +1,229 @@
+import json
+import re
+import shlex
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
+from urllib.parse import urljoin
+
+import pytest
+
+from tests.index_server.conftest import bearer, new_token
+from tests.index_server.web.conftest import BROWSER, CLEAN, grid, text, texts, visit
+from tests.support.servers import start_http
+from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
+
+TAG = "cp311-cp311-manylinux_2_17_x86_64"
+ROW = "CPython 3.11 Linux x86-64, glibc 2.17+"
+
+
+def facts(page, wheel):
+    listing = page.find(id=wheel.name)
+    return dict(zip(texts(listing, "dt"), texts(listing, "dd"), strict=True))
+
+
+def edit_manifest(tmp_path, change):
+    path = tmp_path / "store" / "projects" / "demo.json"
+    manifest = json.loads(path.read_text())
+    change(manifest["files"])
+    path.write_text(json.dumps(manifest))
+
+
+def test_a_wheel_shows_its_audit_and_provenance(client, tmp_path):
+    waiver = {"file": "demo/_avx512.so", "reason": "picked from Python"}
+    made = {"source": "git+https://me:secret@example.com/demo", "source_sha256": "ab" * 32}
+    made |= {"compiler": "gcc 12.2", "flags": ["-march=x86-64-v3", "-O3"]}
+    made |= {"audit": {"verdict": "clean", "waivers": [waiver]}}
+    built = make_wheel(tmp_path, tier="avx2", marker=made)
+    adopted = make_wheel(tmp_path, tier="avx512", marker=CLEAN | {"source": "vendor-1.0.whl"})
+    stock = make_wheel(tmp_path)
+    client.published(built, adopted, stock)
+
+    page = visit(client)
+    shown = facts(page, built)
+    assert shown["Audit"].endswith("within avx2, except in the waived files.")
+    assert shown["Waived"] == "demo/_avx512.so picked from Python"
+    assert shown["Built from"] == "git+https://****@example.com/demo"
+    assert (shown["Compiler"], shown["Flags"]) == ("gcc 12.2", "-march=x86-64-v3 -O3")
+    assert (shown["Source SHA-256"], shown["SHA-256"]) == ("ab" * 32, sha256_of(built))
+    assert shown["Published"].endswith("by admin")
+    assert facts(page, adopted)["Adopted from"] == "vendor-1.0.whl"
+    assert facts(page, stock)["Audit"].startswith("None.")
+    assert texts(page, ".files .tiers") == ["Unaudited", "Waivers", "Adopted Audited"]
+
+
+@pytest.mark.parametrize(
+    ("audit", "badge", "sentence"),
+    [
+        ({"verdict": "dispatches"}, "Audited", "picks that at run time"),
+        ({"verdict": "violates", "needs": "avx512"}, "Failed audit", "needs avx512"),
+        ({"verdict": "not audited"}, "Unaudited", "Nobody has checked"),
+        (None, "Unaudited", "Nobody has checked"),
+    ],
+)
+def test_only_a_passing_audit_reads_as_audited(client, tmp_path, audit, badge, sentence):
+    (wheel,) = client.published(make_wheel(tmp_path, tier="avx2", marker={"audit": audit}))
+    page = visit(client)
+    assert texts(page, ".files .badge") == [badge]
+    assert sentence in facts(page, wheel)["Audit"]
+
+
+def test_the_page_opens_on_the_newest_release_that_installers_prefer(client, tmp_path):
+    for version in ("1.9", "1.10", "2.0rc1", "2.0", "3.0"):
+        client.published(make_wheel(tmp_path, version=version))
+    client.withdraw("yank", "2.0", reason="crashes on load")
+    client.withdraw("delete", "3.0", reason="leaked a key")
+
+    page = visit(client)
+    assert (text(page, "h1"), text(page, ".notice")) == ("demo 1.10", "")
+    assert texts(page, ".versions a > :first-child") == ["3.0", "2.0", "2.0rc1", "1.10", "1.9"]
+
+    yanked = visit(client, "/project/demo/?version=2")
+    assert "was yanked. crashes on load" in text(yanked, ".notice")
+    assert "installers prefer 1.10." in text(yanked, ".notice")
+
+    deleted = visit(client, "/project/demo/?version=3.0")
+    assert "was deleted. leaked a key" in text(deleted, ".notice")
+    assert not deleted.select("#install, [download]")
+
+
+def test_a_yanked_tier_shows_why_and_by_whom(client, tmp_path):
+    *_, avx512 = client.published(*make_release(tmp_path))
+    client.withdraw("yank", tier="avx512", reason="wrong distances")
+    page = visit(client)
+    assert texts(page, ".files summary q") == ["wrong distances"]
+    assert facts(page, avx512)["Yanked"].endswith("by admin")
+    assert "/avx512/" not in text(page, "#install")
+
+
+def test_install_commands_are_whole_shell_words(client, tmp_path):
+    client.published(make_wheel(tmp_path, version="1!2.0+gpu"))
+    command = texts(visit(client, host="[::1]:8080"), ".terminal code")[0]
+    assert command == "tierwheel install --index 'http://[::1]:8080/' 'demo==1!2.0+gpu'"
+    command = texts(visit(client, host="me:secret@a;b"), ".terminal code")[0]
+    assert shlex.split(command)[3] == "http://HOST/"
+
+
+@pytest.mark.parametrize("path", ["", "project/demo/", "project/Demo", "project/absent/"])
+def test_every_link_works_under_a_prefix(serve, store, tmp_path, path):
+    client = serve(store, prefix="/team/wheels")
+    client.published(*make_release(tmp_path, version="1.0+cpu"), make_sdist(tmp_path))
+    address = f"/team/wheels/{path}"
+    page = visit(client, address, 404 if "absent" in path else 200)
+    for link in [page.form["action"], *(anchor["href"] for anchor in page.select("a"))]:
+        target = urljoin(address, link)
+        assert not link.startswith("/")
+        assert target.startswith("/team/wheels/")
+        assert page.find(id=link[1:]) if link[0] == "#" else client.get(target).status_code == 200
+    for url in texts(page, ".url"):
+        assert url.startswith("http://testserver/team/wheels/")
+
+
+def test_a_project_may_be_named_simple(client, tmp_path):
+    client.published(make_wheel(tmp_path, "simple"))
+    assert text(visit(client, "/project/simple/"), "h1") == "simple 1.0"
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("/project/dmeo/", "no project dmeo"),
+        ("/project/de mo/", "not a project's name"),
+        ("/project/demo/?version=9", "no version '9'"),
+        ("/project/demo/?version=latest", "no version 'latest'"),
+    ],
+)
+def test_a_mistake_gets_a_page_in_a_browser_and_a_line_elsewhere(client, tmp_path, path, cause):
+    client.published(make_wheel(tmp_path))
+    assert cause in text(visit(client, path, 404), "main")
+    response = client.get(path)
+    assert (response.status_code, response.text.count("\n")) == (404, 1)
+    assert cause in response.text
+
+
+def test_a_hidden_project_answers_exactly_as_an_absent_one(client, store, tmp_path):
+    team = BROWSER | bearer(new_token(store, "team", "read", projects=("acme-*",)))
+
+    def answers():
+        paths = ("/project/demo/", "/project/demo/?version=9", "/?q=demo")
+        responses = (client.get(path, headers=team) for path in paths)
+        return [(each.status_code, each.headers, each.text) for each in responses]
+
+    absent = answers()
+    client.published(make_wheel(tmp_path))
+    assert answers() == absent
+    assert [status for status, *_ in absent] == [404, 404, 200]
+
+
+def test_a_newer_servers_tier_and_marker_are_shown_for_what_they_are(client, tmp_path):
+    old, new = client.published(
+        *make_release(tmp_path, tiers=("avx2", "avx512"), tag=TAG, marker=CLEAN)
+    )
+
+    def age(files):
+        files[0]["marker"]["format"] = 2
+        files[1]["tier"] = files[1]["marker"]["tier"] = "avx10"
+
+    edit_manifest(tmp_path, age)
+    page = visit(client)
+    assert texts(page, ".grid thead .tier") == ["baseline", "avx2", "avx512", "avx10"]
+    assert grid(page)[ROW][2:] == ["No wheel gets avx2", "Wheel unknown tier"]
+    assert "newer than this server" in facts(page, new)["Tier"]
+    assert facts(page, new)["Audit"].endswith("within avx10.")
+    assert "cannot read" in facts(page, old)["Audit"]
+    assert "avx10" not in text(page, "#install")
+
+
+def test_a_thousand_files_come_in_pages_with_none_lost(client, tmp_path):
+    client.published(make_wheel(tmp_path, tier="baseline", tag=TAG), make_sdist(tmp_path))
+
+    def multiply(files):
+        files += [
+            files[0] | {"tier": tier, "filename": f"demo-1.0-{build}-cp3{n}-none-linux_x86_64.whl"}
+            for n in range(333)
+            for tier, build in (("baseline", "1baseline"), ("sse4", "2sse4"), ("avx2", "3avx2"))
+        ]
+
+    edit_manifest(tmp_path, multiply)
+    pages = [client.get(f"/project/demo/?page={number}").text for number in range(1, 8)]
+    assert [page.count('<th scope="row">') for page in pages] == [50] * 6 + [34]
+    shown = re.findall(r'<dl id="(.+?)"', "".join(pages))
+    assert sorted(shown) == sorted(client.filenames())
+
+
+@pytest.fixture
+def mirror(serve, store, tmp_path):
+    """An index whose upstream has demo 1.0 and 2.0. `asked` is what upstream was asked for."""
+    for version in ("1.0", "2.0"):
+        make_wheel(tmp_path / "upstream" / "demo", version=version, tag=TAG)
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    with start_http(partial(Handler, directory=tmp_path / "upstream")) as url:
+        client = serve(store, upstream=url, reserved=("acme-*",))
+        client.asked = asked
+        yield client
+
+
+def test_an_upstream_project_has_a_page_that_downloads_nothing(mirror):
+    page = visit(mirror)
+    assert text(page, ".heading") == "demo 2.0 baseline From upstream"
+    assert grid(page)[ROW][:2] == ["Upstream unaudited", "No wheel gets baseline"]
+    assert mirror.asked == ["/demo/"]
+
+
+def test_a_search_offers_upstream_and_does_not_ask_it(mirror):
+    assert visit(mirror, "/?q=Demo").select_one(".notice a")["href"] == "project/demo/"
+    assert not visit(mirror, "/?q=acme-core").select(".notice")
+    assert mirror.asked == []
+
+
+def test_an_overlay_opens_on_its_own_release_and_names_upstreams_newer_one(mirror, tmp_path):
+    mirror.published(make_wheel(tmp_path, tier="avx2", tag=TAG, marker=CLEAN), overlay="true")
+    page = visit(mirror)
+    assert text(page, ".heading") == "demo 1.0 baseline avx2 Overlay"
+    assert grid(page)[ROW] == ["Upstream unaudited", "Wheel audited", "No wheel gets avx2"]
+    assert text(page, ".notice").endswith("prefer 2.0, which comes from upstream.")
+    assert texts(visit(mirror, "/"), ".projects li") == ["demo 1.0 Overlay avx2"]
