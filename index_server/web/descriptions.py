@@ -117,7 +117,8 @@ def formatted(plain: Description, seconds: float = FORMAT_SECONDS) -> Descriptio
     except subprocess.TimeoutExpired:
         return replace(plain, unformatted_because=f"formatting it takes over {seconds} seconds")
     if not html:
-        return replace(plain, unformatted_because="its markup has errors (see `twine check`)")
+        cause = "it is cut short" if plain.is_cut else "its markup has errors (see `twine check`)"
+        return replace(plain, unformatted_because=cause)
     if len(html) > MAX_HTML_BYTES:
         return replace(plain, unformatted_because="it grows too large when formatted")
     return replace(plain, html=html.decode())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from packaging.tags import Tag
 
 from index_server.web.releases import Release, ShownFile, in_tier_order
-from tierwheel.tiers import TIER_BY_NAME, TIERS
+from tierwheel.tiers import TIER_BY_NAME, TIERS, Tier
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import Platform, covers
 
@@ -79,12 +79,12 @@ class Grid:
     def __init__(self, release: Release) -> None:
         by_target = defaultdict(list)
         self.sdists = [file for file in release.files if not file.listed.wheel]
-        self._offered = []
+        self._offered: dict[frozenset[Tag], set[Tier]] = defaultdict(set)
         for file in sorted(release.files, key=lambda file: file.listed.rank):
             if wheel := file.listed.wheel:
                 by_target[Target.of(wheel)].append(file)
                 if file.state == "available" and file.listed.tier:
-                    self._offered.append((file.listed.tier, wheel.tags))
+                    self._offered[wheel.tags].add(file.listed.tier)
         self.rows = [Row(target, by_target[target]) for target in sorted(by_target)]
         self.has_source = any(file.state == "available" for file in self.sdists)
         self.tier_names = in_tier_order(
@@ -94,7 +94,10 @@ class Grid:
 
     def cells(self, row: Row) -> list[Cell]:
         architectures = Platform.parse(row.target.tag.platform).architectures
-        reaching = {tier for tier, tags in self._offered if covers(tags, {row.target.tag})}
+        reaching: set[Tier] = set()
+        for tags, tiers in self._offered.items():
+            if not tiers <= reaching and covers(tags, {row.target.tag}):
+                reaching |= tiers
         best_last = sorted(row.files, key=lambda file: _STATE_ORDER.index(file.state))
         own = {file.listed.tier_name: file for file in best_last}
 

@@ -12,6 +12,7 @@ from index_server.options import Options
 from index_server.projects import Projects
 from tests.index_server.conftest import bearer, new_token
 from tests.support.programs import refusal, tierwheel
+from tests.support.results import make_results
 from tests.support.wheels import make_wheel, sha256_of
 
 CALLERS = ["nobody", "read", "publish", "admin"]
@@ -60,6 +61,8 @@ def call(client, method, template, wheel, token, **headers):
         body = {"files": {"content": (wheel.name, wheel.read_bytes())}}
     elif path.endswith("overlay"):
         body = {"json": {"enabled": False}}
+    elif path.endswith("results"):
+        body = {"json": make_results([wheel], {"avx2": 1})}
     request = client.build_request(method, path, headers=headers, **body)
     del request.headers["authorization"]
     request.headers.update(bearer(token) if token else {})
