@@ -41,7 +41,8 @@ def with_poetry(python, url, package):
 def with_pdm(python, url, package):
     env = write_project(python, package, f'[[tool.pdm.source]]\nname = "pypi"\nurl = "{url}"\n')
     env |= {"PDM_CHECK_UPDATE": "false", "PDM_PYTHON": python}
-    run(tool("pdm") / "pdm", "install", "--no-self", cwd=python.parents[2], env=env)
+    # With the versions that pdm's makers pin: its open ranges admit some that it fails with.
+    run(tool("pdm[locked]") / "pdm", "install", "--no-self", cwd=python.parents[2], env=env)
 
 
 INSTALLERS = {
@@ -116,7 +117,7 @@ def poetry_publish(index, folder):
 def test_each_uploader_publishes_and_may_repeat_itself(index, tmp_path, upload):
     name, dist = upload.__name__, tmp_path / "dist"
     files = [*make_release(dist, name, metadata="\n" + "A long README. " * 100_000)]
-    files.append(make_sdist(dist, name))
+    files.append(make_sdist(dist, name, files={"pyproject.toml": ""}))
     for _ in range(2):
         upload(index, dist)
     published = index.http.get(f"api/v1/projects/{name}").json()["files"]
