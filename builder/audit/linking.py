@@ -156,3 +156,12 @@ def link(libraries: list[Library]) -> None:
                 if other is not library:
                     library.links.append(other)
                     other.linked_by.append(library)
+
+
+def with_all_that_link_to(libraries: set[Library]) -> set[Library]:
+    pending = list(libraries)
+    while pending:
+        new = set(pending.pop().linked_by) - libraries
+        libraries |= new
+        pending += new
+    return libraries

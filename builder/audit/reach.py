@@ -7,7 +7,7 @@ from iced_x86 import FlowControl, Instruction
 
 from builder.audit.code.branches import Block, Branches
 from builder.audit.code.features import ABOVE_BASELINE, features_of
-from builder.audit.linking import Entry, Function, Library
+from builder.audit.linking import Entry, Function, Library, with_all_that_link_to
 
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
 _MODULE_MAKERS = frozenset({"PyModule_Create2", "PyModule_FromDefAndSpec2"})
@@ -25,7 +25,7 @@ def unguarded_instructions(
         for start, features in library.functions.features.items()
         if not features <= settled[library]
     }
-    at_stake = _with_all_that_link_to({function.library for function in targets})
+    at_stake = with_all_that_link_to({function.library for function in targets})
     roots = {
         entry: why for library in libraries if library in at_stake for entry, why in _roots(library)
     }
@@ -127,15 +127,6 @@ def _referenced(library: Library) -> set[int | str]:
     return {
         t for start in functions.starts if start not in stubs for t in functions.references(start)
     }
-
-
-def _with_all_that_link_to(libraries: set[Library]) -> set[Library]:
-    pending = list(libraries)
-    while pending:
-        new = set(pending.pop().linked_by) - libraries
-        libraries |= new
-        pending += new
-    return libraries
 
 
 def _leading_to(

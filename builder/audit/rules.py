@@ -1,14 +1,16 @@
 """Decides which of the features in a wheel's code it uses with no check of the CPU."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
+from functools import cache
 
 from iced_x86 import Instruction
 
 from builder.audit.code.features import ABOVE_BASELINE, features_of
-from builder.audit.findings import Evidence, FileAudit
-from builder.audit.linking import Function, Library, link
+from builder.audit.findings import Evidence, FileAudit, lowest_tier_with
+from builder.audit.linking import Function, Library, link, with_all_that_link_to
+from builder.audit.python_dispatch import PythonImports
 from builder.audit.reach import unguarded_instructions
-from tierwheel.tiers import BASELINE
+from tierwheel.tiers import BASELINE, TIERS, Tier
 
 # A binary was compiled for AVX throughout when this share of its plain copying is in VEX.
 VEX_SHARE = 0.9
@@ -38,7 +40,7 @@ class _Needs:
                         self.add(Function(self.library, start), instruction, why)
 
 
-def judge(libraries: list[Library], given: Set[str]) -> list[FileAudit]:
+def judge(libraries: list[Library], given: Set[str], imports: PythonImports) -> list[FileAudit]:
     """`given` are the features that every machine of the wheel's platform has."""
     link(libraries)
     needs = {library: _Needs(library, given) for library in libraries}
@@ -47,10 +49,12 @@ def judge(libraries: list[Library], given: Set[str]) -> list[FileAudit]:
     settled = {library: each.settled for library, each in needs.items()}
     for function, instruction, why in unguarded_instructions(libraries, settled):
         needs[function.library].add(function, instruction, why)
+    evidence = {library: (*each.evidence, *_declared(each)) for library, each in needs.items()}
+    checked = cache(imports.tier_checked_for)
     return [
         FileAudit(
             library.name,
-            (*needs[library].evidence, *_declared(needs[library])),
+            () if _is_chosen_in_python(library, evidence[library], checked) else evidence[library],
             frozenset().union(*set(library.functions.features.values())).difference(given),
         )
         for library in libraries
@@ -64,6 +68,18 @@ def _judge_as_a_whole(needs: _Needs) -> None:
         needs.add_functions(functions.features, "the file never asks what the CPU has")
     elif with_vex >= max(MIN_VEX_FUNCTIONS, VEX_SHARE * (with_vex + functions.copying_with_sse)):
         needs.add_functions(functions.copying_with_vex[:1], "the whole file was compiled for AVX")
+
+
+def _is_chosen_in_python(
+    library: Library, evidence: Sequence[Evidence], checked: Callable[[str], Tier]
+) -> bool:
+    """Whether Python checks for a high enough tier before each module that loads this binary."""
+    tier = lowest_tier_with(each.feature for each in evidence) or TIERS[-1]
+    users = with_all_that_link_to({library})
+    starts = [user for user in users if user.module_initialisers or not user.linked_by]
+    return bool(evidence and starts) and all(
+        user.module_initialisers and checked(user.name) >= tier for user in starts
+    )
 
 
 def _declared(needs: _Needs) -> list[Evidence]:

@@ -12,6 +12,7 @@ from packaging.tags import Tag
 from builder.audit.findings import FileAudit, WheelAudit
 from builder.audit.formats.binary import CannotAudit
 from builder.audit.formats.recognise import HEAD_BYTES, format_of, read_binary
+from builder.audit.python_dispatch import PythonImports
 from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.archive import CHUNK_BYTES, open_archive
 from tierwheel.wheels.name import WheelName
@@ -72,7 +73,7 @@ def _judge(
                 libraries.append(Library(member.filename, Functions(binary)))
         except CannotAudit as problem:
             problems.append(FileAudit(member.filename, problem=str(problem)))
-    return [*problems, *judge(libraries, given)]
+    return [*problems, *judge(libraries, given, PythonImports(archive))]
 
 
 def _given_features(tags: Set[Tag]) -> set[str]:
