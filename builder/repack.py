@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from packaging.utils import canonicalize_name
+
 from tierwheel.wheels.archive import CHUNK_BYTES, open_archive, read_member
 from tierwheel.wheels.marker import MARKER_FILENAME, Marker
 from tierwheel.wheels.name import WheelName
@@ -29,19 +31,37 @@ _REPLACED = ("WHEEL", MARKER_FILENAME, "RECORD", "RECORD.jws", "RECORD.p7s")
 _UNIX = 3
 
 
-def repack(wheel: Path, folder: Path, marker: Marker, rebuild: int = 0) -> Path:
-    """Write `wheel` into `folder` as the marker's tier, and return the new file."""
+def repack(
+    wheel: Path,
+    folder: Path,
+    marker: Marker,
+    rebuild: int = 0,
+    *,
+    project: str | None = None,
+    metadata: bytes | None = None,
+) -> Path:
+    """Write `wheel` into `folder` as the marker's tier, and return the new file.
+
+    `project` is a new name, spelled as in a file's name, and `metadata` a new METADATA.
+    """
     name = WheelName.parse(wheel.name)
     new_name = name.with_tier(marker.tier, rebuild)
+    if project:
+        new_name = WheelName.parse(f"{project}-{new_name.filename.partition('-')[2]}")
     target = folder / new_name.filename
     with appearing_whole(target) as draft:
         with open_archive(wheel) as source, ZipFile(draft, "w") as archive:
-            dist_info = find_dist_info(source, name)
+            old_dist_info = find_dist_info(source, name)
+            dist_info = _renamed(old_dist_info, name, project)
             writer = _RecordingWriter(archive)
-            for member in _kept_members(source, dist_info):
+            for member in _kept_members(source, old_dist_info):
+                path = _renamed(member.filename, name, project)
+                if metadata and path == f"{dist_info}/METADATA":
+                    writer.write(path, metadata)
+                    continue
                 with source.open(member) as content:
-                    writer.copy(member.filename, content, member.file_size, _mode_of(member))
-            headers = read_member(source, f"{dist_info}/WHEEL", MAX_WHEEL_FILE_BYTES)
+                    writer.copy(path, content, member.file_size, _mode_of(member))
+            headers = read_member(source, f"{old_dist_info}/WHEEL", MAX_WHEEL_FILE_BYTES)
             writer.write(f"{dist_info}/WHEEL", _with_build_tag(headers, new_name.build_tag))
             writer.write(f"{dist_info}/{MARKER_FILENAME}", marker.to_bytes())
             writer.finish(f"{dist_info}/RECORD")
@@ -99,6 +119,14 @@ def _kept_members(source: ZipFile, dist_info: str) -> list[ZipInfo]:
         (m for m in source.infolist() if not m.is_dir() and m.filename not in replaced),
         key=lambda member: (member.filename.startswith(f"{dist_info}/"), member.filename),
     )
+
+
+def _renamed(member: str, name: WheelName, project: str | None) -> str:
+    """The dist-info and data folders carry the project's name, and installers check it."""
+    folder = re.match(r"([^/]+)-[^/-]+\.(dist-info|data)(?=/|$)", member)
+    if not project or not folder or canonicalize_name(folder[1]) != name.project:
+        return member
+    return f"{project}-{name.filename.split('-')[1]}.{folder[2]}{member[folder.end() :]}"
 
 
 def _mode_of(member: ZipInfo) -> int:

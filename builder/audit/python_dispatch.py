@@ -46,7 +46,9 @@ class PythonImports:
             return BASELINE
         try:
             with warnings.catch_warnings(action="ignore"):
-                checks = [c for text in importers for c in _checks(ast.parse(text), names, BASELINE)]
+                checks = [
+                    c for text in importers for c in _checks(ast.parse(text), names, BASELINE)
+                ]
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return BASELINE
         return min(checks, default=BASELINE)

@@ -5,23 +5,24 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 
 from iced_x86 import FlowControl, Instruction
 
-from builder.audit.code.branches import Block, Branches
+from builder.audit.code.branches import IMMEDIATES, Block, Branches
 from builder.audit.code.features import ABOVE_BASELINE, features_of
-from builder.audit.linking import Entry, Function, Library, with_all_that_link_to
+from builder.audit.linking import QUERY_DEPTH, Entry, Function, Library, with_all_that_link_to
 
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
 _MODULE_MAKERS = frozenset({"PyModule_Create2", "PyModule_FromDefAndSpec2"})
+_MANGLED = ("_Z", "?")
 # These run the function that they are given.
-_RUNNERS = ("__libc_start_main", "GOMP_parallel", "__kmpc_fork", "pthread_create", "qsort")
+_RUNNERS = ("GOMP_parallel", "__kmpc_fork", "pthread_create", "qsort")
 
 
 def unguarded_instructions(
     libraries: list[Library], settled: Mapping[Library, Set[str]]
 ) -> Iterator[tuple[Function, Instruction, str]]:
-    """Each with the way to it. Features that are `settled` for a library are not looked for."""
+    """Each with the way to it. Looks in the libraries of `settled`, for features not yet there."""
     targets = {
         Function(library, start)
-        for library in libraries
+        for library in settled
         for start, features in library.functions.features.items()
         if not features <= settled[library]
     }
@@ -34,26 +35,27 @@ def unguarded_instructions(
     pending = deque(origin)
     while pending:
         entry = pending.popleft()
-        body = _Body(entry.function)
+        body = _Body(entry, targets)
         if entry.function in targets:
             root, why = origin[entry]
             way = f"it {why}" if root == entry else f"{root.function.name}, which {why}, reaches it"
-            for instruction in body.own_instructions(entry.address):
+            for instruction in body.own_instructions():
                 if not features_of(instruction.code) <= settled[entry.function.library]:
                     yield entry.function, instruction, f"{way} with no check of the CPU"
-        for callee in body.calls(entry.address, leading):
+        for callee in body.calls(leading):
             if callee not in origin:
                 origin[callee] = origin[entry]
                 pending.append(callee)
 
 
 class _Body:
-    def __init__(self, function: Function) -> None:
-        self._function, self._library = function, function.library
+    def __init__(self, entry: Entry, targets: Set[Function]) -> None:
+        function = entry.function
+        self._function, self._library, self._targets = function, function.library, targets
         instructions = self._library.functions.decode(function.start)
-        self._branches = Branches(instructions, self._library.knowledge)
+        self._branches = Branches(instructions, entry.address, self._library.knowledge)
 
-    def own_instructions(self, entry: int) -> Iterator[Instruction]:
+    def own_instructions(self) -> Iterator[Instruction]:
         """A flag can choose between functions, but most compilers give each just one target."""
         marked = [
             block
@@ -61,10 +63,10 @@ class _Body:
             if any(each.code in ABOVE_BASELINE for each in block.instructions)
         ]
         mixes_targets = self._library.functions.binary.mixes_targets
-        for block in self._branches.unguarded(entry, marked, passed_flags=mixes_targets):
+        for block in self._branches.unguarded(marked, passed_flags=mixes_targets):
             yield from (each for each in block.instructions if each.code in ABOVE_BASELINE)
 
-    def calls(self, entry: int, wanted: Set[Function]) -> Iterator[Entry]:
+    def calls(self, wanted: Set[Function]) -> Iterator[Entry]:
         """Code that uses Python's API tests flags all the time, and they are Python's."""
         callees = {
             block: found
@@ -72,7 +74,7 @@ class _Body:
             if (found := [e for e in self._callees(block) if e and e.function in wanted])
         }
         passed_flags = not self._function.uses_python
-        for block in self._branches.unguarded(entry, list(callees), passed_flags=passed_flags):
+        for block in self._branches.unguarded(list(callees), passed_flags=passed_flags):
             yield from callees[block]
 
     def _callees(self, block: Block) -> Iterator[Entry | None]:
@@ -89,44 +91,65 @@ class _Body:
                     yield from (library.locate(library.target_of(each)) for each in pointed_to)
             elif instruction.is_ip_rel_memory_operand:
                 pointed_to.append(instruction)
+                # pybind11 and its like register each method by its address. A function that is
+                # itself above the baseline may be one of several candidates.
+                entry = library.locate(library.target_of(instruction))
+                if entry and entry.function not in self._targets and entry.function.uses_python:
+                    yield entry
 
 
 def _roots(library: Library) -> Iterator[tuple[Entry, str]]:
     """The functions that something outside the wheel calls, each with the reason."""
     binary = library.functions.binary
     starts = [(address, "runs on loading") for address in binary.initialisers]
+    starts += [(address, "starts the program") for address in _program_starts(library)]
     starts += [(address, "runs on import") for address in library.module_initialisers]
     if library.module_initialisers:
         starts += [(address, "is called from Python") for address in _methods(library)]
     elif not library.linked_by:
-        unused = set(binary.exports.values()) - binary.pointers - _referenced(library)
-        starts += [(address, "is exported") for address in sorted(unused)]
+        starts += [(address, "is exported") for address in _exports_for_ctypes(library)]
     for address, why in reversed(starts):
         if entry := library.locate(address):
             yield entry, why
 
 
+def _program_starts(library: Library) -> list[int]:
+    """The entry point, and the `main` whose address it hands to the C library."""
+    entry = library.locate(library.functions.binary.entry_point)
+    if entry is None:
+        return []
+    instructions = library.functions.decode(entry.function.start)
+    pointed_to = [library.target_of(each) for each in instructions if each.is_ip_rel_memory_operand]
+    pointed_to += [each.immediate(1) for each in instructions if each.op1_kind in IMMEDIATES]
+    return [entry.address, *(target for target in pointed_to if isinstance(target, int))]
+
+
 def _methods(library: Library) -> list[int]:
     """Functions that use Python's API, and to which only a table, such as of methods, points."""
     functions = [Function(library, start) for start in library.functions.starts]
-    makers = [each for each in functions if _MODULE_MAKERS.intersection(each.references)]
-    if len(makers) > 1:
-        return []
-    referenced = _referenced(library)
-    pointers = library.functions.binary.pointers
-    return [
-        each.start
+    makers = [
+        each
         for each in functions
-        if each.start in pointers and each.start not in referenced and each.uses_python
+        if _MODULE_MAKERS.intersection(each.references)
+        and not library.functions.is_stub(each.start)
     ]
+    if len(makers) > 1 and any(maker.asks(QUERY_DEPTH) for maker in makers):
+        return []  # It may make a module for each kind of CPU, so its tables are choices.
+    tabled = library.functions.binary.pointers - _referenced(library)
+    return [each.start for each in functions if each.start in tabled and each.uses_python]
+
+
+def _exports_for_ctypes(library: Library) -> list[int]:
+    """C functions that the library itself never uses. One that it uses may be a chosen kernel."""
+    binary = library.functions.binary
+    plain = {at for name, at in binary.exports.items() if not name.startswith(_MANGLED)}
+    plain -= binary.pointers
+    return sorted(plain - _referenced(library)) if plain else []
 
 
 def _referenced(library: Library) -> set[int | str]:
     functions = library.functions
-    stubs = {start for start in functions.starts if functions.resolve(start) != start}
-    return {
-        t for start in functions.starts if start not in stubs for t in functions.references(start)
-    }
+    return {target for start in functions.starts for target in functions.references(start)}
 
 
 def _leading_to(

@@ -23,6 +23,7 @@ class _Needs:
     def __init__(self, library: Library, given: Set[str]) -> None:
         self.library = library
         self.settled = set(given)
+        self.present = frozenset().union(*set(library.functions.features.values())) - given
         self.evidence: list[Evidence] = []
 
     def add(self, function: Function, instruction: Instruction, why: str) -> None:
@@ -34,6 +35,8 @@ class _Needs:
     def add_functions(self, starts: Iterable[int], why: str) -> None:
         functions = self.library.functions
         for start in starts:
+            if self.present <= self.settled:
+                return
             if not functions.features.get(start, frozenset()) <= self.settled:
                 for instruction in functions.decode(start):
                     if instruction.code in ABOVE_BASELINE:
@@ -46,7 +49,7 @@ def judge(libraries: list[Library], given: Set[str], imports: PythonImports) -> 
     needs = {library: _Needs(library, given) for library in libraries}
     for library in libraries:
         _judge_as_a_whole(needs[library])
-    settled = {library: each.settled for library, each in needs.items()}
+    settled = {library: each.settled for library, each in needs.items() if library.can_know_the_cpu}
     for function, instruction, why in unguarded_instructions(libraries, settled):
         needs[function.library].add(function, instruction, why)
     evidence = {library: (*each.evidence, *_declared(each)) for library, each in needs.items()}
@@ -55,7 +58,7 @@ def judge(libraries: list[Library], given: Set[str], imports: PythonImports) -> 
         FileAudit(
             library.name,
             () if _is_chosen_in_python(library, evidence[library], checked) else evidence[library],
-            frozenset().union(*set(library.functions.features.values())).difference(given),
+            needs[library].present,
         )
         for library in libraries
     ]
@@ -65,9 +68,13 @@ def _judge_as_a_whole(needs: _Needs) -> None:
     functions = needs.library.functions
     with_vex = len(functions.copying_with_vex)
     if not needs.library.can_know_the_cpu:
-        needs.add_functions(functions.features, "the file never asks what the CPU has")
+        # A linker takes a whole object for one of its functions. In a module, the rest is dead.
+        starts = functions.live() if needs.library.module_initialisers else functions.features
+        needs.add_functions(starts, "the file never asks what the CPU has")
+        needs.present &= needs.settled
     elif with_vex >= max(MIN_VEX_FUNCTIONS, VEX_SHARE * (with_vex + functions.copying_with_sse)):
-        needs.add_functions(functions.copying_with_vex[:1], "the whole file was compiled for AVX")
+        plainest = min(functions.copying_with_vex, key=lambda start: len(functions.features[start]))
+        needs.add_functions([plainest], "the whole file was compiled for AVX")
 
 
 def _is_chosen_in_python(

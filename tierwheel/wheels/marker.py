@@ -72,6 +72,9 @@ class Marker:
     compiler: str | None = None
     flags: tuple[str, ...] = ()
     audit: AuditRecord | None = None
+    # `adopt` sets these: the project that the wheel was before --name, and --requires-from's file.
+    original_name: str | None = None
+    requires_from: str | None = None
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Marker":
@@ -103,6 +106,8 @@ class Marker:
             compiler=_optional(fields, "compiler", str),
             flags=tuple(map(str, _optional(fields, "flags", list) or ())),
             audit=None if audit is None else AuditRecord.from_json(audit),
+            original_name=_optional(fields, "original_name", str),
+            requires_from=_optional(fields, "requires_from", str),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -114,6 +119,8 @@ class Marker:
             "compiler": self.compiler,
             "flags": list(self.flags),
             "audit": self.audit and self.audit.to_json(),
+            "original_name": self.original_name,
+            "requires_from": self.requires_from,
         }
 
     def to_bytes(self) -> bytes:

@@ -71,7 +71,8 @@ def _check_tier(name: WheelName, marker: Marker | None) -> None:
         if name.claimed_tier:
             raise Refused(
                 f"has a build tag for {name.claimed_tier}, but no marker confirms it. "
-                "Renaming gives a wheel no tier: make it with `tierwheel build`"
+                "Renaming gives a wheel no tier: make it with `tierwheel build`, "
+                "or give it one with `tierwheel adopt`"
             )
     elif not name.has_build_tag_of(marker.tier):
         raise Refused(

@@ -38,7 +38,7 @@ _COUNT_BRANCHES = (Mnemonic.JLE, Mnemonic.JG)
 _ENDS_PATH = (FlowControl.RETURN, FlowControl.EXCEPTION, FlowControl.INTERRUPT)
 _JUMPS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH)
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
-_IMMEDIATES = {getattr(OpKind, name) for name in dir(OpKind) if name.startswith("IMMEDIATE")}
+IMMEDIATES = {getattr(OpKind, name) for name in dir(OpKind) if name.startswith("IMMEDIATE")}
 _information = InstructionInfoFactory().info
 
 
@@ -64,13 +64,14 @@ class Knowledge:
 
 
 class Branches:
-    def __init__(self, instructions: list[Instruction], knowledge: Knowledge) -> None:
-        self.blocks = _blocks_of(instructions)
+    def __init__(self, instructions: list[Instruction], entry: int, knowledge: Knowledge) -> None:
+        self.blocks = _blocks_of(instructions, entry)
+        self._entry = self.blocks[entry]
         self._knowledge = knowledge
         self._find_guards()
 
-    def unguarded(self, entry: int, marked: list[Block], *, passed_flags: bool) -> list[Block]:
-        """The `marked` blocks that no guard keeps a CPU from, once the code runs from `entry`."""
+    def unguarded(self, marked: list[Block], *, passed_flags: bool) -> list[Block]:
+        """The `marked` blocks that no guard keeps a CPU from."""
         reached = dict.fromkeys(self.blocks.values(), 0)
         own = {block: 1 << number for number, block in enumerate(marked)}
         pending = dict.fromkeys(marked)
@@ -84,8 +85,8 @@ class Branches:
             if onward != reached[block]:
                 reached[block] = onward
                 pending.update(dict.fromkeys(block.predecessors))
-        start = self.blocks.get(entry)
-        return [block for block in marked if start and reached[start] & own[block]]
+        start = reached[self._entry]
+        return [block for block in marked if start & own[block]]
 
     def _find_guards(self) -> None:
         """Follows remembered values through registers and the stack, until nothing changes."""
@@ -171,7 +172,7 @@ def _tests_a_flag(test: Instruction, branch: Instruction) -> bool:
     )
     if test.mnemonic == Mnemonic.TEST and is_register and test.op0_register == test.op1_register:
         return size < 8 and branch.mnemonic not in _COUNT_BRANCHES
-    if test.mnemonic in (Mnemonic.CMP, Mnemonic.SUB) and test.op1_kind in _IMMEDIATES:
+    if test.mnemonic in (Mnemonic.CMP, Mnemonic.SUB) and test.op1_kind in IMMEDIATES:
         value = test.immediate(1)
         if value == 0:
             return size < 8 and branch.mnemonic not in _COUNT_BRANCHES
@@ -181,8 +182,8 @@ def _tests_a_flag(test: Instruction, branch: Instruction) -> bool:
     return test.mnemonic == Mnemonic.TEST or test.mnemonic in _BIT_OPERATIONS
 
 
-def _blocks_of(instructions: list[Instruction]) -> dict[int, Block]:
-    leaders = {instructions[0].ip}
+def _blocks_of(instructions: list[Instruction], entry: int) -> dict[int, Block]:
+    leaders = {instructions[0].ip, entry}
     for instruction in instructions:
         flow = instruction.flow_control
         if flow in _JUMPS:
@@ -204,7 +205,7 @@ def _blocks_of(instructions: list[Instruction]) -> dict[int, Block]:
     cases = [
         block
         for block in blocks.values()
-        if block.instructions and not block.predecessors and block.address != instructions[0].ip
+        if block.instructions and not block.predecessors and block.address != entry
     ]
     if len(switches) == 1:
         _link(switches[0], cases)

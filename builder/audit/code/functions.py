@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from operator import attrgetter
 
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic
@@ -17,7 +18,7 @@ from builder.audit.code.features import (
     VEX,
     features_of,
 )
-from builder.audit.formats.binary import Binary, CannotAudit, Region, region_at
+from builder.audit.formats.binary import Binary, CannotAudit, Region
 
 # Where a call leads: an address in the same binary, or the name of a symbol in another.
 Target = int | str
@@ -25,14 +26,16 @@ Target = int | str
 # A longer function is taken in parts, so that memory does not grow with the binary.
 MAX_FUNCTION_BYTES = 1024**2
 MAX_UNDECODED_SHARE = 0.5
+MAX_STUB_BYTES = 11
 LEAVING = (FlowControl.RETURN, FlowControl.UNCONDITIONAL_BRANCH, FlowControl.INDIRECT_BRANCH)
 
 _LONG_NOP = rb"\x66{0,8}\x2e?\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5})"
 _PADDING = re.compile(rb"(?:\0\0++|\xcc++|\x66?\x90|%b)*+" % _LONG_NOP)
 _STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?[\xf2\x48]?\xff\x25(.{4})", re.DOTALL)
+_PLT_HEADER = b"\xff\x35"
 _code_of = attrgetter("code")
-_branch_target_of = attrgetter("near_branch_target")
-_displacement_of = attrgetter("memory_displacement")
+# The decoder keeps a branch's target in this field too, so one pass finds every address.
+_address_in = attrgetter("memory_displacement")
 
 
 class Functions:
@@ -47,6 +50,8 @@ class Functions:
         # The functions whose only use of vectors is to copy memory, by their encoding.
         self.copying_with_vex: list[int] = []
         self.copying_with_sse = 0
+        # With no table, what looks like the next function may be a case of this one's switch.
+        self._continued: dict[int, int] = {}
         self._undecoded_bytes = 0
         self._references: dict[int, tuple[Target, ...]] = {}
         self.resolve = cache(self._resolve)
@@ -65,8 +70,16 @@ class Functions:
         return self._ends[bisect_right(self.starts, function) - 1]
 
     def decode(self, function: int) -> list[Instruction]:
-        code = self.binary.read(function, self.end_of(function) - function)
-        return list(Decoder(64, code, ip=function))
+        return list(self._decoder(function))
+
+    def _decoder(self, function: int) -> Decoder:
+        code = self.binary.read_code(function, self.end_of(function) - function)
+        return Decoder(64, code, ip=function)
+
+    def is_stub(self, function: int) -> bool:
+        """Whether this is the linker's table of jumps to other functions."""
+        head = self.binary.read_code(function, MAX_STUB_BYTES)
+        return bool(_STUB.match(head)) or head.startswith(_PLT_HEADER)
 
     def name_of(self, function: int) -> str:
         return self.binary.name_at(function) or f"function at {function:#x}"
@@ -74,20 +87,29 @@ class Functions:
     def references(self, function: int) -> tuple[Target, ...]:
         """The code outside itself that a function calls, jumps to or takes the address of."""
         if function not in self._references:
-            instructions = self.decode(function)
-            end = instructions[-1].next_ip
-            addresses = set(map(_displacement_of, instructions))
-            addresses.update(map(_branch_target_of, instructions))
+            end = self.end_of(function)
+            addresses = set(map(_address_in, self._decoder(function)))
             targets = {self.resolve(a) for a in addresses if not function <= a < end}
             self._references[function] = tuple(t for t in targets if t is not None)
         return self._references[function]
 
+    def live(self) -> Iterator[int]:
+        """The functions to which an export, a pointer or the loader leads, by any reference."""
+        binary, seen = self.binary, set()
+        pending: list[Target] = [*binary.pointers, *binary.exports.values(), *binary.initialisers]
+        while pending:
+            target = pending.pop()
+            function = None if isinstance(target, str) else self.containing(target)
+            if function is not None and function not in seen:
+                seen.add(function)
+                yield function
+                pending += self.references(function)
+                if function in self._continued:
+                    pending.append(self._continued[function])
+
     def _resolve(self, address: int) -> Target | None:
         """Looks through a linker's stub and the slot that it jumps by."""
-        region = region_at(self.binary.code, address)
-        if region and (
-            stub := _STUB.match(self.binary.read(address, min(11, region.end - address)))
-        ):
+        if stub := _STUB.match(self.binary.read_code(address, MAX_STUB_BYTES)):
             address += stub.end() + int.from_bytes(stub[1], "little", signed=True)
         target = self.binary.slots.get(address, address)
         return target if isinstance(target, str) or self.binary.is_code(target) else None
@@ -102,8 +124,10 @@ class Functions:
                     self._add(part, file.read(min(end - part, MAX_FUNCTION_BYTES)), listed=True)
                 for part in range(end, limit, MAX_FUNCTION_BYTES):
                     gap = file.read(min(limit - part, MAX_FUNCTION_BYTES))
+                    count = len(self.starts)
                     for first, last in _split_unlisted(gap):
                         self._add(part + first, gap[first:last], listed=False)
+                    self._continued.update(pairwise(self.starts[count:]))
 
     def _add(self, start: int, code: bytes, *, listed: bool) -> None:
         used = set(map(_code_of, Decoder(64, code)))

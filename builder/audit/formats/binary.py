@@ -4,6 +4,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,7 +48,8 @@ class Binary:
     slots: dict[int, str | int] = field(default_factory=dict)
     # Addresses that the binary's data holds, as a table of functions does.
     pointers: set[int] = field(default_factory=set)
-    # The entry point, and the functions that run on loading.
+    entry_point: int | None = None
+    # The functions that run on loading.
     initialisers: list[int] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
     has_ifunc: bool = False
@@ -57,13 +59,18 @@ class Binary:
     mixes_targets: bool = False
 
     def __post_init__(self) -> None:
-        self.loaded.sort()
-        self.code.sort()
+        self.loaded = sorted(region for region in self.loaded if region.size)
+        self.code = sorted(region for region in self.code if region.size)
         length = self.path.stat().st_size
         if any(region.offset + region.size > length for region in self.loaded + self.code):
             raise CannotAudit("is cut off")
-        if sum(region.size for region in self.code) > length:
+        if sum(region.size for region in self.code) > length or any(
+            first.end > second.address for first, second in pairwise(self.code)
+        ):
             raise CannotAudit("is malformed (its code sections overlap)")
+        for region in self.code:
+            if self.offset_of(region.address) != region.offset:
+                raise CannotAudit("is malformed (its sections and segments disagree)")
 
     @property
     def imports(self) -> set[str]:
@@ -79,6 +86,14 @@ class Binary:
 
     def read(self, address: int, size: int) -> bytes:
         return self.read_file(self.offset_of(address), size) if size else b""
+
+    def read_code(self, address: int, size: int) -> bytes:
+        """Stops at the end of the section, and is empty for an address that holds no code."""
+        region = region_at(self.code, address)
+        if region is None:
+            return b""
+        offset = region.offset + address - region.address
+        return self.read_file(offset, min(size, region.end - address))
 
     def read_file(self, offset: int, size: int) -> bytes:
         with self.path.open("rb", buffering=0) as file:

@@ -19,6 +19,7 @@ STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
 EH_FRAME_HEADER = b"\x01\x1b\x03\x3b"
 SLOT_RELOCATIONS = (RELOCATION["R_X86_64_GLOB_DAT"], RELOCATION["R_X86_64_JUMP_SLOT"])
 R_X86_64_IRELATIVE = 37
+DF_1_PIE = 0x08000000
 
 
 def read_elf(path: Path) -> Binary | None:
@@ -32,8 +33,8 @@ def read_elf(path: Path) -> Binary | None:
         segments, sections = list(elf.iter_segments()), list(elf.iter_sections())
         binary = _lay_out(path, segments, sections)
         # Older linkers give a library the start of its code as an entry point, which nothing calls.
-        if elf["e_type"] == "ET_EXEC" or any(s["p_type"] == "PT_INTERP" for s in segments):
-            binary.initialisers.append(elf["e_entry"])
+        if _is_program(elf, segments):
+            binary.entry_point = elf["e_entry"]
         for section in sections:
             if section["sh_type"] == "SHT_SYMTAB":
                 _read_static_symbols(binary, section, sections[section["sh_link"]])
@@ -45,6 +46,15 @@ def read_elf(path: Path) -> Binary | None:
             elif isinstance(segment, DynamicSegment):
                 _read_dynamic(binary, segment, sections)
         return binary
+
+
+def _is_program(elf: ELFFile, segments: list[Any]) -> bool:
+    return elf["e_type"] == "ET_EXEC" or any(
+        tag["d_val"] & DF_1_PIE
+        for segment in segments
+        if isinstance(segment, DynamicSegment)
+        for tag in segment.iter_tags("DT_FLAGS_1")
+    )
 
 
 def _lay_out(path: Path, segments: list[Any], sections: list[Any]) -> Binary:
@@ -124,6 +134,21 @@ def _read_dynamic(binary: Binary, segment: Any, sections: list[Any]) -> None:
                 binary.slots[place] = target
             elif isinstance(target, int):
                 (binary.initialisers.append if place in startup else binary.pointers.add)(target)
+    if "DT_RELR" in tags:
+        _read_pointers_in_place(binary, constants)
+
+
+def _read_pointers_in_place(binary: Binary, constants: range) -> None:
+    """With packed relocations, an address stands in the data itself."""
+    for region in binary.loaded:
+        if any(region.address in writable for writable in binary.writable):
+            places = range(region.address + -region.address % 8, region.end - 7, 8)
+            words = binary.read_table("<Q", places.start, 8 * len(places))
+            for place, (word,) in zip(places, words, strict=True):
+                if binary.is_code(word) and place in constants:
+                    binary.slots.setdefault(place, word)
+                elif binary.is_code(word):
+                    binary.pointers.add(word)
 
 
 def _read_dynamic_symbols(

@@ -56,7 +56,7 @@ class _Slice:
 
     def read(self) -> Binary:
         if main := self.commands.get(mach_o.LC_MAIN):
-            self.binary.initialisers.append(self.base + main.entryoff)
+            self.binary.entry_point = self.base + main.entryoff
         self._read_functions()
         symbols = self._read_symbols()
         for section in self.sections:

@@ -1,0 +1,4 @@
+long NAME(long n) {
+    __asm__ volatile(INSTRUCTION);
+    return n;
+}
