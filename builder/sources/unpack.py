@@ -62,6 +62,8 @@ def _unpack_tar(sdist: Path, folder: Path) -> None:
     # Links come last, so that no member is written through one.
     for member in links:
         path = _place_of(member.name, folder)
+        if os.path.lexists(path):
+            raise Refused(f"holds {member.name!r} twice, once as a link. Do not trust this file")
         path.parent.mkdir(parents=True, exist_ok=True)
         if member.islnk():
             shutil.copy2(_place_of(member.linkname, folder), path)

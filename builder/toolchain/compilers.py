@@ -33,7 +33,7 @@ _BANNERS = (
     (Family.APPLE_CLANG, r"Apple (?:clang|LLVM) version (\d+[.\d]*)"),
     (Family.CLANG, r"(?:clang version|Intel\(R\) oneAPI \S+ Compiler) (\d+[.\d]*)"),
     (Family.MSVC, r"Microsoft ?\(R\).*C/C\+\+.*? (\d+\.[.\d]+)"),
-    (Family.GCC, r"(?s)\) (\d+[.\d]*).*Free Software Foundation"),
+    (Family.GCC, r"(?s)\) (\d+[.\d]*).*Free Software Foundation.*see the source for copying"),
 )
 
 

@@ -14,7 +14,7 @@ from builder.toolchain.wrapper import is_native
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import BASELINE, TIERS, X86_64, Tier
 
-_OPTION_OF_FEATURE = {"lahf": "sahf", "osxsave": "xsave"}
+_OPTION_OF_FEATURE = {"lahf": "sahf", "bmi1": "bmi", "osxsave": "xsave"}
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS")
 # The macros by which gcc and clang announce an instruction set.
 _INSTRUCTION_SET = re.compile(
