@@ -27,7 +27,8 @@ from tierwheel.wheels.reader import read_wheel
 
 
 def portable_key(inputs: Inputs) -> str:
-    return digest_of(inputs.key, inputs.job.settings.repair_exclude, _is_repaired(inputs))
+    settings = inputs.job.settings
+    return digest_of(inputs.key, settings.repair_exclude, settings.copies_libraries)
 
 
 def is_plain(entry: Entry) -> bool:
@@ -50,24 +51,20 @@ def compile_job(
             wheel, facts, env = unrepaired.wheel, unrepaired.facts, dict(inputs.env)
         else:
             wheel, env = _compile(inputs, tree, interception, runner)
-            facts = (
-                _facts(inputs, interception) if _has_tier_code(wheel, inputs, interception) else {}
-            )
-        if facts and _is_repaired(inputs):
-            exclude = inputs.job.settings.repair_exclude
-            try:
-                wheel = repair(
-                    wheel, layout.workspace / "repaired", inputs.job.target, exclude, runner, env
-                )
-            except (CommandFailed, Stopped) as error:
-                cache.put(inputs.key, wheel, facts)  # Hours may have gone into it.
-                if isinstance(error, Stopped):
-                    raise
-                raise CommandFailed(
-                    f"{error}. The compiled wheel is kept for another try, as with a library "
-                    "named in 'repair-exclude'; --no-cache compiles it again",
-                    error.tail,
-                ) from error
+            has_tier_code = _has_tier_code(wheel, inputs, interception)
+            facts = _facts(inputs, interception) if has_tier_code else {}
+        job, folder = inputs.job, layout.workspace / "repaired"
+        try:
+            wheel = repair(wheel, folder, job.target, job.settings, runner, env) if facts else wheel
+        except (CommandFailed, Stopped) as error:
+            cache.put(inputs.key, wheel, facts)  # Hours may have gone into it.
+            if isinstance(error, Stopped):
+                raise
+            raise CommandFailed(
+                f"{error}. If a library must stay outside, name it in a recipe's 'repair-exclude'. "
+                "The compiled wheel is kept for the next try, unless you pass --no-cache",
+                error.tail,
+            ) from error
         return cache.put(portable_key(inputs), wheel, facts)
 
 
@@ -77,7 +74,7 @@ def _compile(
     job, layout = inputs.job, inputs.layout
     tree.copy_to(layout.tree)
     apply_patches(job.settings.patches, layout.tree)
-    create_environment(inputs.interpreter, layout.python, runner)
+    create_environment(inputs.interpreter, layout.python, runner, job.settings.steps)
     placeholders = layout.placeholders(inputs.main_compiler, interception.flags)
     env = inherited_variables()
     env = activated(layout.python, env | layout.variables(placeholders, env))
@@ -132,8 +129,3 @@ def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:
         compilers.append(inputs.rust[0])
         flags += interception.rust_flags
     return {"compiler": ", ".join(compilers), "flags": [*flags, *interception.extra_flags]}
-
-
-def _is_repaired(inputs: Inputs) -> bool:
-    """A bare `linux` tag promises nothing, so nothing is copied in."""
-    return not (inputs.job.settings.platform_tag or "").startswith("linux_")

@@ -4,7 +4,7 @@ import tempfile
 import textwrap
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -84,7 +84,7 @@ class Build:
 
     def published_as(self, job: Job) -> WheelName | None:
         published = self.options.published
-        return published.before_building(job, self._source_of(job)) if published else None
+        return published.before_building(job, self._source_of) if published else None
 
     def _source_of(self, job: Job) -> Source:
         package, cache = job.package, self.options.cache.root
@@ -168,15 +168,18 @@ class Build:
 
     def _run_all(self, stage: Callable[[_Task], None], tasks: Sequence[_Task]) -> None:
         descendants = Descendants()
+        futures: list[Future[None]] = []
         with ThreadPoolExecutor(self.options.parallel) as pool:
             try:
-                futures = [pool.submit(self._attempt, stage, task) for task in tasks]
+                futures += (pool.submit(self._attempt, stage, task) for task in tasks)
                 while wait(futures, timeout=0.5).not_done:
                     self._status.tick()
                     descendants.bury_daemons()
             finally:
                 self._stopping.set()
                 descendants.end()
+                while wait(futures, timeout=0.5).not_done:  # One was just starting a command.
+                    descendants.end()
         self._stopping.clear()
         for future in futures:
             future.result()

@@ -46,7 +46,7 @@ def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
         return Tested.NOT_RUN
     with tempfile.TemporaryDirectory(prefix="tierwheel-test-") as scratch:
         python, started = python_in(Path(scratch) / "env", job.target), Path(scratch) / "started"
-        create_environment(inputs.interpreter, python, runner)
+        create_environment(inputs.interpreter, python, runner, [job.settings.test or ""])
         install(
             [str(wheel), *job.settings.test_requires], python, runner, "installing for the test"
         )

@@ -1,6 +1,7 @@
 """The folders and virtual environments that a job works in."""
 
 import os
+import re
 import shutil
 import stat
 import sys
@@ -36,8 +37,12 @@ def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
         lock.release()
 
 
-def create_environment(interpreter: Interpreter, python: Path, runner: Runner) -> None:
-    command = [interpreter.path, "-I", "-m", "venv", "--without-pip", str(python.parent.parent)]
+def create_environment(
+    interpreter: Interpreter, python: Path, runner: Runner, commands: Sequence[str]
+) -> None:
+    """pip takes seconds to add, so it is there only if one of the user's `commands` names it."""
+    options = [] if re.search(r"\bpip3?\b", " ".join(commands)) else ["--without-pip"]
+    command = [interpreter.path, "-I", "-m", "venv", *options, str(python.parent.parent)]
     runner.run("making an environment", command, inherited_variables(), is_brief=True)
 
 

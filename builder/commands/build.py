@@ -22,6 +22,7 @@ from tierwheel.console import CommandParser, print_json, print_table, printable,
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index_access import IndexAccess
 from tierwheel.tiers import BASELINE, X86_64, tiers_for
+from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.name import tier_build_tag
 
 
@@ -192,7 +193,8 @@ def _remark_on(outcome: Outcome) -> None:
     job, finished = outcome.job, outcome.finished
     if finished and not finished.audit:
         progress(f"{job.package.name} has no compiled code, so one plain wheel serves every tier")
-    if finished and finished.audit and job.tier.name != finished.audit.needs == BASELINE.name:
+    audit = finished.audit if finished else None
+    if audit and audit.verdict is Verdict.CLEAN and audit.needs == BASELINE.name != job.tier.name:
         warn(f"{job}: the flags changed nothing, so this wheel is no faster than {BASELINE}")
     if finished and finished.tested is Tested.NOT_RUN:
         warn(f"{job}: not tested, because neither this CPU nor an emulator here can run it")

@@ -48,7 +48,7 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
         yield fill_command(step, placeholders, target)
     if not settings.steps:
         yield join(["python", "-m", "build", "--wheel", *_config_options(job)], target)
-    if not (settings.platform_tag or "").startswith("linux_"):
+    if settings.copies_libraries:
         repair = repair_command(target, settings.wheel, "WORK/repaired", settings.repair_exclude)
         yield join(["python", *repair], target)
     tags = [tier_build_tag(job.tier, rebuild), *filter(None, [settings.platform_tag])]
@@ -62,8 +62,7 @@ def _interception(job: Job) -> Interception:
     compilers, flags = {"CC": usual}, assumed_flags(usual, job.tier, job.target)
     if job.target == Target.host():
         layout, env = Layout(job, Path("WORK"), Path("CACHE")), inherited_variables()
-        chosen = layout.variables(layout.placeholders(usual, flags), env)
-        env |= {name: chosen[name] for name in settings.env}
+        env |= layout.recipe_variables(env)
         if found := find_compilers(env, find_interpreter(None).compilers, job.target):
             compilers, first = found, next(iter(found.values()))
             flags = probe_flags([first], job.tier, job.target, env)

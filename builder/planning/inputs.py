@@ -11,13 +11,14 @@ from pathlib import Path
 
 from builder.planning.jobs import Job
 from builder.planning.layout import Layout, inherited_variables
+from builder.recipes.targets import MACOS
 from builder.sources.fetch import Source
 from builder.sources.git import read_patch
 from builder.sources.tree import Tree, sha256_of
 from builder.toolchain.compilers import Compiler, find_compilers, rust_compiler, usual_compiler
-from builder.toolchain.flags import assumed_flags
 from builder.toolchain.interpreters import Interpreter, find_interpreter
 from tierwheel import __version__
+from tierwheel.errors import TierwheelError
 
 _READ_BY_BUILDS = re.compile(
     r"(C|CXX|CPP|LD|F|RUST|ARCH)FLAGS|LD(CXX)?SHARED|_?CL_?|(C|LIBRARY_|PKG_CONFIG_)PATH"
@@ -53,13 +54,10 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
     # A path can end up in compiled code, so it depends on the source alone, wherever that lies.
     place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, job.tier.name)
     layout = Layout(job, workspaces_root() / place[:12], cache / "kept" / job.package.name)
-    usual = usual_compiler(job.target)
-    provisional = layout.placeholders(usual, assumed_flags(usual, job.tier, job.target))
-    env = inherited | layout.variables(provisional, inherited)
-    env = {name: value for name, value in env.items() if str(layout.workspace) not in value}
+    env = inherited | layout.recipe_variables(inherited)
     compilers = find_compilers(env, interpreter.compilers, job.target)
     project = source.tree.root / job.package.subdirectory
-    rust = rust_compiler(env, project) if _has_rust(project, settings.steps) else None
+    rust = _rust_for(project, settings.steps, env)
     commands = [*settings.steps, *settings.env.values()]
     mentioned = set(re.findall(r"[$%]\{?(\w+)", " ".join(commands))) - {"PATH"}
     key = digest_of(
@@ -68,7 +66,8 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
         [job.tier.name, str(job.target), interpreter.identity, rust],
         {name: [each.program, each.arguments, each.banner] for name, each in compilers.items()},
         {n: v for n, v in inherited.items() if n in mentioned or _READ_BY_BUILDS.fullmatch(n)},
-        env.get("MACOSX_DEPLOYMENT_TARGET"),
+        # On macOS, the tag sets the deployment target.
+        settings.platform_tag if job.target.system == MACOS else None,
         [hashlib.sha256(read_patch(patch)).hexdigest() for patch in settings.patches],
         [settings.requires, settings.env, settings.config_settings, settings.flags],
         [settings.steps, settings.wheel],
@@ -98,11 +97,15 @@ def digests_of_files(names: Iterable[str], job: Job) -> dict[str, str]:
     return digests
 
 
-def _has_rust(project: Path, steps: Iterable[str]) -> bool:
+def _rust_for(
+    project: Path, steps: Iterable[str], env: Mapping[str, str]
+) -> tuple[str, str] | None:
     pyproject = project / "pyproject.toml"
     text = pyproject.read_text("utf-8", "replace") if pyproject.is_file() else ""
-    return (
-        bool(re.search(r"""["'](maturin|setuptools.rust)\b""", text))
-        or (project / "Cargo.toml").is_file()
-        or any(re.search(r"\bcargo\s", step) for step in steps)
-    )
+    has_rust_backend = re.search(r"""["'](maturin|setuptools.rust)\b""", text)
+    is_needed = has_rust_backend or any(re.search(r"\bcargo\s", step) for step in steps)
+    # A C library may have a Cargo.toml only for its Rust users.
+    rust = rust_compiler(env, project) if is_needed or (project / "Cargo.toml").is_file() else None
+    if is_needed and not rust:
+        raise TierwheelError("it has Rust code, and no working cargo is on PATH. Install Rust")
+    return rust

@@ -10,8 +10,8 @@ from builder.planning.jobs import Job
 from builder.portability.platform_tags import macos_variables
 from builder.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
 from builder.recipes.targets import MACOS, WINDOWS, Target
-from builder.toolchain.compilers import Compiler
-from builder.toolchain.flags import TierFlags, gcc_flags, msvc_flags
+from builder.toolchain.compilers import Compiler, usual_compiler
+from builder.toolchain.flags import TierFlags, assumed_flags, gcc_flags, msvc_flags
 
 # The earliest date that a zip archive can hold.
 _FIXED_DATE = "315532800"
@@ -76,6 +76,15 @@ class Layout:
             tag = self.job.settings.platform_tag
             variables |= macos_variables(tag, self.job.target, {**inherited, **variables})
         return variables
+
+    def recipe_variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """The recipe's `env` before any compiler is known, since that may choose one."""
+        usual = usual_compiler(self.job.target)
+        placeholders = self.placeholders(
+            usual, assumed_flags(usual, self.job.tier, self.job.target)
+        )
+        variables = self.variables(placeholders, inherited)
+        return {name: variables[name] for name in self.job.settings.env}
 
 
 def flag_placeholders_of(job: Job) -> set[str]:

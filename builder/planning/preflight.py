@@ -19,7 +19,7 @@ _LANGUAGES = (("CXX", "C++", {".cpp", ".cc", ".cxx"}), ("CC", "C", {".c", ".pyx"
 _FIRST_PROGRAM = re.compile(r"(?:\w+=\S*\s+)*([\w.+-]+)(?:\s|$)")
 _SHELL_WORDS = re.compile(
     r"[.:]|cd|export|set|unset|source|if|for|while|until|case|exec|eval|exit|trap|umask|ulimit"
-    r"|command|echo|call|copy|del|md|mkdir|move|ren|rd|rmdir|type|python[\d.]*"
+    r"|command|echo|call|copy|del|md|mkdir|move|ren|rd|rmdir|type|pip3?|python[\d.]*"
 )
 
 
@@ -91,6 +91,8 @@ def _check_compilers_exist(inputs: Inputs) -> None:
 
 def _check_programs_exist(inputs: Inputs) -> None:
     settings = inputs.job.settings
+    if "{source}" in settings.env.get("PATH", ""):
+        return  # Its programs do not exist yet.
     # A build requirement may bring a program of its own name.
     brought = {re.split(r"[^\w.-]", line)[0].lower() for line in settings.requires}
     for step in settings.steps:

@@ -22,10 +22,11 @@ class Published:
         self._filenames_of = cache(lambda project: list(filenames_of(project)))
         self._rebuild = rebuild
 
-    def before_building(self, job: Job, source: Source) -> WheelName | None:
+    def before_building(self, job: Job, source_of: Callable[[Job], Source]) -> WheelName | None:
         """None too if the version cannot be known without building."""
-        project, version = declared_release(source.tree.root / job.package.subdirectory)
-        version = Version(job.package.version) if job.package.version else version
+        if job.package.version:
+            return self.find(job, job.package.name, Version(job.package.version))
+        project, version = declared_release(source_of(job).tree.root / job.package.subdirectory)
         return self.find(job, project or job.package.name, version) if version else None
 
     def find(self, job: Job, project: str, version: Version) -> WheelName | None:

@@ -3,6 +3,7 @@
 import platform
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from builder.portability.contents import extracted_elf_files, replace_members
@@ -92,13 +93,14 @@ def retag(wheel: Path, part: str, folder: Path) -> Path:
 def _newest_symbols(wheel: Path) -> str:
     """The newest symbol version of each system library, and a file that needs it."""
     # Imported here, so that a cached build does not wait for it.
+    from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
     from elftools.elf.gnuversions import GNUVerNeedSection
 
     needs = []
     with extracted_elf_files(wheel) as files:
         for name, path in files.items():
-            with path.open("rb") as file:
+            with path.open("rb") as file, suppress(ELFError):
                 section = ELFFile(file).get_section_by_name(".gnu.version_r")
                 if isinstance(section, GNUVerNeedSection):
                     needs += [

@@ -5,14 +5,17 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from builder.portability.contents import extracted_elf_files, replace_members
+from builder.recipes.model import Settings
 from builder.recipes.targets import LINUX, MACOS, WINDOWS, Target
 from builder.toolchain.processes import Runner
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64
 
+_ACTIVITY = "making the wheel portable"
 # auditwheel calls patchelf, which is installed beside Tierwheel, and so may not be on PATH.
 _OWN_PROGRAMS = sysconfig.get_path("scripts")
 
@@ -44,14 +47,18 @@ def repair(
     wheel: Path,
     folder: Path,
     target: Target,
-    exclude: Sequence[str],
+    settings: Settings,
     runner: Runner,
     env: Mapping[str, str],
 ) -> Path:
     """The result has the oldest platform tag that it can honestly carry."""
     env = {**env, "PATH": _search_path(env)}
-    command = [sys.executable, *repair_command(target, str(wheel), str(folder), exclude)]
-    runner.run("making the wheel portable", command, env)
+    folder.mkdir()
+    if settings.copies_libraries:
+        arguments = repair_command(target, str(wheel), str(folder), settings.repair_exclude)
+        runner.run(_ACTIVITY, [sys.executable, *arguments], env)
+    else:
+        shutil.copy(wheel, folder)
     repaired = next(folder.glob("*.whl"))
     if target.system == LINUX:
         _remove_build_paths(repaired, runner, env)
@@ -70,7 +77,7 @@ def _remove_build_paths(wheel: Path, runner: Runner, env: Mapping[str, str]) -> 
             # Setting overwrites the old text, which removing alone would leave in the file.
             edits = [[*(["--force-rpath"] if is_rpath else []), "--set-rpath", ":".join(kept)]]
             for edit in edits if kept else [*edits, ["--remove-rpath"]]:
-                runner.run("making the wheel portable", ["patchelf", *edit, str(path)], env)
+                runner.run(_ACTIVITY, ["patchelf", *edit, str(path)], env)
             patched[name] = path
         if patched:
             replace_members(wheel, draft := wheel.with_suffix(".draft"), patched)
@@ -80,10 +87,13 @@ def _remove_build_paths(wheel: Path, runner: Runner, env: Mapping[str, str]) -> 
 def _search_entries(path: Path) -> tuple[list[str], bool]:
     """The library search path, and whether it is an RPATH, which dependencies inherit."""
     # Imported here, so that a cached build does not wait for it.
+    from elftools.common.exceptions import ELFError
     from elftools.elf.dynamic import DynamicSection
     from elftools.elf.elffile import ELFFile
 
-    with path.open("rb") as file:
+    tags = []
+    # A package's test data may be ELF in name only.
+    with path.open("rb") as file, suppress(ELFError):
         section = ELFFile(file).get_section_by_name(".dynamic")
         tags = list(section.iter_tags()) if isinstance(section, DynamicSection) else []
     for attribute in ("runpath", "rpath"):

@@ -32,6 +32,11 @@ class Settings:
     test_requires: tuple[str, ...] = ()
     bench: str | None = None
 
+    @property
+    def copies_libraries(self) -> bool:
+        """A bare `linux` tag promises nothing, so nothing is copied into such a wheel."""
+        return not (self.platform_tag or "").startswith("linux_")
+
     def changed_by(self, changes: Mapping[str, Any]) -> "Settings":
         merged = dict(changes)
         for name, value in changes.items():

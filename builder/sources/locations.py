@@ -1,5 +1,7 @@
 """Tells a folder, an sdist, a requirement and a git URL apart, as people type them."""
 
+# ruff: noqa: PTH111, PTH112, PTH113 (pathlib raises on text that cannot be a path)
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -89,11 +91,11 @@ def parse_location(typed: str, base: Path, ref: str | None = None) -> Location:
         if not filename.lower().endswith(SDIST_SUFFIXES):
             raise UsageError(f"{typed} names no sdist. For a git repository, start it with git+")
         typed = f"{_project_in(filename)} @ {typed}"
-    elif (path := (base / Path(typed).expanduser()).resolve()).is_dir():
+    elif os.path.isdir(path := Path(os.path.realpath(base / os.path.expanduser(typed)))):
         return Folder(path)
-    elif path.is_file() and path.name.lower().endswith(SDIST_SUFFIXES):
+    elif os.path.isfile(path) and path.name.lower().endswith(SDIST_SUFFIXES):
         return Sdist(path)
-    elif path.is_file() and path.suffix:
+    elif os.path.isfile(path) and path.suffix:
         raise UsageError(f"{typed} is not an sdist or a recipe. Name the project's folder")
     try:
         requirement = Requirement(typed)

@@ -99,16 +99,14 @@ def read_banner(banner: str) -> tuple[Family, str] | None:
     return None
 
 
-def rust_compiler(env: Mapping[str, str], folder: Path) -> tuple[str, str]:
+def rust_compiler(env: Mapping[str, str], folder: Path) -> tuple[str, str] | None:
     """Its version and host triple. A rust-toolchain.toml in `folder` may choose it."""
     path = env.get("PATH")
     rustc = shutil.which(env.get("RUSTC", "rustc"), path=path)
     answer = _ask([rustc, "-vV"], env, folder) if rustc and shutil.which("cargo", path=path) else ""
     if match := re.search(r"(?ms)^(rustc \S+).*^host: (\S+)", answer):
         return match[1], match[2]
-    raise TierwheelError(
-        "it has Rust code, and no working cargo and rustc are on PATH. Install Rust"
-    )
+    return None
 
 
 def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:
