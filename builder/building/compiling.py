@@ -63,7 +63,7 @@ def compile_job(
             raise CommandFailed(
                 f"{error}. If a library must stay outside, name it in a recipe's 'repair-exclude'. "
                 "The compiled wheel is kept for the next try, unless you pass --no-cache",
-                error.tail,
+                runner.tail(1),  # The repair tools end with their reason, after a traceback.
             ) from error
         return cache.put(portable_key(inputs), wheel, facts)
 

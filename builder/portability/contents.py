@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import ZipFile
 
 from tierwheel.wheels.archive import open_archive
@@ -39,6 +40,37 @@ def extracted_elf_files(wheel: Path) -> Iterator[dict[str, Path]]:
         with open_archive(wheel) as archive:
             files = {name: Path(archive.extract(name, scratch)) for name in names}
         yield files
+
+
+def dynamic_entries(path: Path) -> dict[str, str] | None:
+    """An ELF file's `needed`, `rpath` and `runpath`. None if it is not dynamically linked."""
+    with _section(path, ".dynamic") as section:
+        if not hasattr(section, "iter_tags"):
+            return None
+        kinds, tags = ("needed", "rpath", "runpath"), section.iter_tags()
+        return {kind: getattr(tag, kind) for tag in tags for kind in kinds if hasattr(tag, kind)}
+
+
+def symbol_versions(path: Path) -> list[str]:
+    """Those that an ELF file needs, such as GLIBC_2.34."""
+    with _section(path, ".gnu.version_r") as section:
+        libraries = section.iter_versions() if hasattr(section, "iter_versions") else ()
+        return [version.name for _, versions in libraries for version in versions]
+
+
+@contextmanager
+def _section(path: Path, name: str) -> Iterator[Any]:
+    """A package's test data may be ELF in name only. It then has no sections."""
+    # Imported here, so that a cached build does not wait for it.
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as file:
+        try:
+            section = ELFFile(file).get_section_by_name(name)
+        except ELFError:
+            section = None
+        yield section
 
 
 def replace_members(wheel: Path, target: Path, replacements: Mapping[str, Path]) -> None:

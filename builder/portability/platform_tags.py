@@ -3,10 +3,9 @@
 import platform
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from builder.portability.contents import extracted_elf_files, replace_members
+from builder.portability.contents import extracted_elf_files, replace_members, symbol_versions
 from builder.portability.repair import apple_architecture
 from builder.recipes.targets import MACOS, WINDOWS, Target
 from builder.repack import MAX_WHEEL_FILE_BYTES
@@ -92,20 +91,8 @@ def retag(wheel: Path, part: str, folder: Path) -> Path:
 
 def _newest_symbols(wheel: Path) -> str:
     """The newest symbol version of each system library, and a file that needs it."""
-    # Imported here, so that a cached build does not wait for it.
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.gnuversions import GNUVerNeedSection
-
-    needs = []
     with extracted_elf_files(wheel) as files:
-        for name, path in files.items():
-            with path.open("rb") as file, suppress(ELFError):
-                section = ELFFile(file).get_section_by_name(".gnu.version_r")
-                if isinstance(section, GNUVerNeedSection):
-                    needs += [
-                        (v.name, name) for _, versions in section.iter_versions() for v in versions
-                    ]
+        needs = [(need, name) for name, path in files.items() for need in symbol_versions(path)]
     needs.sort(key=lambda need: [int(number) for number in re.findall(r"\d+", need[0])])
     newest = {version.rpartition("_")[0]: f"{name} needs {version}" for version, name in needs}
     return ", ".join(sorted(newest.values())) or "it was compiled for a newer system"

@@ -1,20 +1,22 @@
 """Copies the libraries that a wheel needs into it, and removes the build machine's paths."""
 
 import os
+import platform
 import shutil
 import sys
 import sysconfig
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from builder.portability.contents import extracted_elf_files, replace_members
+from builder.portability.contents import dynamic_entries, extracted_elf_files, replace_members
 from builder.recipes.model import Settings
 from builder.recipes.targets import LINUX, MACOS, WINDOWS, Target
 from builder.toolchain.processes import Runner
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64
 
+# Each is the arguments of one call of patchelf.
+_Edits = list[list[str]]
 _ACTIVITY = "making the wheel portable"
 # auditwheel calls patchelf, which is installed beside Tierwheel, and so may not be on PATH.
 _OWN_PROGRAMS = sysconfig.get_path("scripts")
@@ -54,53 +56,53 @@ def repair(
     """The result has the oldest platform tag that it can honestly carry."""
     env = {**env, "PATH": _search_path(env)}
     folder.mkdir()
+    wheel = Path(shutil.copy(wheel, folder))
     if settings.copies_libraries:
-        arguments = repair_command(target, str(wheel), str(folder), settings.repair_exclude)
+        if target.system == LINUX and platform.libc_ver()[0] == "glibc":
+            _patch_elf_files(wheel, _name_the_c_library, runner, env)
+        arguments = repair_command(target, str(wheel), str(folder / "out"), settings.repair_exclude)
         runner.run(_ACTIVITY, [sys.executable, *arguments], env)
-    else:
-        shutil.copy(wheel, folder)
-    repaired = next(folder.glob("*.whl"))
+        wheel = next(folder.glob("out/*.whl"))
     if target.system == LINUX:
-        _remove_build_paths(repaired, runner, env)
-    return repaired
+        _patch_elf_files(wheel, _remove_build_paths, runner, env)
+    return wheel
 
 
-def _remove_build_paths(wheel: Path, runner: Runner, env: Mapping[str, str]) -> None:
+def _name_the_c_library(path: Path) -> _Edits:
+    """auditwheel gives up on an extension that needs no library, unless its name tells the libc."""
+    is_untold = path.suffix == ".so" and "-linux-" not in path.name
+    entries = dynamic_entries(path) if is_untold else None
+    return (
+        [["--add-needed", "libc.so.6"]] if entries is not None and "needed" not in entries else []
+    )
+
+
+def _remove_build_paths(path: Path) -> _Edits:
     """auditwheel leaves the RUNPATH of a library that needs nothing copied in."""
+    entries = dynamic_entries(path) or {}
+    folders = (entries.get("runpath") or entries.get("rpath") or "$ORIGIN").split(":")
+    kept = [folder for folder in folders if folder.startswith(("$ORIGIN", "${ORIGIN}"))]
+    if kept == folders:
+        return []
+    # Dependencies inherit an RPATH, and not a RUNPATH, so it stays of its kind.
+    kind = [] if "runpath" in entries else ["--force-rpath"]
+    # Setting overwrites the old text, which removing alone would leave in the file.
+    setting = [*kind, "--set-rpath", ":".join(kept)]
+    return [setting] if kept else [setting, ["--remove-rpath"]]
+
+
+def _patch_elf_files(
+    wheel: Path, edits_for: Callable[[Path], _Edits], runner: Runner, env: Mapping[str, str]
+) -> None:
     with extracted_elf_files(wheel) as files:
         patched = {}
         for name, path in files.items():
-            entries, is_rpath = _search_entries(path)
-            kept = [entry for entry in entries if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
-            if kept == entries:
-                continue
-            # Setting overwrites the old text, which removing alone would leave in the file.
-            edits = [[*(["--force-rpath"] if is_rpath else []), "--set-rpath", ":".join(kept)]]
-            for edit in edits if kept else [*edits, ["--remove-rpath"]]:
+            for edit in edits_for(path):
                 runner.run(_ACTIVITY, ["patchelf", *edit, str(path)], env)
-            patched[name] = path
+                patched[name] = path
         if patched:
             replace_members(wheel, draft := wheel.with_suffix(".draft"), patched)
             draft.replace(wheel)
-
-
-def _search_entries(path: Path) -> tuple[list[str], bool]:
-    """The library search path, and whether it is an RPATH, which dependencies inherit."""
-    # Imported here, so that a cached build does not wait for it.
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.dynamic import DynamicSection
-    from elftools.elf.elffile import ELFFile
-
-    tags = []
-    # A package's test data may be ELF in name only.
-    with path.open("rb") as file, suppress(ELFError):
-        section = ELFFile(file).get_section_by_name(".dynamic")
-        tags = list(section.iter_tags()) if isinstance(section, DynamicSection) else []
-    for attribute in ("runpath", "rpath"):
-        for tag in tags:
-            if text := getattr(tag, attribute, None):
-                return text.split(":"), attribute == "rpath"
-    return [], False
 
 
 def _search_path(env: Mapping[str, str]) -> str:
