@@ -51,8 +51,9 @@ def make_client(folder: Path) -> Path:
     python = make_environment(folder)
     (site_of(python) / "packaging").symlink_to(packaging.__path__[0])
     (site_of(python) / "checkout.pth").write_text(str(ROOT))
-    for part in ("tierwheel", "client_plugin"):
-        compileall.compile_dir(ROOT / part, quiet=1)
+    # As pip would have, when it installed them.
+    for part in (ROOT / "tierwheel", ROOT / "client_plugin", packaging.__path__[0]):
+        compileall.compile_dir(part, quiet=1)
     return python
 
 

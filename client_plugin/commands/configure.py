@@ -5,12 +5,12 @@ import sys
 from getpass import getpass
 
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
-from client_plugin.index.client import IndexClient, Unreachable
+from client_plugin.index.client import IndexClient, TokenRefused, Unreachable
 from client_plugin.installers.pip_settings import read_pip_settings
 from client_plugin.steering.for_good import InstallerFiles, save_settings
 from tierwheel.console import CommandParser, warn
-from tierwheel.index_access import IndexAccess, IndexRequestFailed
-from tierwheel.settings import config_path, read_config
+from tierwheel.index_access import IndexAccess
+from tierwheel.settings import config_path, given_setting
 
 
 def main(argv: list[str]) -> int:
@@ -67,9 +67,8 @@ def _tried_access(args: argparse.Namespace) -> IndexAccess:
         client.whoami()
     except Unreachable as error:
         warn(f"{error}. The settings are saved untried")
-    except IndexRequestFailed as error:
-        is_stale = access.token in (None, read_config().get("token"))
-        if not (is_stale and getattr(error.__cause__, "code", None) == 401 and sys.stdin.isatty()):
+    except TokenRefused:
+        if given_setting("token", args.token) or not sys.stdin.isatty():
             raise
         access = IndexAccess.parse(access.root, getpass(f"Token for {access.root}: ").strip())
         IndexClient(access, client.network).whoami()

@@ -50,15 +50,12 @@ def main(argv: list[str]) -> int:
     with scratch_folder() as scratch:
         request = read_request(arguments, client.fetch_file, scratch)
         _check_request(request, choice, access)
-        # An installer would retry for long, ask for a password, or go on without the index.
-        client.whoami()
         session = Session(interpreter, installer, arguments, client, choice.tier, scratch)
         return _install(session, request, choice)
 
 
 def _install(session: Session, request: Request, choice: TierChoice) -> int:
-    command = session.installer.install(session.view, request.words, session.scratch)
-    with session.start(command) as child:
+    with session.installing(request) as child:
         # Imported here so that it loads while the installer works.
         from client_plugin.retier.install import Retierer
 

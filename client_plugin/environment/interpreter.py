@@ -45,7 +45,9 @@ class Interpreter:
 
     @property
     def prefix(self) -> Path:
-        return Path(self._layout["prefix"])
+        # A virtual environment can tell without the cost of starting it.
+        above = self.executable.parent.parent
+        return above if (above / "pyvenv.cfg").is_file() else Path(self._layout["prefix"])
 
     @property
     def path(self) -> list[Path]:
@@ -62,7 +64,9 @@ class Interpreter:
 
     @property
     def has_pip(self) -> bool:
-        return any((folder / "pip" / "__main__.py").is_file() for folder in self.path)
+        main = "pip/__main__.py"
+        is_in_prefix = any(self.prefix.glob(f"lib/*/site-packages/{main}"))
+        return is_in_prefix or any((folder / main).is_file() for folder in self.path)
 
     @cached_property
     def tags(self) -> dict[str, int]:
@@ -72,6 +76,10 @@ class Interpreter:
     @property
     def markers(self) -> dict[str, str]:
         return dict(self._abilities["markers"])
+
+    def learn_layout(self) -> None:
+        """Ask now, for a caller that has time to spare now and none later."""
+        _ = self._layout
 
     @cached_property
     def _layout(self) -> dict[str, Any]:

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from client_plugin.index.client import IndexClient, NotOnIndex
 from tierwheel.errors import InvalidDistribution
 from tierwheel.tiers import TIER_BY_NAME, Tier
 from tierwheel.wheels.name import WheelName
-
-if TYPE_CHECKING:
-    from client_plugin.index.client import IndexClient
 
 PARALLEL_REQUESTS = 8
 
@@ -39,7 +37,7 @@ class Offer:
 class Catalogue:
     """It reads `/all/`, because a tier's view hides the very files that need replacing."""
 
-    def __init__(self, client: "IndexClient") -> None:
+    def __init__(self, client: IndexClient) -> None:
         self.client = client
         self._offers: dict[str, list[Offer]] = {}
 
@@ -61,9 +59,6 @@ class Catalogue:
         return {project: self._offers[project] for project in listed}
 
     def _fetch(self, project: str) -> list[Offer]:
-        # Imported here so that an offline `check` loads no HTTP library.
-        from client_plugin.index.client import NotOnIndex
-
         try:
             return list(read_page(self.client.get_json(f"all/simple/{project}/")))
         except NotOnIndex:

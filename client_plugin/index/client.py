@@ -2,30 +2,27 @@
 
 import argparse
 import json
-import ssl
-from base64 import b64encode
 from collections.abc import Mapping
-from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import unquote, urlsplit
-from urllib.request import Request
+from typing import TYPE_CHECKING, Any
 
 from client_plugin.index.credentials import find_access, with_keyring_token
 from client_plugin.index.network import Network
-from tierwheel import __version__
 from tierwheel.index_access import IndexAccess, IndexRequestFailed
 
-MAX_ANSWER_BYTES = 64 * 1024**2
-ACCEPT = "application/vnd.pypi.simple.v1+json, application/json;q=0.9"
-
-
-class NotOnIndex(IndexRequestFailed):
-    """The index answered 404."""
+if TYPE_CHECKING:
+    from client_plugin.index.transport import Answer
 
 
 class Unreachable(IndexRequestFailed):
     """No answer came."""
+
+
+class TokenRefused(IndexRequestFailed):
+    """The index answered 401."""
+
+
+class NotOnIndex(IndexRequestFailed):
+    """The index answered 404."""
 
 
 class IndexClient:
@@ -45,13 +42,16 @@ class IndexClient:
         return self.get_json("api/v1/whoami")
 
     def get_json(self, path: str) -> dict[str, Any]:
+        status, content_type, body = self._get(self.access.root + path)
+        if status == 404:
+            raise NotOnIndex(str(self.not_an_index()))
+        if status != 200:
+            refusal = self.access.refusal(status, content_type, body.decode(errors="replace"))
+            raise TokenRefused(str(refusal)) if status == 401 else refusal
         try:
-            answer = json.loads(self._get(path))
-        except (ValueError, RecursionError):
-            answer = None
-        if not isinstance(answer, dict):
-            raise self.not_an_index()
-        return answer
+            return {**json.loads(body)}
+        except (ValueError, TypeError, RecursionError) as error:
+            raise self.not_an_index() from error
 
     def not_an_index(self) -> IndexRequestFailed:
         return IndexRequestFailed(
@@ -61,46 +61,31 @@ class IndexClient:
 
     def fetch_file(self, url: str) -> bytes:
         """A requirements file that the user named by its URL, on any server."""
-        parts = urlsplit(url)
-        credentials, _, host = parts.netloc.rpartition("@")
+        from client_plugin.index import transport
+
         try:
-            request = Request(parts._replace(netloc=host).geturl())
-            if credentials:
-                basic = b64encode(unquote(credentials).encode()).decode()
-                request.add_unredirected_header("Authorization", f"Basic {basic}")
-            return self._open(request)
-        except (OSError, HTTPException, ValueError) as error:
+            answer = transport.get(url, self.access, self.network, self.timeout)
+            if answer.status == 200:
+                return answer.body
+            reason = f"status {answer.status}"
+        except transport.NoAnswer as error:
+            reason = str(error)
+        raise IndexRequestFailed(f"cannot read {url} ({reason}). Download it, and pass the file")
+
+    def _get(self, url: str) -> "Answer":
+        # Imported here so that `install` can load it while pip is starting.
+        from client_plugin.index import transport
+
+        try:
+            answer = transport.get(url, self.access, self.network, self.timeout)
+        except transport.Untrusted as error:
             raise IndexRequestFailed(
-                f"cannot read {url} ({error}). Download it, and pass the file"
+                f"the certificate of {self.access.root} is not trusted ({error}). "
+                "For a private CA, set PIP_CERT to its PEM file"
             ) from error
-
-    def _get(self, path: str) -> bytes:
-        try:
-            return self._open(Request(self.access.root + path, headers={"Accept": ACCEPT}))
-        except HTTPError as error:
-            with error:
-                body = error.read(4096).decode(errors="replace")
-            if error.code == 401 and not self.access.token:
-                self.access = with_keyring_token(self.access)
-                if self.access.token:
-                    return self._get(path)
-            refusal = self.access.refusal(error.code, error.headers.get("Content-Type", ""), body)
-            if error.code == 404:
-                raise NotOnIndex(str(self.not_an_index())) from error
-            raise refusal from error
-        except (OSError, HTTPException, ValueError) as error:
-            reason = getattr(error, "reason", error)
-            if isinstance(reason, ssl.SSLCertVerificationError):
-                raise IndexRequestFailed(
-                    f"the certificate of {self.access.root} is not trusted "
-                    f"({reason.verify_message}). For a private CA, set PIP_CERT to its PEM file"
-                ) from error
-            raise Unreachable(str(self.access.unreachable(reason))) from error
-
-    def _open(self, request: Request) -> bytes:
-        request.add_header("User-Agent", f"tierwheel/{__version__}")
-        with self.network.opener(self.access).open(request, timeout=self.timeout) as response:
-            body: bytes = response.read(MAX_ANSWER_BYTES + 1)
-        if len(body) > MAX_ANSWER_BYTES:
-            raise HTTPException(f"the answer is above {MAX_ANSWER_BYTES >> 20} MiB")
-        return body
+        except transport.NoAnswer as error:
+            raise Unreachable(str(self.access.unreachable(error))) from error
+        if answer.status == 401 and not self.access.token:
+            self.access = with_keyring_token(self.access)
+            return self._get(url) if self.access.token else answer
+        return answer

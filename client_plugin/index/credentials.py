@@ -6,30 +6,17 @@ import os
 import shutil
 import subprocess
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tierwheel.index_access import IndexAccess
-from tierwheel.settings import read_config
-
-USER_NAME = "__token__"
+from tierwheel.index_access import TOKEN_USER, IndexAccess
 
 
 def find_access(args: argparse.Namespace) -> IndexAccess:
     """Tierwheel's own settings come first, then netrc. The keyring waits for a 401."""
     access = IndexAccess.from_arguments(args)
-    if access.token in (None, USER_NAME) or _is_saved_for_another_index(access, args):
-        return IndexAccess.parse(access.root, netrc_password(host_of(access)))
-    return access
-
-
-def _is_saved_for_another_index(access: IndexAccess, args: argparse.Namespace) -> bool:
-    saved = read_config()
     return (
-        access.token == saved.get("token")
-        and access.token not in (args.token, os.environ.get("TIERWHEEL_TOKEN"))
-        and IndexAccess.parse(saved.get("index") or access.root).root != access.root
+        access if access.token else IndexAccess.parse(access.root, netrc_password(host_of(access)))
     )
 
 
@@ -59,7 +46,7 @@ def read_netrc() -> netrc.netrc | None:
 
 
 def netrc_line(access: IndexAccess) -> str:
-    return f"machine {host_of(access)} login {USER_NAME} password {access.token}\n"
+    return f"machine {host_of(access)} login {TOKEN_USER} password {access.token}\n"
 
 
 def lend_token(access: IndexAccess, scratch: Path) -> dict[str, str]:
@@ -82,7 +69,7 @@ def lend_token(access: IndexAccess, scratch: Path) -> dict[str, str]:
 def with_keyring_token(access: IndexAccess) -> IndexAccess:
     services = (access.root, access.root.rstrip("/"), urlsplit(access.root).netloc)
     token = next(filter(None, map(_ask_keyring, services)), None)
-    return replace(access, token=IndexAccess.parse(access.root, token).token)
+    return IndexAccess.parse(access.root, token)
 
 
 def _ask_keyring(service: str) -> str | None:
@@ -90,11 +77,11 @@ def _ask_keyring(service: str) -> str | None:
         import keyring
     except ImportError:
         if program := shutil.which("keyring"):
-            command = [program, "get", service, USER_NAME]
+            command = [program, "get", service, TOKEN_USER]
             answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
             return answer.stdout.decode(errors="replace").strip() or None
         return None
     with suppress(Exception):  # Each back end fails in its own way when it is locked or absent.
         credential = keyring.get_credential(service, None)
-        return credential.password if credential else keyring.get_password(service, USER_NAME)
+        return credential.password if credential else keyring.get_password(service, TOKEN_USER)
     return None

@@ -4,18 +4,15 @@ import argparse
 import os
 import shutil
 import sys
-import sysconfig
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from client_plugin.environment.interpreter import Interpreter
+from client_plugin.index.network import Network
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.settings import setting
-
-if TYPE_CHECKING:
-    from client_plugin.index.network import Network
 
 
 class Command(NamedTuple):
@@ -32,7 +29,7 @@ class Installer(Protocol):
 
     def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command: ...
 
-    def network_variables(self, network: "Network") -> dict[str, str]: ...
+    def network_variables(self, network: Network) -> dict[str, str]: ...
 
 
 class Pip:
@@ -56,7 +53,7 @@ class Pip:
         # A requirements file in pip's own settings would be reinstalled too.
         return Command(command.words, command.variables | {"PIP_REQUIREMENT": os.devnull})
 
-    def network_variables(self, network: "Network") -> dict[str, str]:
+    def network_variables(self, network: Network) -> dict[str, str]:
         return network.pip_variables
 
 
@@ -76,7 +73,7 @@ class Uv:
         flags = ["--reinstall", "--no-deps", "--require-hashes", "--no-sources"]
         return self.install(view, [*words, *flags, "--requirements", str(pins)], pins.parent)
 
-    def network_variables(self, network: "Network") -> dict[str, str]:
+    def network_variables(self, network: Network) -> dict[str, str]:
         return network.uv_variables
 
 
@@ -113,6 +110,8 @@ def _find_pip(interpreter: Interpreter) -> Installer | None:
         return Pip(python, "-m", "pip")
     if find_spec("pip"):
         return Pip(sys.executable, "-m", "pip", "--python", python)
+    import sysconfig
+
     # Every Python carries a pip for new environments, and it runs from its wheel.
     bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
     for wheel in Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled).glob("pip-*.whl"):

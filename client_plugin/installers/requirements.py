@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
-from urllib.request import url2pathname
 
 from client_plugin.installers.arguments import Arguments
 from client_plugin.saved_text import decode, read_saved
@@ -45,6 +44,17 @@ class Request:
     hash_options: set[str] = field(default_factory=set)
     # Some requirements are in a form that only the installer reads, such as a dependency group.
     is_open_ended: bool = False
+    has_local_sources: bool = False
+
+    @property
+    def needs_index(self) -> bool:
+        """Whether it is certain that pip can change nothing unless the index answers."""
+        # Only a path, a URL or an archive's name holds one of these.
+        is_local = re.compile(r"^\.|[/\\@]|\.(whl|zip|t[abglx]\w+)").search
+        is_plain = not any(
+            is_local(wanted.text) for wanted in self.wanted if not wanted.is_constraint
+        )
+        return is_plain and not (self.is_open_ended or self.has_local_sources or self.locked_files)
 
     @property
     def requires_hashes(self) -> bool:
@@ -86,6 +96,7 @@ class _Reader:
     def take_options(self, options: Arguments, parent: str) -> None:
         request = self.request
         request.wanted += (Wanted(text) for text in options.values("editable"))
+        request.has_local_sources |= bool(options.values("find-links") + options.values("editable"))
         request.source_only.update(*(names.split(",") for names in options.values("no-binary")))
         request.hash_options.update(filter(options.is_on, ("require-hashes", "no-require-hashes")))
         for name in options.values("requirement"):
@@ -161,6 +172,8 @@ def _is_web(name: str) -> bool:
 
 def _locate(name: str, parent: str) -> str:
     if name.lower().startswith("file:"):
+        from urllib.request import url2pathname
+
         return url2pathname(urlsplit(name).path)
     if _is_web(name) or _is_web(parent):
         return urljoin(parent, name)

@@ -14,6 +14,8 @@ from client_plugin.index.credentials import lend_token
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import running
 from client_plugin.installers.programs import Command, Installer
+from client_plugin.installers.requirements import Request
+from tierwheel.errors import TierwheelError
 from tierwheel.tiers import Tier
 
 _SITE_FOLDERS = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
@@ -38,6 +40,25 @@ class Session(NamedTuple):
         variables = lend_token(self.client.access, self.scratch) | command.variables
         variables |= self.installer.network_variables(self.client.network)
         return running(command.words, variables, stdout)
+
+    @contextmanager
+    def installing(self, request: Request) -> Iterator["subprocess.Popen[bytes]"]:
+        """Runs the installer, and fails if the index or the token does not work.
+
+        Left to itself, an installer would retry for long, ask for a password, or go on without
+        the index. Where it is safe to stop pip, the index is tried while pip is still starting.
+        """
+        may_stop = self.installer.name == "pip" and self.client.access.token and request.needs_index
+        if not may_stop:
+            self.client.whoami()
+        with self.start(self.installer.install(self.view, request.words, self.scratch)) as child:
+            if may_stop:
+                try:
+                    self.client.whoami()
+                except TierwheelError:
+                    child.terminate()
+                    raise
+            yield child
 
     def folders(self) -> list[Path]:
         """Where this install's packages are found."""

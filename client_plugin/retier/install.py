@@ -34,6 +34,7 @@ class Retierer:
         """Made while the installer runs: asking the index and the interpreter then is free."""
         self.session, self.request, self.choice = session, request, choice
         self.markers = session.interpreter.markers
+        session.interpreter.learn_layout()
         self.catalogue = Catalogue(session.client)
         self.catalogue.offers(Scope(request, {}, self.markers).requested)
         is_foreign = session.arguments.is_for_another_platform

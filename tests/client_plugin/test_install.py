@@ -207,6 +207,18 @@ def test_bad_input_gets_one_line_and_installs_nothing(with_uv, arguments, exit_c
     assert not list(with_uv.site.iterdir())
 
 
+@pytest.mark.parametrize("with_find_links", [False, True])
+def test_pip_neither_retries_nor_goes_on_without_the_index(
+    environment_with, dead_url, wheels, with_find_links
+):
+    environment = environment_with("pip")
+    links = ["--find-links", wheels["plain"].parent] * with_find_links
+    result = environment.install("baseline", "--index", dead_url, *links, "plain", check=False)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith("error: cannot reach the index")
+    assert not (environment.site / "plain").exists()
+
+
 def test_an_index_that_is_down_or_is_none_is_named(with_uv, dead_url, stocked):
     assert "cannot reach the index" in with_uv.refusal("install", "--index", dead_url, "demo")
     line = with_uv.refusal("install", "--index", stocked.url + "elsewhere", "demo")

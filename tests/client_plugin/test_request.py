@@ -39,3 +39,20 @@ def test_files_on_the_web_include_their_neighbours_and_a_cycle_ends(tmp_path):
     request = read_request(Arguments(["-r", "https://example.com/a/main.txt"]), web.get, tmp_path)
     assert request.wanted == [("demo==1", {"sha256:ab", "sha256:cd"}, True), ("demo", set(), False)]
     assert request.requires_hashes
+
+
+@pytest.mark.parametrize(
+    ("typed", "needs_index"),
+    [
+        ("zope.interface>=6 demo[fast]", True),
+        (".", False),
+        ("demo-1.0-py3-none-any.whl", False),
+        ("demo-1.0.tar.gz", False),
+        ("demo@https://example.com/x", False),
+        ("-e project", False),
+        ("-f wheels demo", False),
+        ("--group dev", False),
+    ],
+)
+def test_pip_may_be_stopped_only_where_it_has_no_other_source(tmp_path, typed, needs_index):
+    assert read_request(Arguments(typed.split()), None, tmp_path).needs_index == needs_index
