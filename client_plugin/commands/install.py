@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
     interpreter = find_interpreter(args.python)
     installer = find_installer(args.installer, interpreter)
     settings = read_pip_settings(interpreter.prefix)
-    arguments = Arguments(words, settings if installer.name == "pip" else {})
+    arguments = Arguments(words, installer.settings(settings))
     _refuse_conflicts(arguments, installer.name)
     client = IndexClient(access, Network.from_settings(settings | arguments.network_settings))
     with scratch_folder() as scratch:

@@ -12,10 +12,9 @@ from typing import Any
 
 import packaging
 
+from client_plugin.environment import probe
 from tierwheel.errors import UsageError
 from tierwheel.settings import setting
-
-PROBE = Path(__file__).with_name("probe.py")
 
 
 def add_python_argument(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +50,9 @@ class Interpreter:
 
     @property
     def path(self) -> list[Path]:
-        """The import path, in order."""
+        """The import path, in order. A site folder joins it once an install has made it."""
+        if any(Path(folder).is_dir() for folder in self._layout["absent"]):
+            self._layout = self._ask()
         return [Path(entry) for entry in self._layout["path"]]
 
     @property
@@ -87,10 +88,13 @@ class Interpreter:
 
     @cached_property
     def _abilities(self) -> dict[str, Any]:
+        # Most environments are made from the very Python that runs Tierwheel.
+        if self.executable.resolve() == Path(sys.executable).resolve():
+            return probe.abilities()
         return self._ask(packaging.__path__[0])
 
     def _ask(self, *arguments: str) -> dict[str, Any]:
-        command = [str(self.executable), "-S", str(PROBE), *arguments]
+        command = [str(self.executable), "-S", probe.__file__, *arguments]
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         try:
             return dict(ast.literal_eval(result.stdout.decode("ascii")))

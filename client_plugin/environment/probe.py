@@ -20,7 +20,9 @@ def set_up_path() -> None:
 
 
 def layout() -> "dict[str, object]":
+    folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
     return {
+        "absent": [folder for folder in folders if folder not in sys.path],
         "prefix": sys.prefix,
         "path": sys.path,
         "user_base": site.getuserbase(),
@@ -28,13 +30,17 @@ def layout() -> "dict[str, object]":
     }
 
 
-def abilities(packaging_folder: str) -> "dict[str, object]":
-    """Borrows Tierwheel's `packaging`, or pip's copy where this Python is too old for that."""
+def borrow_packaging(folder: str) -> None:
+    """Makes Tierwheel's copy importable, and nothing that lies beside it."""
+    package = type(sys)("packaging")
+    package.__path__ = [folder]
+    sys.modules["packaging"] = package
+
+
+def abilities() -> "dict[str, object]":
+    """pip's copy of `packaging` stands in where this Python is too old for Tierwheel's."""
     from importlib import import_module
 
-    package = type(sys)("packaging")
-    package.__path__ = [packaging_folder]
-    sys.modules["packaging"] = package
     names = ("packaging.tags", "packaging.markers")
     try:
         tags, markers = [import_module(name) for name in names]
@@ -47,4 +53,6 @@ if __name__ == "__main__":
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):  # noqa: PTH120
         del sys.path[0]
     set_up_path()
-    print(ascii(abilities(sys.argv[1]) if sys.argv[1:] else layout()))
+    if sys.argv[1:]:
+        borrow_packaging(sys.argv[1])
+    print(ascii(abilities() if sys.argv[1:] else layout()))

@@ -3,8 +3,9 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -37,5 +38,9 @@ def exit_code(child: "subprocess.Popen[bytes]") -> int:
 
 
 def _is_in_foreground() -> bool:
-    terminals = [descriptor for descriptor in (0, 1, 2) if os.isatty(descriptor)]
-    return bool(terminals) and (os.name != "posix" or os.tcgetpgrp(terminals[0]) == os.getpgrp())
+    if sys.platform == "win32":
+        return True
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

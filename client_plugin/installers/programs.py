@@ -31,6 +31,9 @@ class Installer(Protocol):
 
     def network_variables(self, network: Network) -> dict[str, str]: ...
 
+    def settings(self, pip_settings: dict[str, str]) -> dict[str, str]:
+        """What applies to an install without being typed, under pip's names."""
+
 
 class Pip:
     name = "pip"
@@ -56,6 +59,9 @@ class Pip:
     def network_variables(self, network: Network) -> dict[str, str]:
         return network.pip_variables
 
+    def settings(self, pip_settings: dict[str, str]) -> dict[str, str]:
+        return pip_settings
+
 
 class Uv:
     name = "uv"
@@ -75,6 +81,14 @@ class Uv:
 
     def network_variables(self, network: Network) -> dict[str, str]:
         return network.uv_variables
+
+    def settings(self, pip_settings: dict[str, str]) -> dict[str, str]:
+        variables = {
+            "constraint": "UV_CONSTRAINT",
+            "overrides": "UV_OVERRIDE",
+            "require-hashes": "UV_REQUIRE_HASHES",
+        }
+        return {option: os.environ.get(name, "") for option, name in variables.items()}
 
 
 def pip_variables(view: str) -> dict[str, str]:

@@ -68,12 +68,8 @@ class Session(NamedTuple):
         if prefix:
             base = _under(root, prefix)
             return [folder for pattern in _SITE_FOLDERS for folder in sorted(base.glob(pattern))]
-        # A user's site folder joins the path only once it exists, so the interpreter is asked anew.
-        user_site = self.interpreter.user_site
-        is_new = user_site not in self.interpreter.path and user_site.is_dir()
-        path = (Interpreter(self.interpreter.executable) if is_new else self.interpreter).path
-        is_user = self.arguments.is_on("user")
-        return [_under(root, folder) for folder in [user_site] * is_user + path]
+        first = [self.interpreter.user_site] if self.arguments.is_on("user") else []
+        return [_under(root, folder) for folder in first + self.interpreter.path]
 
     def _path(self, option: str) -> Path | None:
         value = self.arguments.value(option)

@@ -41,7 +41,7 @@ class Review:
         fixable = [finding for finding in findings if finding.replacement]
         if fixable:
             installer = find_installer(self.installer_flag, self.interpreter)
-            arguments = Arguments([], self.settings if installer.name == "pip" else {})
+            arguments = Arguments([], installer.settings(self.settings))
             with scratch_folder() as scratch:
                 session = Session(
                     self.interpreter, installer, arguments, self.client, self.tier, scratch

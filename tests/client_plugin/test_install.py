@@ -1,11 +1,14 @@
 """`install` with real installers and a real index."""
 
 import json
+import sys
+import venv
 from pathlib import Path
 
 import packaging
 import pytest
 
+from client_plugin.environment.interpreter import find_interpreter
 from tests.client_plugin.environments import drives_installers, tier_in
 from tests.support.cpus import host_tier
 from tests.support.programs import TIERWHEEL, make_environment, run, tierwheel
@@ -223,3 +226,19 @@ def test_an_index_that_is_down_or_is_none_is_named(with_uv, dead_url, stocked):
     assert "cannot reach the index" in with_uv.refusal("install", "--index", dead_url, "demo")
     line = with_uv.refusal("install", "--index", stocked.url + "elsewhere", "demo")
     assert "does not answer as a Tierwheel index" in line
+
+
+def test_an_active_conda_environment_is_served_unless_it_is_base(monkeypatch, tmp_path):
+    python = make_environment(tmp_path)
+    monkeypatch.setenv("CONDA_PREFIX", str(tmp_path))
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "search")
+    assert find_interpreter(None).executable == python
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
+    assert find_interpreter(None).executable == Path(sys.executable)
+
+
+def test_another_python_gives_the_same_account_of_itself_as_ours(tmp_path):
+    venv.create(tmp_path, symlinks=False)
+    copy, ours = find_interpreter(str(tmp_path)), find_interpreter(None)
+    assert copy.executable.resolve() != ours.executable.resolve()
+    assert (list(copy.tags), copy.markers) == (list(ours.tags), ours.markers)

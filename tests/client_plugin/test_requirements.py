@@ -28,10 +28,12 @@ def test_a_better_wheel_whose_hash_was_not_given_is_not_installed(with_pip_or_uv
     assert f"add --hash=sha256:{sha256_of(wheels['demo-avx2'])}" in result.stderr
 
 
-def test_hashes_in_a_constraints_file_bind_too(with_uv, wheels, tmp_path):
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_hashes_in_a_constraints_file_bind_too(with_uv, wheels, tmp_path, by_variable):
     (tmp_path / "c.txt").write_text(hashed("demo==1.0", wheels["demo-baseline"]))
-    with_uv.put(wheels["demo-stock"], wheels["other-baseline"])
-    with_uv.install("avx2", "-c", tmp_path / "c.txt", "demo")
+    with_uv.put(wheels["demo-stock"])
+    flags, env = ([], {"UV_CONSTRAINT": "c.txt"}) if by_variable else (["-c", "c.txt"], {})
+    with_uv.install("avx2", *flags, "demo", env=env, cwd=tmp_path)
     assert with_uv.tier_of("demo") == "baseline"
 
 

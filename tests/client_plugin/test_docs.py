@@ -1,0 +1,117 @@
+"""Runs the commands of the client's manual, a section at a time, as a new user would."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.client_plugin.environments import Environment, drives_installers, tier_in
+from tests.support import downloads
+from tests.support.cpus import host_tier
+from tests.support.programs import ROOT, program, run
+from tests.support.wheels import make_release
+from tierwheel.tiers import TIERS
+
+pytestmark = drives_installers
+
+PAGES = ("tiers", "installing", "checking", "lock-files", "containers", "troubleshooting")
+NOT_RUN = "# Not run by the tests"
+# A block in one of these languages is a file that the section's commands use.
+FILES = {"toml": "pyproject.toml", "bash": "entrypoint.sh"}
+
+
+def read_sections():
+    """The blocks of each section that has commands to run, as (language, text)."""
+    sections = {}
+    for page in PAGES:
+        for section in (ROOT / "docs" / f"{page}.md").read_text().split("\n## ")[1:]:
+            blocks = re.findall(r"(?ms)^```(\w+)\n(.*?)^```", section)
+            blocks = [block for block in blocks if not block[1].startswith(NOT_RUN)]
+            if any(language == "sh" for language, _ in blocks):
+                sections[section.partition("\n")[0]] = blocks
+    return sections
+
+
+SECTIONS = read_sections()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def annoy(stocked, tmp_path_factory):
+    """A stand-in with every tier, so that each host has a wheel of exactly its own."""
+    tiers = [tier.name for tier in TIERS]
+    stocked.upload(*make_release(tmp_path_factory.mktemp("annoy"), "annoy", "1.17.3", tiers))
+
+
+class Reader:
+    """Someone in a new folder and a new home, with `.venv` active."""
+
+    def __init__(self, folder, index):
+        self.folder, self.index = folder, index
+        self.environment = Environment.create(folder / ".venv", "pip", {})
+        own = self.environment.python.parent
+        (own / "pip").write_text('#!/bin/sh\nexec python -m pip "$@"\n')
+        (own / "pip").chmod(0o755)
+        tools = [Path(sys.executable).parent, Path(program("uv")).parent]
+        self.variables = index.env | {
+            "HOME": folder,
+            "NETRC": folder / ".netrc",
+            "XDG_CONFIG_HOME": folder / ".config",
+            "XDG_CONFIG_DIRS": folder / "none",
+            "PIP_CONFIG_FILE": folder / "pip.conf",
+            "VIRTUAL_ENV": own.parent,
+            "PATH": os.pathsep.join(map(str, [own, *tools, os.environ["PATH"]])),
+        }
+
+    def follow(self, *blocks):
+        for language, text in blocks:
+            text = text.replace("https://wheels.example.com", self.index.url.rstrip("/"))
+            text = text.replace("wheels.example.com", urlsplit(self.index.url).hostname)
+            if language in FILES:
+                (self.folder / FILES[language]).write_text(text)
+            elif language == "sh":
+                run("bash", "-eo", "pipefail", "-c", text, env=self.variables, cwd=self.folder)
+
+
+@pytest.fixture
+def reader(tmp_path, stocked):
+    return Reader(tmp_path, stocked)
+
+
+@pytest.mark.parametrize("title", sorted(SECTIONS.keys() - {"uv projects"}))
+def test_a_section_runs_and_what_it_installs_has_the_right_tier(reader, title):
+    commands = "".join(text for language, text in SECTIONS[title] if language == "sh")
+    if "poetry" in commands:
+        (reader.environment.python.parent / "poetry").symlink_to(
+            downloads.tool("poetry") / "poetry"
+        )
+    reader.follow(*SECTIONS[title])
+    if "envs/" in commands:
+        for tier in TIERS:
+            [site] = reader.folder.glob(f"envs/{tier}/lib/*/site-packages")
+            assert tier_in(site, "annoy") == tier.name
+    elif "install" in commands:
+        assert reader.environment.tier_of("annoy") == host_tier()
+
+
+def test_a_uv_project_runs_the_hosts_tier_and_its_lock_never_changes(reader):
+    project, lock_it, on_each_host = SECTIONS["uv projects"]
+    reader.follow(project, lock_it)
+    locked = (reader.folder / "uv.lock").read_bytes()
+    reader.follow(on_each_host)
+    assert reader.environment.tier_of("annoy") == host_tier()
+    pointed = "tierwheel configure --uv\nuv run true\ntierwheel run -- sh -c 'uv sync; uv run true'"
+    reader.follow(("sh", pointed), ("sh", "tierwheel check --lock uv.lock"))
+    assert reader.environment.tier_of("annoy") == host_tier()
+    assert (reader.folder / "uv.lock").read_bytes() == locked
+
+
+def test_the_table_of_tiers_is_the_products():
+    rows = (ROOT / "docs" / "tiers.md").read_text().splitlines()
+    for tier in TIERS:
+        [row] = [row for row in rows if row.startswith(f"| `{tier}` |")]
+        facts = [", ".join(tier.added_features), f"-march={tier.march}`", tier.msvc_flag or ""]
+        assert all(fact in row for fact in facts)
+        assert row.endswith("| yes |") == tier.built_by_default
