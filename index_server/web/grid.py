@@ -65,6 +65,8 @@ class Cell:
     file: ShownFile | None
     # The tier of the best wheel that such a host is offered, perhaps from another row.
     served: str | None
+    # Whether it is offered a yanked wheel of this row.
+    has_yanked: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,13 +102,15 @@ class Grid:
                 reaching |= tiers
         best_last = sorted(row.files, key=lambda file: _STATE_ORDER.index(file.state))
         own = {file.listed.tier_name: file for file in best_last}
+        yanked = {file.listed.tier for file in row.files if file.state == "yanked"}
 
         def cell(name: str) -> Cell:
             if (tier := TIER_BY_NAME.get(name)) is None:
                 return Cell(name, applies=name in own, file=own.get(name), served=None)
             served = max((other for other in reaching if other <= tier), default=None)
             applies = name in own or tier.architecture in (None, *architectures)
-            return Cell(name, applies, own.get(name), served.name if served else None)
+            has_yanked = any(other and other <= tier for other in yanked)
+            return Cell(name, applies, own.get(name), served.name if served else None, has_yanked)
 
         return list(map(cell, self.tier_names))
 

@@ -78,11 +78,13 @@ def test_the_page_opens_on_the_newest_release_that_installers_prefer(client, tmp
     assert texts(page, ".versions a > :first-child") == ["3.0", "2.0", "2.0rc1", "1.10", "1.9"]
 
     yanked = visit(client, "/project/demo/?version=2")
-    assert "was yanked. crashes on load" in text(yanked, ".notice")
+    assert "was yanked" in text(yanked, ".notice")
+    assert text(yanked, ".notice q") == "crashes on load"
     assert "installers prefer 1.10." in text(yanked, ".notice")
 
     deleted = visit(client, "/project/demo/?version=3.0")
-    assert "was deleted. leaked a key" in text(deleted, ".notice")
+    assert "was deleted" in text(deleted, ".notice")
+    assert text(deleted, ".notice q") == "leaked a key"
     assert not deleted.select("#install, [download]")
 
 
