@@ -34,7 +34,8 @@ def test_a_wheel_shows_its_audit_and_provenance(client, tmp_path):
     made |= {"compiler": "gcc 12.2", "flags": ["-march=x86-64-v3", "-O3"]}
     made |= {"audit": {"verdict": "clean", "waivers": [waiver]}}
     built = make_wheel(tmp_path, tier="avx2", marker=made)
-    adopted = make_wheel(tmp_path, tier="avx512", marker=CLEAN | {"source": "vendor-1.0.whl"})
+    taken = {"source": "vendor-1.0.whl", "original_name": "vendor", "requires_from": "demo.whl"}
+    adopted = make_wheel(tmp_path, tier="avx512", marker=CLEAN | taken)
     stock = make_wheel(tmp_path)
     client.published(built, adopted, stock)
 
@@ -46,7 +47,8 @@ def test_a_wheel_shows_its_audit_and_provenance(client, tmp_path):
     assert (shown["Compiler"], shown["Flags"]) == ("gcc 12.2", "-march=x86-64-v3 -O3")
     assert (shown["Source SHA-256"], shown["SHA-256"]) == ("ab" * 32, sha256_of(built))
     assert shown["Published"].endswith("by admin")
-    assert facts(page, adopted)["Adopted from"] == "vendor-1.0.whl"
+    labels = ("Adopted from", "Renamed from", "Requirements of")
+    assert list(map(facts(page, adopted).get, labels)) == list(taken.values())
     assert facts(page, stock)["Audit"].startswith("None.")
     assert texts(page, ".files .tiers") == ["Unaudited", "Waivers", "Adopted Audited"]
 
