@@ -3,7 +3,7 @@
 docs/benchmarking.md describes the format. It needs msgspec, so the client must not import it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -132,6 +132,12 @@ class Results(_Value, frozen=True):
     @property
     def tiers(self) -> list[Build]:
         return [build for build in self.builds if build.name != STOCK]
+
+    @property
+    def experiment(self) -> Hashable:
+        """Equal for two runs of which the later replaces the earlier."""
+        wheels = tuple(build.sha256 for build in self.tiers)
+        return self.cpu, self.cpu_tier, self.python, self.command, wheels
 
     def other_bytes(self, sha256_by_filename: Mapping[str, str]) -> list[str]:
         """The tiers' file names that now stand for other bytes than were measured."""

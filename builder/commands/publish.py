@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from builder.publishing.api import IndexApi
-from builder.publishing.files import collect
+from builder.publishing.evidence import gather
 from builder.publishing.publish import publish
-from tierwheel.console import CommandParser, print_json
+from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.index_access import IndexAccess
 
 
@@ -15,6 +15,7 @@ def main(argv: list[str]) -> int:
     parser = CommandParser(
         "tierwheel publish",
         "Upload wheels and sdists. A project's files appear all at once, or not at all.\n"
+        "Results of `tierwheel bench` go with them, and keep out a tier that is slower or wrong.\n"
         "It is safe to repeat.",
         "tierwheel publish dist --index https://wheels.example.com",
     )
@@ -24,15 +25,22 @@ def main(argv: list[str]) -> int:
         action=BooleanOptionalAction,
         help="whether upstream's files of the same project are served beside these",
     )
+    parser.add_argument(
+        "--include-slower",
+        action="store_true",
+        help="send a tier that was measured slower (never one whose results differ)",
+    )
     IndexAccess.add_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
     api = IndexApi(IndexAccess.from_arguments(args))
-    outcomes = publish(api, collect(args.paths), args.overlay)
+    files, saved = gather(args.paths)
+    outcomes = publish(api, files, args.overlay, saved, include_slower=args.include_slower)
     if args.json:
-        print_json(list(map(asdict, outcomes)))
+        print_json([{k: v for k, v in asdict(each).items() if v is not None} for each in outcomes])
     else:
         for outcome in outcomes:
-            print(f"{outcome.status:<9}  {outcome.filename}", flush=True)
+            reason = f": {outcome.reason}" if outcome.reason else ""
+            print(printable(f"{outcome.status:<9}  {outcome.filename}{reason}"), flush=True)
     return 0

@@ -13,6 +13,7 @@ import msgspec
 from builder.publishing.files import LocalFile
 from tierwheel import __version__
 from tierwheel.index_access import IndexAccess, IndexRequestFailed
+from tierwheel.results import Results
 
 T = TypeVar("T")
 
@@ -43,6 +44,17 @@ class PublishedFile(msgspec.Struct):
     yank_reason: str | None
     deleted: bool
     marker: dict[str, Any] | None
+
+
+class PublishedResults(Results, frozen=True):
+    added_at: datetime
+    added_by: str
+
+
+class PublishedProject(msgspec.Struct):
+    # Deleted ones too, since their names stay taken.
+    files: list[PublishedFile]
+    results: list[PublishedResults] = []
 
 
 class _Names(msgspec.Struct):
@@ -76,12 +88,15 @@ class IndexApi:
         return self.call("GET", project_path(project), dict[str, Any])
 
     def published_files(self, project: str) -> list[PublishedFile]:
-        """Deleted ones too, since their names stay taken. An unknown project has none."""
+        return self.published(project).files
+
+    def published(self, project: str) -> PublishedProject:
+        """An unknown project has nothing."""
         response = self._send(lambda: self._http.get(project_path(project)))
         if response.status_code == 404:
             self.whoami()  # A wrong URL gives 404 too.
-            return []
-        return self._read(response, _Files).files
+            return PublishedProject([])
+        return self._read(response, PublishedProject)
 
     def publish(self, files: Sequence[LocalFile], overlay: bool | None = None) -> list[str]:
         """One project's files, as one commit. Returns the names of those that were new."""
@@ -96,10 +111,14 @@ class IndexApi:
 
         return self._read(self._send(upload), _Published).added
 
+    def add_results(self, results: Results) -> PublishedProject:
+        path = f"{_release_path(results.project, results.version)}/results"
+        return self.call("POST", path, PublishedProject, msgspec.to_builtins(results))
+
     def withdraw(
         self, action: str, project: str, version: str, choice: dict[str, str]
     ) -> list[PublishedFile]:
-        path = f"{project_path(project)}/releases/{quote(version, safe='')}/{action}"
+        path = f"{_release_path(project, version)}/{action}"
         return self.call("POST", path, _Files, choice).files
 
     def set_overlay(self, project: str, enabled: bool) -> None:
@@ -133,3 +152,7 @@ class IndexApi:
 
 def project_path(project: str) -> str:
     return f"projects/{quote(project, safe='')}"
+
+
+def _release_path(project: str, version: str) -> str:
+    return f"{project_path(project)}/releases/{quote(version, safe='')}"

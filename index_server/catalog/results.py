@@ -1,6 +1,6 @@
 """Which benchmark results a manifest takes, and which it shows. Pure rules."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -52,13 +52,8 @@ def latest(candidates: Iterable[StoredResults]) -> tuple[StoredResults, ...]:
     """The last measurement of each experiment, as it was first added. Oldest first."""
     first_added_last = sorted(candidates, key=lambda each: each.added_at, reverse=True)
     by_date = sorted(first_added_last, key=lambda each: each.results.date)
-    kept = {_experiment(each.results): each for each in by_date}
+    kept = {each.results.experiment: each for each in by_date}
     return tuple(sorted(kept.values(), key=lambda each: (each.results.date, each.added_at)))
-
-
-def _experiment(results: Results) -> Hashable:
-    wheels = tuple(build.sha256 for build in results.tiers)
-    return results.cpu, results.cpu_tier, results.python, results.command, wheels
 
 
 def _hashes(manifest: Manifest) -> dict[str, str]:

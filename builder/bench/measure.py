@@ -1,0 +1,138 @@
+"""Measures one release, from its wheels to its results."""
+
+import functools
+import platform
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import cpuinfo
+
+from builder.bench.environments import Environments
+from builder.bench.readings import Reading, take_reading
+from builder.bench.releases import Release, Workload
+from builder.bench.rounds import Rounds
+from builder.bench.stock import named_stock, public_stock
+from builder.bench.variations import Setting
+from builder.publishing.files import LocalFile
+from builder.recipes.placeholders import fill_command
+from builder.recipes.targets import Target
+from builder.toolchain.host import host_tier
+from builder.toolchain.interpreters import Interpreter
+from tierwheel.console import printable, progress, warn
+from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.results import MAX_TEXT_LENGTH, STOCK, Build, Results
+
+
+@dataclass(frozen=True)
+class Options:
+    interpreter: Interpreter
+    settings: Sequence[Setting]
+    rounds: int | None
+    timeout: float
+    tolerance: float
+    requires: Sequence[str]
+    # Wheels that may satisfy a dependency.
+    neighbours: Sequence[Path]
+    stock: str | None
+    wants_stock: bool
+
+
+def measure(release: Release, workload: Workload, options: Options) -> Results:
+    # This is the CPU's own tier. TIERWHEEL_TIER may name one that would crash here.
+    cpu_tier = host_tier()
+    wheels = {tier.name: file for tier, file in release.tiers.items() if tier <= cpu_tier}
+    if not wheels:
+        raise TierwheelError(
+            f"this CPU is {cpu_tier}, and can run no tier of {release}. "
+            "Build a lower tier, or measure on another machine"
+        )
+    progress(f"{release}: measuring {workload.command}")
+    with tempfile.TemporaryDirectory(prefix="tierwheel-bench-") as scratch:
+        if stock := _stock(release, options, Path(scratch)):
+            wheels = {STOCK: stock} | wheels
+        environments = Environments(Path(scratch))
+        environments.create(
+            options.interpreter,
+            _requirements(release, workload, options),
+            {name: file.path for name, file in wheels.items()},
+        )
+        run = functools.partial(_run, environments, workload, options.timeout)
+        rounds = Rounds(list(wheels), options.settings, run, options.tolerance)
+        rounds.warm_up()
+        if not environments.were_used:
+            warn("the command never started the Python that has the wheel. Begin it with `python`")
+        rounds.run(options.rounds)
+
+    measured = (
+        Build(
+            name,
+            file.path.name,
+            file.sha256,
+            rounds.timings(name),
+            rounds.comparisons(name),
+            differs=rounds.differences.get(name),
+        )
+        for name, file in wheels.items()
+    )
+    beyond = (
+        Build(tier.name, file.path.name, file.sha256, not_measured=f"this CPU is {cpu_tier}")
+        for tier, file in release.tiers.items()
+        if tier > cpu_tier
+    )
+    return Results(
+        format=1,
+        project=release.lowest.project,
+        version=str(release.lowest.version),
+        command=printable(workload.command),
+        date=datetime.now(UTC),
+        cpu=_cpu_name(),
+        cpu_tier=cpu_tier.name,
+        python=options.interpreter.version,
+        timed_by="command" if rounds.is_own_timing else "wall clock",
+        rounds=rounds.count,
+        builds=(*measured, *beyond),
+    )
+
+
+def _stock(release: Release, options: Options, scratch: Path) -> LocalFile | None:
+    if options.stock is None:
+        if not options.wants_stock:
+            return None
+        return release.unmarked or public_stock(release.lowest, options.interpreter, scratch)
+    stock = named_stock(options.stock, options.interpreter, scratch)
+    if stock.wheel and stock.wheel.marker:
+        raise UsageError(f"{stock.path.name} is a tier. For --stock, name a wheel with no marker")
+    if stock.version.public != release.lowest.version.public:
+        warn(f"the stock wheel is of version {stock.version}, not {release.lowest.version}")
+    return stock
+
+
+def _requirements(release: Release, workload: Workload, options: Options) -> list[str]:
+    """The tiers of a release declare the same dependencies, and stock gets those too."""
+    assert release.lowest.wheel
+    wanted = [*release.lowest.wheel.metadata.requires_dist, *workload.requires, *options.requires]
+    links = [f"--find-links={path.absolute()}" for path in options.neighbours]
+    return [*links, "--", *wanted] if wanted else []
+
+
+def _run(
+    environments: Environments, workload: Workload, timeout: float, name: str, setting: Setting
+) -> Reading:
+    values = {
+        "tier": [name],
+        "python": [str(environments.python)],
+        "recipe": [str(workload.folder)],
+    }
+    command = fill_command(workload.command, values, Target.host())
+    variables = environments.variables | dict(setting)
+    with environments.using(name):
+        return take_reading(command, workload.folder, variables, timeout)
+
+
+@functools.cache
+def _cpu_name() -> str:
+    name: str = cpuinfo.get_cpu_info().get("brand_raw") or platform.machine()
+    return " ".join(name.split())[:MAX_TEXT_LENGTH]

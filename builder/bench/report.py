@@ -1,0 +1,60 @@
+"""Results in words, for a terminal."""
+
+from builder.bench.variations import describe
+from tierwheel.results import CONFIDENCE, Build, Comparison, Results, Timing
+
+
+def heading(results: Results) -> str:
+    timer = "the command" if results.timed_by == "command" else "the wall clock"
+    return (
+        f"{results.project} {results.version} on {results.cpu}, Python {results.python}: "
+        f"{results.rounds} rounds, timed by {timer}"
+    )
+
+
+def speed_table(results: Results) -> tuple[list[str], list[list[str]]]:
+    header = ["BUILD", "MEDIAN", "AGAINST", "SPEED-UP", f"{CONFIDENCE:.0%} INTERVAL", "VERDICT"]
+    return header, [row for build in results.builds for row in _rows(build)]
+
+
+def settings_table(results: Results) -> tuple[list[str], list[list[str]]]:
+    """Each build's combinations of --vary, fastest first."""
+    return ["BUILD", "SETTING", "MEDIAN", ""], [
+        [build.name, setting_of(timing), duration(timing), "best" if timing is build.best else ""]
+        for build in results.measured
+        for timing in build.timings
+    ]
+
+
+def best_combination(results: Results) -> str:
+    right = (build for build in results.measured if not build.differs)
+    build = min(right, key=lambda build: build.best.median_seconds)
+    return f"Best: {build.name} with {setting_of(build.best)}"
+
+
+def setting_of(timing: Timing) -> str:
+    return describe(tuple(timing.env.items()))
+
+
+def duration(timing: Timing) -> str:
+    seconds = timing.median_seconds
+    for unit, per_second in (("s", 1), ("ms", 1e3), ("us", 1e6)):
+        if seconds * per_second >= 1:
+            return f"{seconds * per_second:.4g} {unit}"
+    return f"{seconds * 1e9:.4g} ns"
+
+
+def interval(comparison: Comparison) -> str:
+    return f"{comparison.low:.2f} to {comparison.high:.2f}"
+
+
+def _rows(build: Build) -> list[list[str]]:
+    if build.not_measured is not None:
+        return [[build.name, "-", "-", "-", "-", f"not measured: {build.not_measured}"]]
+    note = ", but its result differs" if build.differs else ""
+    figures = [
+        [each.against, f"{each.speedup:.2f}x", interval(each), each.verdict + note]
+        for each in build.comparisons
+    ]
+    first, *others = figures or [["-"] * 4]
+    return [[build.name, duration(build.best), *first], *(["", "", *row] for row in others)]

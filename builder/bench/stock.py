@@ -1,0 +1,84 @@
+"""Finds the stock wheel: what a team would install if it did not rebuild."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from builder.planning.layout import inherited_variables
+from builder.publishing.files import LocalFile, collect
+from builder.sources.download import download_sdist
+from builder.sources.locations import SDIST_SUFFIXES
+from builder.sources.tree import sha256_of
+from builder.toolchain.interpreters import Interpreter
+from builder.toolchain.processes import CommandFailed
+from tierwheel.console import progress, warn
+from tierwheel.errors import TierwheelError, UsageError
+
+
+def named_stock(typed: str, interpreter: Interpreter, scratch: Path) -> LocalFile:
+    """`typed` is a wheel's path, or a requirement."""
+    if (path := Path(typed)).is_file() and path.suffix == ".whl":
+        return collect([path])[0]
+    try:
+        requirement = Requirement(typed)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or (not requirement.url and path.suffix == ".whl"):
+        raise UsageError(f"--stock {typed} is neither a wheel nor a requirement. Check the path")
+    if found := _download(requirement, interpreter, scratch):
+        return found
+    raise TierwheelError(f"pip finds no wheel of {requirement} for this host. Correct --stock")
+
+
+def public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> LocalFile | None:
+    """Only from the indexes that hold the very sdist which the tier was built from.
+
+    Anyone can take a private project's name on a public index, and this wheel is going to run.
+    """
+    requirement = Requirement(f"{tier.project}=={tier.version}")
+    marker = tier.wheel and tier.wheel.marker
+    way_out = f"To compare with one, pass --stock WHEEL or --stock {requirement}"
+    if not marker or not (marker.source or "").lower().endswith(SDIST_SUFFIXES):
+        progress(f"no stock wheel is sought, as {tier.project} came from no sdist. {way_out}")
+        return None
+    progress(f"looking for the stock wheel of {requirement}")
+    try:
+        is_public = sha256_of(download_sdist(requirement, scratch)) == marker.source_sha256
+    except TierwheelError:
+        is_public = False
+    if not is_public:
+        warn(f"no stock wheel: pip's indexes did not give the sdist of these wheels. {way_out}")
+        return None
+    found = _download(requirement, interpreter, scratch)
+    if found is None:
+        progress(f"{requirement} has no stock wheel for this host")
+    elif found.wheel and found.wheel.marker:
+        warn(f"no stock wheel: pip's index gave {found.path.name}, a tier. Pass --stock WHEEL")
+        return None
+    return found
+
+
+def _download(
+    requirement: Requirement, interpreter: Interpreter, scratch: Path
+) -> LocalFile | None:
+    folder = scratch / "stock"
+    pip = [sys.executable, "-P", "-m", "pip", "--python", interpreter.path, "download"]
+    options = ["--no-input", "--no-deps", "--only-binary", ":all:", "--dest", str(folder)]
+    answer = subprocess.run(
+        [*pip, *options, str(requirement)],
+        env=inherited_variables() | {"PIP_REQUIRE_VIRTUALENV": "0"},
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if wheel := next(folder.glob("*.whl"), None):
+        return collect([wheel])[0]
+    # pip ends with the same words when it could not reach an index.
+    if "No matching distribution" in answer.stderr and "Retrying" not in answer.stderr:
+        return None
+    raise CommandFailed(
+        f"cannot download the stock wheel of {requirement}. Pass --stock WHEEL, or --no-stock",
+        answer.stderr.strip(),
+    )

@@ -1,0 +1,179 @@
+"""`tierwheel bench`"""
+
+import argparse
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from builder.bench import report
+from builder.bench.agreement import DEFAULT_TOLERANCE
+from builder.bench.measure import Options, measure
+from builder.bench.releases import (
+    Release,
+    Workload,
+    baselines_of,
+    releases_among,
+    tags_of,
+    with_command,
+    with_recipe,
+)
+from builder.bench.saved import save
+from builder.bench.speedups import MIN_ROUNDS
+from builder.bench.variations import parse_variations
+from builder.publishing.files import collect
+from builder.recipes.loader import find_recipe, load_recipe
+from builder.toolchain.interpreters import find_interpreter
+from builder.toolchain.processes import CommandFailed, ending_like_ctrl_c
+from tierwheel.console import CommandParser, print_json, print_table, printable, progress
+from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.results import MAX_COMMAND_LENGTH, Results
+
+MAX_ROUNDS = 1000
+
+
+def main(argv: list[str]) -> int:
+    args = _parse(argv)
+    settings = parse_variations(args.vary)
+    interpreter = find_interpreter(args.python)
+    releases = releases_among(collect(args.paths), tags_of(interpreter))
+    chosen = _choose_workloads(releases, args)
+    options = Options(
+        interpreter=interpreter,
+        settings=settings,
+        rounds=args.rounds,
+        timeout=args.timeout,
+        tolerance=args.tolerance,
+        requires=args.requires,
+        neighbours=baselines_of(releases),
+        stock=args.stock,
+        wants_stock=not args.no_stock,
+    )
+    finished: list[Results] = []
+    for release, workload in chosen:
+        results = _measure(release, workload, options)
+        progress(f"saved {save(results, release.lowest.path.parent)}")
+        if not args.json:
+            _print_report(results, is_first=not finished)
+        finished.append(results)
+    if args.json:
+        print_json(msgspec.to_builtins(finished))
+    _fail_on_wrong_results(finished)
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser(
+        "tierwheel bench",
+        "Measure each tier that this CPU can run, and the stock wheel, against each other.\n"
+        "The results are saved beside the wheels, where `tierwheel publish` finds them.",
+        "tierwheel bench dist --command 'python workload.py'\n"
+        "tierwheel bench dist --vary OMP_NUM_THREADS=1,2,4    # the recipe's `bench`",
+    )
+    add = parser.add_argument
+    add("paths", metavar="DIR", nargs="+", type=Path, help="a folder of wheels, or the wheels")
+    workload = parser.add_mutually_exclusive_group().add_argument
+    workload(
+        "--command",
+        metavar="CMD",
+        help='what to time. Its last line may be like {"seconds": 1.5, "result": [1, 2]}',
+    )
+    workload("--recipe", type=Path, help="take its `bench` (default: ./tierwheel.toml)")
+    stock = parser.add_mutually_exclusive_group().add_argument
+    stock("--stock", metavar="WHEEL", help="the stock wheel, as a path or a requirement")
+    stock("--no-stock", action="store_true", help="measure the tiers alone")
+    add(
+        "--vary",
+        metavar="NAME=A,B",
+        help="try each value; may be repeated",
+        action="append",
+        default=[],
+    )
+    add(
+        "--with",
+        dest="requires",
+        metavar="REQUIREMENT",
+        help="install this too",
+        action="append",
+        default=[],
+    )
+    add("--python", help="a version such as 3.12, or a path (default: Tierwheel's own)")
+    add("--rounds", type=int, metavar="N", help="default: 15, and more while the timings are noisy")
+    add("--timeout", type=float, default=600, metavar="SECONDS", help="of one run (default: 600)")
+    add(
+        "--tolerance",
+        type=float,
+        default=DEFAULT_TOLERANCE,
+        metavar="FRACTION",
+        help=f"by which a `result` may differ (default: {DEFAULT_TOLERANCE:g})",
+    )
+    parser.add_json_flag()
+    args = parser.parse_args(argv)
+    if args.rounds is not None and not MIN_ROUNDS <= args.rounds <= MAX_ROUNDS:
+        parser.error(f"--rounds is from {MIN_ROUNDS}, which an interval needs, to {MAX_ROUNDS}")
+    if not 0 < args.timeout < math.inf:
+        parser.error("--timeout is a number of seconds above 0")
+    if not 0 <= args.tolerance < 1:
+        parser.error("--tolerance is a fraction from 0 to below 1, such as 0.001")
+    return args
+
+
+def _choose_workloads(
+    releases: Sequence[Release], args: argparse.Namespace
+) -> list[tuple[Release, Workload]]:
+    if args.command is not None:
+        chosen = with_command(releases, args.command.strip())
+    else:
+        place = args.recipe or Path()
+        if not (recipe := find_recipe(place) if place.is_dir() else place):
+            raise UsageError(
+                f"there is no recipe in {place.absolute()}. "
+                "Say what to measure, with --command CMD or --recipe PATH"
+            )
+        chosen = with_recipe(releases, load_recipe(recipe))
+    for _, workload in chosen:
+        text = workload.command
+        if (
+            not 0 < len(text) <= MAX_COMMAND_LENGTH
+            or text.encode(errors="replace").decode() != text
+        ):
+            raise UsageError(
+                f"a command is 1 to {MAX_COMMAND_LENGTH:,} characters of UTF-8. "
+                "Put a longer one in a script"
+            )
+    if args.stock is not None and len(chosen) > 1:
+        raise UsageError("--stock is one release's wheel. Name that release's wheels alone")
+    return chosen
+
+
+def _measure(release: Release, workload: Workload, options: Options) -> Results:
+    try:
+        with ending_like_ctrl_c():
+            return measure(release, workload, options)
+    except CommandFailed as failure:
+        for line in failure.tail.splitlines():
+            progress(f"  | {line}")
+        raise TierwheelError(f"{release}: {failure}") from failure
+
+
+def _print_report(results: Results, *, is_first: bool) -> None:
+    print(("" if is_first else "\n") + printable(report.heading(results)))
+    print_table(*report.speed_table(results))
+    if results.reference.best.env:
+        print()
+        print_table(*report.settings_table(results))
+        print(printable(report.best_combination(results)))
+
+
+def _fail_on_wrong_results(finished: Sequence[Results]) -> None:
+    wrong = [
+        f"on {build.name} of {results.project} {results.version}, {build.differs}"
+        for results in finished
+        for build in results.builds
+        if build.differs
+    ]
+    if wrong:
+        raise TierwheelError(
+            f"{'; '.join(wrong)}. Fix the build, or raise --tolerance if that is only rounding"
+        )
