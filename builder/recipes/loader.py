@@ -44,7 +44,7 @@ _PACKAGE: _Readers = {**_IDENTITY, **_SETTINGS, "override": values.tables}
 _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
-_NOT_BY_TIER = ("tiers", "python", "platform-tag")
+_NOT_BY_TIER = ("tiers", "python", "platform-tag", "bench")
 
 
 class InvalidRecipe(UsageError):

@@ -44,6 +44,7 @@ class Runner:
         self.log = log
         self._stopping = stopping
         self.announce = announce
+        self._output_start = 0
 
     def start_log(self) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
@@ -66,6 +67,7 @@ class Runner:
         with self.log.open("ab", buffering=0) as log:
             shown = command if isinstance(command, str) else shlex.join(command)
             log.write(f"$ {printable(shown)}\n".encode(errors="replace"))
+            self._output_start = log.tell()
             exit_code = subprocess.call(
                 command,
                 shell=isinstance(command, str),
@@ -85,8 +87,9 @@ class Runner:
             raise CommandFailed(f"{activity} failed (exit code {exit_code})", tail, bool(crashed))
 
     def tail(self, lines: int = TAIL_LINES) -> str:
+        """The end of what the latest command printed."""
         with self.log.open("rb") as log:
-            log.seek(max(0, self.log.stat().st_size - _TAIL_BYTES))
+            log.seek(max(self._output_start, self.log.stat().st_size - _TAIL_BYTES))
             text = re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", log.read().decode(errors="replace"))
         return "\n".join(text.strip().splitlines()[-lines:])
 
