@@ -1,0 +1,77 @@
+"""Makes small projects, builds them, and looks inside their wheels."""
+
+import io
+import json
+import re
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from tests.support.programs import program, run, tierwheel
+
+PROJECTS = Path(__file__).parent / "projects"
+COMPILE = "-O2 -fPIC -shared $INCLUDE probe.c -o probe.so"
+
+
+def copy_project(name, folder):
+    for part in ("common", name):
+        shutil.copytree(PROJECTS / part, folder, dirs_exist_ok=True)
+    return folder
+
+
+def write(folder, **files):
+    """`recipe` is tierwheel.toml, and `script` is build.sh."""
+    for name, text in files.items():
+        (folder / {"recipe": "tierwheel.toml", "script": "build.sh"}[name]).write_text(text)
+    return folder
+
+
+def pack_sdist(project, folder):
+    folder.mkdir(exist_ok=True)
+    with tarfile.open(folder / "probe-1.0.tar.gz", "w:gz") as archive:
+        archive.add(project, "probe-1.0")
+    return folder / "probe-1.0.tar.gz"
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Tests", "-c", "user.email=tests@example.invalid"]
+    return run(program("git"), *identity, *arguments, cwd=folder).stdout.strip()
+
+
+def build(*arguments, **options):
+    """The reported jobs, by tier."""
+    result = tierwheel("build", *arguments, "--json", **options)
+    return {job["tier"]: job for job in json.loads(result.stdout)}
+
+
+def build_one(source, tier, *arguments, **options):
+    return Path(build(source, "--tier", tier, *arguments, **options)[tier]["wheel"])
+
+
+def binaries_of(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    return {name: content for name, content in members.items() if content.startswith(b"\x7fELF")}
+
+
+def report_of(wheel):
+    """What the wheel's own code says that it was compiled for."""
+    content = b"".join(binaries_of(wheel).values())
+    (report,) = set(re.findall(rb"compiled for ([\w ,]+);", content))
+    return report.decode()
+
+
+def search_paths_of(content):
+    tags = ELFFile(io.BytesIO(content)).get_section_by_name(".dynamic").iter_tags()
+    return [path for tag in tags if (path := getattr(tag, "runpath", getattr(tag, "rpath", "")))]
+
+
+def fake_program(folder, name, script):
+    path = folder / name
+    folder.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path

@@ -1,0 +1,1 @@
+$CC -O2 -g -fPIC -shared $INCLUDE probe.c -o probe.so

@@ -1,0 +1,134 @@
+"""The wrapper's rules, and what compilers say of themselves."""
+
+import json
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from builder.recipes.targets import Target
+from builder.toolchain.compilers import Family, find_compilers, read_banner
+from builder.toolchain.flags import probe_flags, single_flags
+from builder.toolchain.wrapper import (
+    Policy,
+    join_response_file,
+    rewrite_cc,
+    rewrite_rustc,
+    split_response_file,
+)
+from tests.builder.building.harness import fake_program
+from tests.support.programs import needs_x86_64, program, run
+from tierwheel.errors import TierwheelError
+from tierwheel.tiers import TIER_BY_NAME, TIERS
+
+GNU = (
+    "Free Software Foundation, Inc.\nThis is free software; see the source for copying conditions."
+)
+NOTE = "-Wl,-z,x86-64-v3"
+FIELDS = {
+    "command": ["cc"],
+    "preset": [],
+    "is_rustc": False,
+    "tier_flags": ["-march=x86-64-v3"],
+    "single_flags": ["-mavx2", "-mfma"],
+    "extra_flags": ["-g0"],
+    "isa_note": NOTE,
+    "prefix_map_option": "-ffile-prefix-map",
+    "workspace": "/work",
+    "wrappers": "/work/wrappers",
+}
+POLICY = Policy(json.dumps(FIELDS))
+
+
+def rewritten(line):
+    return " ".join(
+        word for word in rewrite_cc(line.split(), POLICY, "/") if "prefix-map" not in word
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("-O3 -c a.c -march=native -mtune=native", "-march=x86-64-v3 -O3 -c a.c -g0"),
+        ("-c a.c -mavx512f", "-march=x86-64-v3 -c a.c -mavx512f -g0"),
+        ("-c a.c -march=skylake-avx512", "-mavx2 -mfma -c a.c -march=skylake-avx512 -g0"),
+        ("-v", "-v"),
+        ("-print-file-name=include", "-print-file-name=include"),
+    ],
+)
+def test_native_goes_and_a_files_own_flags_stay(line, expected):
+    assert rewritten(line) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "has_note"),
+    [
+        ("-shared a.o -o a.so", True),
+        ("-shared a.o -o a.so -fuse-ld=bfd", True),
+        ("-shared a.o -o a.so -fuse-ld=lld", False),
+        ("a.o -o generator", False),
+        ("-shared -c a.c", False),
+        ("-shared /lib/libproc_macro-1.rlib -o macro.so", False),
+    ],
+)
+def test_only_the_wheels_libraries_get_the_isa_note(line, has_note):
+    assert (NOTE in rewritten(line)) == has_note
+
+
+def test_rust_build_scripts_are_left_alone():
+    assert rewrite_rustc(["build.rs"], POLICY) == ["build.rs"]
+    assert POLICY.tier_flags[0] in rewrite_rustc(["lib.rs", "--target", "x"], POLICY)
+
+
+@given(st.lists(st.text()))
+def test_a_response_file_gives_back_its_arguments(arguments):
+    assert split_response_file(join_response_file(arguments)) == arguments
+
+
+def test_a_response_file_is_read_as_gcc_reads_it():
+    text = """-DA='"a b"' c\\ d\r\n"e'f" 'g\\'h'"""
+    assert split_response_file(text) == ['-DA="a b"', "c d", "e'f", "g'h"]
+
+
+@pytest.mark.parametrize(
+    ("banner", "expected"),
+    [
+        (f"cc (Debian 12.2.0-14) 12.2.0\n{GNU}", (Family.GCC, "12.2.0")),
+        (
+            f"gcc (GCC) 4.8.5 20150623 (Red Hat 4.8.5-44)\n{GNU}",
+            (Family.GCC, "4.8.5"),
+        ),
+        ("Debian clang version 14.0.6", (Family.CLANG, "14.0.6")),
+        ("Apple clang version 15.0.0 (clang-1500.3.9.4)", (Family.APPLE_CLANG, "15.0.0")),
+        (
+            "Microsoft (R) C/C++ Optimizing Compiler Version 19.38.33130 for x64",
+            (Family.MSVC, "19.38.33130"),
+        ),
+        ("tcc version 0.9.27", None),
+    ],
+)
+def test_a_compiler_is_known_by_its_answer(banner, expected):
+    assert read_banner(banner) == expected
+
+
+@needs_x86_64
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("tier", TIERS, ids=str)
+def test_the_single_flags_turn_on_exactly_what_the_level_does(compiler, tier):
+    def macros(*flags):
+        lines = run(program(compiler), *flags, "-dM", "-E", "-", input="").stdout.splitlines()
+        return {line for line in lines if line.split()[1].isupper()}
+
+    assert macros("-march=x86-64", *single_flags(tier)) == macros(f"-march={tier.march}")
+
+
+def test_an_msvc_that_only_warns_of_a_tiers_flag_is_refused(tmp_path):
+    script = """echo 'Microsoft (R) C/C++ Optimizing Compiler Version 19.29.1 for x64' >&2
+case "$*" in *SSE4.2*) echo "cl : Command line warning D9002 : ignoring unknown option";; esac"""
+    fake_program(tmp_path, "cl", script)
+    env, windows = {"PATH": f"{tmp_path}:{os.defpath}"}, Target("windows")
+    compilers = list(find_compilers(env, {}, windows).values())
+    assert probe_flags(compilers, TIER_BY_NAME["avx2"], windows, env).tier == ("/arch:AVX2",)
+    with pytest.raises(TierwheelError, match=r"MSVC 19\.29\.1 cannot build for sse4"):
+        probe_flags(compilers, TIER_BY_NAME["sse4"], windows, env)
