@@ -8,9 +8,11 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib.metadata import metadata
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from packaging.specifiers import SpecifierSet
 
 from builder.planning.layout import inherited_variables
 from builder.toolchain.interpreters import Interpreter
@@ -40,8 +42,10 @@ def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
 def create_environment(
     interpreter: Interpreter, python: Path, runner: Runner, commands: Sequence[str]
 ) -> None:
-    """pip takes seconds to add, so it is there only if one of the user's `commands` names it."""
-    options = [] if re.search(r"\bpip3?\b", " ".join(commands)) else ["--without-pip"]
+    """pip takes seconds to add. It is there if `commands` name it, or if ours cannot serve."""
+    supported = SpecifierSet(metadata("pip")["Requires-Python"])
+    is_too_old = interpreter.version.removesuffix("t") not in supported
+    options = [] if is_too_old or re.search(r"\bpip3?\b", " ".join(commands)) else ["--without-pip"]
     command = [interpreter.path, "-I", "-m", "venv", *options, str(python.parent.parent)]
     runner.run("making an environment", command, inherited_variables(), is_brief=True)
 
@@ -50,6 +54,9 @@ def install(requirements: Sequence[str], python: Path, runner: Runner, activity:
     """With no wrapper and no tier flags, because what pip compiles lands in its shared cache."""
     if requirements:
         pip = [sys.executable, "-P", "-m", "pip", "--python", str(python), "install"]
+        if shutil.which("pip", path=python.parent):
+            # An old setuptools came with it, and must not pass for a requirement.
+            pip = [str(python), "-I", "-m", "pip", "install", "--upgrade"]
         options = ["--no-input", "--no-compile", "--no-warn-script-location"]
         env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
         runner.run(activity, [*pip, *options, *requirements], env)

@@ -166,7 +166,16 @@ def _print_outcomes(outcomes: Sequence[Outcome], as_json: bool) -> None:
     if as_json:
         print_json(results)
         return
-    columns = ["package", "tier", "status", "audit", "test", "wheel"]
+    has_several_pythons = len({result["python"] for result in results}) > 1
+    columns = [
+        "package",
+        *["python"] * has_several_pythons,
+        "tier",
+        "status",
+        "audit",
+        "test",
+        "wheel",
+    ]
     columns = [name for name in columns if any(result[name] for result in results)]
     rows = [[str(result[name] or "-") for name in columns] for result in results]
     print_table([name.upper() for name in columns], rows)

@@ -69,9 +69,8 @@ def repair(
 
 
 def _name_the_c_library(path: Path) -> _Edits:
-    """auditwheel gives up on an extension that needs no library, unless its name tells the libc."""
-    is_untold = path.suffix == ".so" and "-linux-" not in path.name
-    entries = dynamic_entries(path) if is_untold else None
+    """auditwheel gives up on an extension that needs no library: it cannot tell which libc."""
+    entries = dynamic_entries(path) if path.suffix == ".so" else None
     return (
         [["--add-needed", "libc.so.6"]] if entries is not None and "needed" not in entries else []
     )

@@ -35,4 +35,10 @@ def fill_command(command: str, values: Values, target: Target) -> str:
 
 
 def join(words: Sequence[str], target: Target) -> str:
-    return subprocess.list2cmdline(words) if target.system == WINDOWS else shlex.join(words)
+    return " ".join(map(_quote_for_cmd, words)) if target.system == WINDOWS else shlex.join(words)
+
+
+def _quote_for_cmd(word: str) -> str:
+    """list2cmdline quotes for the program alone, and cmd acts on a bare & or < before that."""
+    quoted = subprocess.list2cmdline([word])
+    return f'"{quoted}"' if re.search(r"[&<>|^()]", word) and quoted[0] != '"' else quoted

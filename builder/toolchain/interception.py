@@ -49,10 +49,13 @@ class Interception:
         }
         for variable, compiler in self.compilers.items():
             # Build systems tell compilers apart by their file names.
-            script = folder / f"for-{variable}" / Path(compiler.program).name
+            name = Path(compiler.program).name
+            # They also split CC at spaces, so a wrapper in such a folder is found through PATH.
+            has_space = " " in str(folder)
+            script = folder / name if has_space else folder / f"for-{variable}" / name
             command = [*compiler.launcher, compiler.program]
             self._write(script, workspace, command=command, preset=compiler.arguments)
-            variables[variable] = str(script)
+            variables[variable] = name if has_space else str(script)
         if self.rust_target:
             # RUSTFLAGS would replace the flags in a project's own .cargo/config.toml.
             launcher = [env["RUSTC_WRAPPER"]] if env.get("RUSTC_WRAPPER") else []

@@ -1,5 +1,6 @@
 """Each backend's extension says which instruction sets it was compiled for."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -28,9 +29,11 @@ TOOLS = {
 
 @pytest.mark.usefixtures("backends")
 @pytest.mark.parametrize("backend", TOOLS)
-def test_every_tier_is_compiled_for_itself_and_the_same_bytes_come_again(backend, tmp_path):
+def test_every_tier_is_compiled_for_itself_and_the_same_bytes_come_again(
+    backend, tmp_path, monkeypatch
+):
     for tool in TOOLS[backend]:
-        program(tool)
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(program(tool)).parent}")
     jobs = build(copy_project(backend, tmp_path / "project"))
 
     assert list(jobs) == ["baseline", "avx2", "avx512"]

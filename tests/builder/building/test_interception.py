@@ -158,3 +158,10 @@ def test_steps_that_lose_the_flags_and_cflags_that_lose_optimisation_get_warning
     )
     assert "the flags changed nothing" in result.stderr
     assert "CFLAGS is set with no -O" in result.stderr
+
+
+def test_a_workspace_with_spaces_in_its_path_still_gets_the_flags(project, tmp_path):
+    (tmp_path / "large disk").mkdir()
+    write(project, script=f"$CC {COMPILE}")
+    wheel = build_one(project, "avx2", env={"TMPDIR": tmp_path / "large disk"})
+    assert report_of(wheel) == "avx2 optimised"

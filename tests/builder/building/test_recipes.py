@@ -146,3 +146,9 @@ def test_any_value_is_either_usable_or_refused(tmp_path_factory, key, value):
 def test_a_placeholders_words_reach_the_command_unchanged(words):
     command = fill_command("cc {gcc_flags} '${tier}' {{tier}}", {"gcc_flags": words}, LINUX)
     assert shlex.split(command) == ["cc", *words, "${tier}", "{tier}"]
+
+
+def test_cmd_sees_no_operator_in_a_placeholder():
+    values = {"recipe": [r"C:\R&D"], "python": [r"C:\My Env\python"], "tier": ["avx2"]}
+    command = fill_command("{python} {recipe} {tier}", values, WINDOWS)
+    assert command == r'"C:\My Env\python" "C:\R&D" avx2'

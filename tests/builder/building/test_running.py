@@ -10,9 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from builder.toolchain.interpreters import find_interpreter
 from tests.builder.building.harness import COMPILE, build, build_one, report_of, write
 from tests.support.cpus import emulator, host_tier
 from tests.support.programs import TIERWHEEL, needs_x86_64, refusal, tierwheel
+from tierwheel.errors import TierwheelError
 from tierwheel.wheels.reader import read_wheel
 
 pytestmark = [pytest.mark.slow, needs_x86_64]
@@ -189,3 +191,15 @@ def test_pip_in_a_step_is_the_environments_own(project):
     recipe = 'steps = ["pip --version | grep $VIRTUAL_ENV", "pip wheel --wheel-dir dist ."]'
     wheel = build_one(write(project, recipe=recipe), "avx2")
     assert report_of(wheel) == "avx2 optimised"
+
+
+def test_a_python_too_old_for_our_pip_is_built_for_and_tested(project):
+    try:
+        find_interpreter("3.9")
+    except TierwheelError:
+        pytest.skip("needs a Python 3.9")
+    job = build(
+        project, "--tier", "baseline", "--python", "3.9", "--test", "python -c 'import probe'"
+    )
+    assert "-cp39-cp39-" in job["baseline"]["wheel"]
+    assert job["baseline"]["test"] in ("emulated", "native")
