@@ -1,14 +1,14 @@
 """`tierwheel check`"""
 
 import argparse
-from collections.abc import Mapping
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
-from client_plugin.environment.installed import Installed, read_installed
-from client_plugin.environment.interpreter import add_python_argument, find_interpreter
+from client_plugin.environment.installed import read_installed
+from client_plugin.environment.interpreter import Interpreter, add_python_argument, find_interpreter
 from client_plugin.installers.programs import add_installer_argument
-from client_plugin.retier.rules import Finding, Problem, judge_offline
-from client_plugin.retier.wording import describe
+from client_plugin.retier.report import Report
+from client_plugin.retier.rules import judge_offline
+from client_plugin.retier.wording import describe, fix_command
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index_access import IndexAccess
@@ -48,89 +48,35 @@ def _check_environment(args: argparse.Namespace) -> int:
         choice = TierChoice(choice.cpu.tier, choice.cpu)
     interpreter = find_interpreter(args.python)
     installed = read_installed(interpreter.path)
-    findings, fixed, asked_index = judge_offline(installed, choice.tier), [], False
+    report = Report(choice, installed, judge_offline(installed, choice.tier))
     if args.fix or (not args.offline and setting("index", args.index)):
-        # Imported here so that an offline check loads no HTTP library.
-        from client_plugin.retier.review import Review
-
-        try:
-            review = Review(args, interpreter, choice.tier)
-            findings, asked_index = review.findings(installed), True
-        except TierwheelError as error:
-            # An index that is down must not stop a container whose packages are right.
-            if args.fix and (above := _above(findings)):
-                problem = describe(above[0], choice)
-                raise TierwheelError(f"{problem}. Nothing was changed: {error}") from error
-            warn(f"{error}. Yanked and better wheels were not looked for")
-        if args.fix and asked_index:
-            fixed = review.fix(findings)
-            installed = read_installed(interpreter.path)
-            findings = review.findings(installed)
-    report = _print_json if args.json else _print_text
-    report(choice, installed, findings, fixed, asked_index)
-    return 1 if _above(findings) else 0
+        report = _ask_index(args, interpreter, report)
+    if args.json:
+        print_json(report.to_json())
+    else:
+        print(printable("\n".join(report.lines(fix_command(args)))))
+    return 1 if report.above else 0
 
 
-def _above(findings: list[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.problem is Problem.ABOVE]
+def _ask_index(args: argparse.Namespace, interpreter: Interpreter, offline: Report) -> Report:
+    # Imported here to keep an offline check quick to start.
+    from client_plugin.retier.review import Review
 
-
-def _unaudited(installed: Mapping[str, Installed]) -> list[str]:
-    return [name for name, each in installed.items() if each.is_compiled and not each.is_audited]
-
-
-def _print_text(
-    choice: TierChoice,
-    installed: Mapping[str, Installed],
-    findings: list[Finding],
-    fixed: list[Finding],
-    asked_index: bool,
-) -> None:
-    for old in (finding.package for finding in fixed):
-        print(printable(f"{old}: {installed[old.project].label} (was {old.label})"))
-    for finding in findings:
-        if not finding.package.is_replaceable:
-            advice = "pip did not install it from a wheel: reinstall it the way that it came"
-        elif finding.replacement or not asked_index:
-            advice = "Run: tierwheel check --fix"
-        else:
-            advice = "The index has no wheel of that version to take its place: install another"
-        print(printable(f"{describe(finding, choice)}. {advice}"))
-    above = len(_above(findings))
-    tiered = sum(bool(package.level) for package in installed.values())
-    print(
-        f"{len(installed)} installed, {tiered} with a tier, {above} above {choice.tier}, "
-        f"{len(_unaudited(installed))} compiled and never audited"
-    )
-
-
-def _print_json(
-    choice: TierChoice,
-    installed: Mapping[str, Installed],
-    findings: list[Finding],
-    fixed: list[Finding],
-    asked_index: bool,
-) -> None:
-    def entry(finding: Finding) -> dict[str, object]:
-        return {
-            "name": finding.package.project,
-            "version": finding.package.version,
-            "installed": finding.package.label,
-            "problem": finding.problem.value,
-            "replacement": finding.replacement and finding.replacement.name.filename,
-            "message": describe(finding, choice),
-        }
-
-    print_json(
-        {
-            "tier": choice.tier.name,
-            "packages": len(installed),
-            "asked_index": asked_index,
-            "findings": list(map(entry, findings)),
-            "fixed": list(map(entry, fixed)),
-            "unaudited": _unaudited(installed),
-        }
-    )
+    choice, installed = offline.choice, offline.installed
+    try:
+        review = Review(args, interpreter, choice.tier)
+        findings = review.findings(installed)
+    except TierwheelError as error:
+        if args.fix and offline.above:
+            problem = describe(offline.above[0], choice)
+            raise TierwheelError(f"{problem}. Nothing was changed: {error}") from error
+        # An index that is down must not stop a container whose packages are right.
+        warn(f"{error}. Yanked and better wheels were not looked for")
+        return offline
+    if fixed := review.fix(findings) if args.fix else []:
+        installed = read_installed(interpreter.path)
+        findings = review.findings(installed)
+    return Report(choice, installed, findings, fixed, asked_index=True)
 
 
 def _check_lock(args: argparse.Namespace) -> int:

@@ -1,5 +1,6 @@
 """`tierwheel install`"""
 
+import argparse
 import sys
 from typing import TYPE_CHECKING
 
@@ -51,24 +52,27 @@ def main(argv: list[str]) -> int:
         request = read_request(arguments, client.fetch_file, scratch)
         _check_request(request, choice, access)
         session = Session(interpreter, installer, arguments, client, choice.tier, scratch)
-        return _install(session, request, choice)
+        return _install(args, session, request, choice)
 
 
-def _install(session: Session, request: Request, choice: TierChoice) -> int:
+def _install(
+    args: argparse.Namespace, session: Session, request: Request, choice: TierChoice
+) -> int:
     with session.installing(request) as child:
         # Imported here so that it loads while the installer works.
         from client_plugin.retier.install import Retierer
+        from client_plugin.retier.wording import fix_command
 
         retierer = Retierer(session, request, choice)
         code = exit_code(child)
     if code:
         if absent := retierer.absent_projects():
             progress(
-                f"note: the index hosts no {', '.join(absent[:5])} that this token may read. "
+                f"note: the index has no {', '.join(absent)} that this token may read. "
                 "Public packages come only through an index that runs with --upstream"
             )
         return code
-    _report(retierer.finish(), session.arguments)
+    _report(retierer.finish(fix_command(args)), session.arguments)
     return 0
 
 

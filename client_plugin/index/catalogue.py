@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
 from client_plugin.index.client import IndexClient, NotOnIndex
 from tierwheel.errors import InvalidDistribution
+from tierwheel.index_access import IndexRequestFailed
 from tierwheel.tiers import TIER_BY_NAME, Tier
 from tierwheel.wheels.name import WheelName
 
@@ -50,21 +52,35 @@ class Catalogue:
         except (KeyError, TypeError, AttributeError) as error:
             raise self.client.not_an_index() from error
 
-    def offers(self, projects: Iterable[str]) -> dict[str, list[Offer]]:
-        """A project that the index does not list is left out."""
-        listed = self.projects.intersection(projects)
+    def offers(self, projects: Iterable[str], tiered: Iterable[str] = ()) -> dict[str, list[Offer]]:
+        """Leaves out a project that is not listed, unless it is known to have been `tiered`:
+        upstream's stock wheel can still replace a release that the index has deleted.
+        """
+        listed = self.projects.intersection(projects).union(tiered)
         missing = sorted(listed - self._offers.keys())
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             self._offers.update(zip(missing, pool.map(self._fetch, missing), strict=True))
         return {project: self._offers[project] for project in listed}
 
+    def lacks(self, project: str) -> bool:
+        """Whether neither the index nor its upstream has the project."""
+        try:
+            self.client.get_json(_page_of(project))
+        except IndexRequestFailed as error:
+            return isinstance(error, NotOnIndex)
+        return False
+
     def _fetch(self, project: str) -> list[Offer]:
         try:
-            return list(read_page(self.client.get_json(f"all/simple/{project}/")))
+            return list(read_page(self.client.get_json(_page_of(project))))
         except NotOnIndex:
             return []
         except (KeyError, TypeError, AttributeError) as error:
             raise self.client.not_an_index() from error
+
+
+def _page_of(project: str) -> str:
+    return f"all/simple/{quote(project, safe='')}/"
 
 
 def read_page(page: dict[str, Any]) -> Iterator[Offer]:

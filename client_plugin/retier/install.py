@@ -42,15 +42,17 @@ class Retierer:
         self.fit = fit_by_installed_tags if is_foreign else fit_by_rank(ranks)
 
     def absent_projects(self) -> list[str]:
-        """The requested projects that the index does not host."""
-        return sorted(Scope(self.request, {}, self.markers).requested - self.catalogue.projects)
+        """Some of the requested projects that the index cannot supply."""
+        unlisted = Scope(self.request, {}, self.markers).requested - self.catalogue.projects
+        return list(filter(self.catalogue.lacks, sorted(unlisted)[:5]))
 
-    def finish(self) -> Outcome:
+    def finish(self, fix_command: str) -> Outcome:
         arguments = self.session.arguments
         installed = read_installed(self.session.folders())
         scope = Scope(self.request, installed, self.markers)
         packages = scope.packages(with_dependencies=not arguments.is_on("no-deps"))
-        offers = self.catalogue.offers(package.project for package in packages)
+        requested = {package.project for package in packages}
+        offers = self.catalogue.offers(requested, (each.project for each in packages if each.level))
         outcome, findings = Outcome(), []
         for package in packages:
             finding = self._judge(package, offers.get(package.project, []), scope, outcome)
@@ -60,11 +62,10 @@ class Retierer:
                 outcome.packages.append((package, replacement))
         if not arguments.is_on("dry-run"):
             swap.apply(findings, self.session)
-        requested = {package.project for package in packages}
         for package in installed.values():
             if package.level > self.choice.tier.level and package.project not in requested:
                 problem = describe(Finding(package, Problem.ABOVE), self.choice)
-                outcome.warnings.append(f"{problem}. Run: tierwheel check --fix")
+                outcome.warnings.append(f"{problem}. Run: {fix_command}")
         return outcome
 
     def _judge(

@@ -28,7 +28,9 @@ class Review:
         self.catalogue = Catalogue(self.client)
 
     def findings(self, installed: Mapping[str, Installed]) -> list[Finding]:
-        listed = self.catalogue.offers(installed)
+        listed = self.catalogue.offers(
+            installed, (name for name in installed if installed[name].level)
+        )
         offers = {name: listed[name] for name in listed if installed[name].is_replaceable}
         fit = fit_by_rank(self.interpreter.tags if offers else {})
         judged = (

@@ -1,7 +1,17 @@
 """Puts a finding into words."""
 
+import argparse
+import shlex
+
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.retier.rules import Finding, Problem
+
+
+def fix_command(args: argparse.Namespace) -> str:
+    """The command that repairs the same environment for the same machine."""
+    given = {f"--{name}": getattr(args, name) for name in ("python", "tier", "installer", "index")}
+    flags = [word for flag, value in given.items() if value for word in (flag, value)]
+    return shlex.join(["tierwheel", "check", "--fix", *flags])
 
 
 def describe(finding: Finding, choice: TierChoice) -> str:

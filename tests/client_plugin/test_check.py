@@ -61,6 +61,7 @@ def test_an_avx2_environment_fails_on_an_older_cpu_and_works_after_the_fix(
     failed = on_nehalem(*check, "--offline")
     assert failed.returncode == 1
     assert "dot 1.0 is installed for avx2, but this CPU is sse4 (no avx, avx2," in failed.stdout
+    assert f"Run: tierwheel check --fix --python {environment.python}\n" in failed.stdout
     fixed = on_nehalem(*check, "--fix")
     assert (fixed.returncode, fixed.stdout.splitlines()[0]) == (0, "dot 1.0: baseline (was avx2)")
     assert on_nehalem(environment.python, "-c", REAL_WORK).stdout == "328350\n"
@@ -172,3 +173,12 @@ def test_a_target_folder_is_fixed_in_place_whatever_old_metadata_it_holds(
     assert report(environment, "baseline", "--fix", env={"PYTHONPATH": target}) == (0, {})
     assert tier_in(target, "moving") == "baseline"
     assert (target / "moving" / "version.py").read_text() == "1.0"
+
+
+def test_upstreams_stock_wheel_replaces_a_tier_that_the_index_no_longer_has(with_uv, tmp_path):
+    with start_index(tmp_path / "public", "--anonymous-read") as public:
+        public.upload(make_wheel(tmp_path, "gone"))
+        with start_index(tmp_path / "ours", "--upstream", f"{public.url}simple/") as ours:
+            with_uv.put(make_wheel(tmp_path, "gone", tier="avx2"))
+            assert report(with_uv, "baseline", "--fix", env=ours.env) == (0, {})
+    assert with_uv.tier_of("gone") == "stock"

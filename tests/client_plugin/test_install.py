@@ -170,7 +170,7 @@ def test_the_installers_exit_code_is_passed_on(environment_with):
     assert environment.install("avx2", "--no-such-flag", "demo", check=False).returncode == 2
     result = environment.install("avx2", "nonesuch", check=False)
     assert result.returncode == 1
-    assert "the index hosts no nonesuch" in result.stderr
+    assert "the index has no nonesuch" in result.stderr
 
 
 def test_the_token_is_in_no_argument_list_even_for_a_build_requirement(environment_with, tmp_path):

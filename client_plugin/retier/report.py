@@ -1,0 +1,65 @@
+"""What `check` found in an environment, for people and as JSON."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from client_plugin.cpu.choice import TierChoice
+from client_plugin.environment.installed import Installed
+from client_plugin.retier.rules import Finding, Problem
+from client_plugin.retier.wording import describe
+
+
+@dataclass(frozen=True)
+class Report:
+    choice: TierChoice
+    # These two are as they stand after any fix.
+    installed: Mapping[str, Installed]
+    findings: Sequence[Finding]
+    fixed: Sequence[Finding] = ()
+    asked_index: bool = False
+
+    @property
+    def above(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.problem is Problem.ABOVE]
+
+    @property
+    def unaudited(self) -> list[str]:
+        packages = self.installed.values()
+        return [each.project for each in packages if each.is_compiled and not each.is_audited]
+
+    def lines(self, fix_command: str) -> Iterator[str]:
+        for old in (finding.package for finding in self.fixed):
+            yield f"{old}: {self.installed[old.project].label} (was {old.label})"
+        for finding in self.findings:
+            if not finding.package.is_replaceable:
+                advice = "It did not come as a wheel from pip or uv: reinstall it the way it came"
+            elif finding.replacement or not self.asked_index:
+                advice = f"Run: {fix_command}"
+            else:
+                advice = "The index has no wheel of that version to take its place: install another"
+            yield f"{describe(finding, self.choice)}. {advice}"
+        tiered = sum(bool(package.level) for package in self.installed.values())
+        yield (
+            f"{len(self.installed)} installed, {tiered} with a tier, {len(self.above)} above "
+            f"{self.choice.tier}, {len(self.unaudited)} compiled and never audited"
+        )
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "tier": self.choice.tier.name,
+            "packages": len(self.installed),
+            "asked_index": self.asked_index,
+            "findings": list(map(self._entry, self.findings)),
+            "fixed": list(map(self._entry, self.fixed)),
+            "unaudited": self.unaudited,
+        }
+
+    def _entry(self, finding: Finding) -> dict[str, object]:
+        return {
+            "name": finding.package.project,
+            "version": finding.package.version,
+            "installed": finding.package.label,
+            "problem": finding.problem.value,
+            "replacement": finding.replacement and finding.replacement.name.filename,
+            "message": describe(finding, self.choice),
+        }
