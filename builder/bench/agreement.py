@@ -15,14 +15,15 @@ def difference(found: object, expected: object, tolerance: float) -> str | None:
     pending = [("result", found, expected)]
     while pending:
         place, ours, theirs = pending.pop()
+        place = _cut(place)
         if isinstance(ours, list) and isinstance(theirs, list):
             if len(ours) != len(theirs):
-                return f"{_cut(place)} has {len(ours)} items, not {len(theirs)}"
+                return f"{place} has {len(ours)} items, not {len(theirs)}"
             pending += [(f"{place}[{n}]", ours[n], theirs[n]) for n in reversed(range(len(ours)))]
         elif isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
             pending += [(f"{place}[{key!a}]", ours[key], theirs[key]) for key in reversed(ours)]
         elif not _agree(ours, theirs, tolerance):
-            return f"{_cut(place)} is {_cut(json.dumps(ours))}, not {_cut(json.dumps(theirs))}"
+            return f"{place} is {_cut(json.dumps(ours))}, not {_cut(json.dumps(theirs))}"
     return None
 
 

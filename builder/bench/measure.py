@@ -3,7 +3,7 @@
 import functools
 import platform
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -34,8 +34,8 @@ class Options:
     timeout: float
     tolerance: float
     requires: Sequence[str]
-    # Wheels that may satisfy a dependency.
-    neighbours: Sequence[Path]
+    # By project: the wheels at hand, for a release that depends on one of them.
+    neighbours: Mapping[str, Path]
     stock: str | None
     wants_stock: bool
 
@@ -56,7 +56,7 @@ def measure(release: Release, workload: Workload, options: Options) -> Results:
         environments = Environments(Path(scratch))
         environments.create(
             options.interpreter,
-            _requirements(release, workload, options),
+            _requirements(release, workload, options, Path(scratch)),
             {name: file.path for name, file in wheels.items()},
         )
         run = functools.partial(_run, environments, workload, options.timeout)
@@ -110,12 +110,16 @@ def _stock(release: Release, options: Options, scratch: Path) -> LocalFile | Non
     return stock
 
 
-def _requirements(release: Release, workload: Workload, options: Options) -> list[str]:
+def _requirements(
+    release: Release, workload: Workload, options: Options, scratch: Path
+) -> list[str]:
     """The tiers of a release declare the same dependencies, and stock gets those too."""
     assert release.lowest.wheel
     wanted = [*release.lowest.wheel.metadata.requires_dist, *workload.requires, *options.requires]
-    links = [f"--find-links={path.absolute()}" for path in options.neighbours]
-    return [*links, "--", *wanted] if wanted else []
+    # As constraints, since with --find-links a public project of the same name could win.
+    pins = (f"{name} @ {path.absolute().as_uri()}\n" for name, path in options.neighbours.items())
+    (constraints := scratch / "constraints.txt").write_text("".join(pins))
+    return [f"--constraint={constraints}", "--", *wanted] if wanted else []
 
 
 def _run(

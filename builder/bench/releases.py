@@ -83,8 +83,10 @@ def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Rele
     return sorted(releases, key=lambda release: (release.lowest.project, release.lowest.version))
 
 
-def baselines_of(releases: Sequence[Release]) -> list[Path]:
-    return [release.tiers[BASELINE].path for release in releases if BASELINE in release.tiers]
+def baselines_of(releases: Sequence[Release]) -> dict[str, Path]:
+    """Each project's newest."""
+    baselines = (release.tiers[BASELINE] for release in releases if BASELINE in release.tiers)
+    return {file.project: file.path for file in baselines}
 
 
 def with_command(releases: Sequence[Release], command: str) -> list[tuple[Release, Workload]]:

@@ -69,6 +69,7 @@ def test_a_slower_tier_is_measured_and_then_stays_off_the_index(dist, tmp_path, 
 def test_a_recipe_runs_in_environments_that_differ_in_the_wheel_alone(dist, tmp_path):
     make_release(dist, tiers=TIERS, requires=["sibling", "absent; extra == 'more'"])
     make_release(dist, "sibling")
+    make_wheel(tmp_path / "links", "sibling", "99")
     make_wheel(tmp_path / "links", "tool")
     make_wheel(tmp_path / "links", "more")
     project = tmp_path / "my project"
