@@ -71,6 +71,8 @@ class Projects:
         )
         # Writes can take minutes, and must not take the threads that reads need.
         self._write_threads = ThreadPoolExecutor(16, "write")
+        # Told of each write, for caches that lie in front of this one.
+        self.on_write: Callable[[], None] = lambda: None
         self._mirror = None
         if options.upstream:
             self._mirror = Mirror(
@@ -121,6 +123,7 @@ class Projects:
         finally:
             self._manifests.forget(name)
             self._names.forget(None)
+            self.on_write()
 
     async def _locate(
         self, name: NormalizedName, hosted: Snapshot[Manifest], digest: str, requested: str

@@ -33,7 +33,7 @@ class CommandParser(argparse.ArgumentParser):
 
 def printable(text: str) -> str:
     """Hide tokens and URL passwords, and disarm control characters."""
-    text = re.sub(r"(?<=://)[^/\s]+@", "****@", text)
+    text = re.sub(r"://[^/\s]+@", "://****@", text)
     text = re.sub(TOKEN_PREFIX + r"[0-9a-f]{32,}", "****", text)
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 

@@ -1,7 +1,7 @@
 """Downloads: immutable bytes at one URL for all views."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncIterator, Iterator
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
@@ -10,12 +10,15 @@ from index_server.http.headers import audience, matches_etag, requested_range
 from index_server.names import parse_project
 from index_server.options import Options
 from index_server.projects import Projects
-from index_server.storage.interface import CHUNK_BYTES, Chunks
+from index_server.storage.interface import CHUNK_BYTES
 from index_server.storage.shelf import Blob
 from index_server.upstream.download import Download
 
 # A download from upstream that takes longer is passed on as it arrives, or installers time out.
 PATIENCE_SECONDS = 2
+
+Content = bytes | memoryview
+
 _BYTES = {"content-type": "application/octet-stream", "x-content-type-options": "nosniff"}
 
 
@@ -60,15 +63,16 @@ class Files:
             headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
             headers["content-length"] = str(len(part))
 
-        chunks = self._store.chunks(blob.key, part.start, part.stop)
         if len(part) <= CHUNK_BYTES:
-            return Response(await asyncio.to_thread(b"".join, chunks), status, headers)
+            whole = self._store.chunks(blob.key, part.start, part.stop)
+            return Response(await asyncio.to_thread(b"".join, whole), status, headers)
+        chunks = self._store.chunks_to_send(blob.key, part.start, part.stop)
         # Read before the status is sent, so that a store's failure can still be told.
         first = await asyncio.to_thread(next, chunks, b"")
         return StreamingResponse(_pull(first, chunks), status, headers)
 
 
-async def _pull(chunk: bytes, rest: Chunks) -> AsyncGenerator[bytes, None]:
+async def _pull(chunk: Content, rest: Iterator[Content]) -> AsyncIterator[Content]:
     while chunk:
         yield chunk
         chunk = await asyncio.to_thread(next, rest, b"")

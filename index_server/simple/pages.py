@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 from packaging.utils import NormalizedName
 from starlette.responses import RedirectResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.catalog import views
 from index_server.errors import NotFound
@@ -41,6 +41,15 @@ class Page:
     # For a 304, and for a 200.
     validators: list[tuple[bytes, bytes]]
     headers: list[tuple[bytes, bytes]]
+
+    def messages(self, if_none_match: bytes) -> tuple[Message, Message]:
+        status, headers, body = 200, self.headers, self.body
+        if matches_etag(if_none_match, self.etag):
+            status, headers, body = 304, self.validators, b""
+        return (
+            {"type": "http.response.start", "status": status, "headers": headers},
+            {"type": "http.response.body", "body": body},
+        )
 
 
 class SimplePages:
@@ -78,12 +87,9 @@ class SimplePages:
             page = self._pages.get(key) or await self._render_once(
                 key, lambda: _render(name, project.files(), view, media_type), media_type, compress
             )
-        if b"if-none-match" in headers and matches_etag(headers[b"if-none-match"], page.etag):
-            await send({"type": "http.response.start", "status": 304, "headers": page.validators})
-            await send({"type": "http.response.body", "body": b""})
-        else:
-            await send({"type": "http.response.start", "status": 200, "headers": page.headers})
-            await send({"type": "http.response.body", "body": page.body})
+        scope["repeatable"] = page.messages(headers.get(b"if-none-match", b""))
+        for message in scope["repeatable"]:
+            await send(message)
         return None
 
     async def _render_once(

@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import hashlib
+import io
+import mmap
 import os
 import uuid
 import zlib
@@ -16,6 +18,7 @@ from index_server.storage.disk import disk_errors
 from index_server.storage.interface import (
     CHUNK_BYTES,
     FORMAT_KEY,
+    ChangedBlob,
     Chunks,
     Entry,
     LostRace,
@@ -25,6 +28,9 @@ from index_server.storage.interface import (
 SPOOL_PREFIX = "incoming/"
 LOCK_PREFIX = "locks/"
 _LOCK_FILES = 64
+_WINDOW_BYTES = 2 * 1024**2
+# Populating reads the disk in the caller's thread, so that the event loop never waits for it.
+_MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 _PLACE = "the store's folder"
 
 
@@ -67,17 +73,19 @@ class FolderStore:
             self._move_into_place(spooled, key)
 
     def chunks(self, key: str, start: int = 0, stop: int | None = None) -> Chunks:
-        with disk_errors(_PLACE):
-            try:
-                file = (self.root / key).open("rb", buffering=0)
-            except FileNotFoundError:
-                self._check_mounted()
-                raise MissingBlob(key) from None
-            with file:
-                stop = os.fstat(file.fileno()).st_size if stop is None else stop
-                file.seek(start)
-                while chunk := file.read(min(CHUNK_BYTES, stop - file.tell())):
-                    yield chunk
+        with disk_errors(_PLACE), self._open(key, stop or 0) as file:
+            stop = os.fstat(file.fileno()).st_size if stop is None else stop
+            file.seek(start)
+            while chunk := file.read(min(CHUNK_BYTES, stop - file.tell())):
+                yield chunk
+
+    def chunks_to_send(self, key: str, start: int, stop: int) -> Iterator[memoryview]:
+        """Views of the kernel's own cache: no copy, and the same pages for every reader."""
+        with disk_errors(_PLACE), self._open(key, stop) as file:
+            for offset in range(start - start % _WINDOW_BYTES, stop, _WINDOW_BYTES):
+                length = min(_WINDOW_BYTES, stop - offset)
+                window = mmap.mmap(file.fileno(), length, _MAP_FLAGS, mmap.PROT_READ, offset=offset)
+                yield memoryview(window)[max(start - offset, 0) :]
 
     def signed_url(self, key: str, filename: str) -> str | None:
         return None
@@ -110,6 +118,15 @@ class FolderStore:
             self._check_mounted()
             if not os.access(self._folder(self.root / SPOOL_PREFIX), os.W_OK):
                 raise PermissionError(errno.EACCES, "it is read-only")
+
+    def _open(self, key: str, least_size: int) -> io.FileIO:
+        try:
+            if (self.root / key).stat().st_size < least_size:
+                raise ChangedBlob(key)
+            return io.FileIO(self.root / key)
+        except FileNotFoundError:
+            self._check_mounted()
+            raise MissingBlob(key) from None
 
     def _check_mounted(self) -> None:
         """On a lost mount every key is absent, and hosted names would fall through to upstream."""

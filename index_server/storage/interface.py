@@ -61,6 +61,9 @@ class Store(Protocol):
     def chunks(self, key: str, start: int = 0, stop: int | None = None) -> Chunks:
         """A blob's bytes, or MissingBlob."""
 
+    def chunks_to_send(self, key: str, start: int, stop: int) -> Iterator[bytes | memoryview]:
+        """The same bytes, in the form that is cheapest to hand to a socket, and to nothing else."""
+
     def signed_url(self, key: str, filename: str) -> str | None:
         """A short-lived URL of a blob, from a store that has them."""
 

@@ -15,7 +15,6 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from index_server.errors import Unavailable
 from index_server.storage.interface import (
-    CHUNK_BYTES,
     PROBE_PREFIX,
     Chunks,
     Entry,
@@ -25,6 +24,9 @@ from index_server.storage.interface import (
 from tierwheel.errors import UsageError
 
 SIGNED_URL_SECONDS = 600
+
+# Each running download holds about three in memory.
+_CHUNK_BYTES = 256 * 1024
 
 _CLIENT = Config(
     # An outage must become a 503 before pip's own 15 seconds are over.
@@ -100,7 +102,10 @@ class S3Store:
             except self._client.exceptions.NoSuchKey:
                 raise MissingBlob(key) from None
             with closing(body):
-                yield from body.iter_chunks(CHUNK_BYTES)
+                yield from body.iter_chunks(_CHUNK_BYTES)
+
+    def chunks_to_send(self, key: str, start: int, stop: int) -> Chunks:
+        return self.chunks(key, start, stop)
 
     def signed_url(self, key: str, filename: str) -> str | None:
         naming = {"ResponseContentDisposition": f'attachment; filename="{filename}"'}

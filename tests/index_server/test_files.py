@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -73,10 +74,11 @@ def test_a_link_from_one_replica_works_at_once_on_another(serve, store, wheel):
     assert other.get(one.link(wheel.name)).content == wheel.read_bytes()
 
 
-def test_a_lost_blob_is_an_error_and_not_an_absent_file(client, store, wheel):
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"cut")])
+def test_a_lost_or_cut_blob_is_an_error_and_not_an_absent_file(client, store, wheel, damage):
     client.published(wheel)
-    for entry in store.entries("files/"):
-        store.delete(entry.key)
+    for path in store.root.glob("files/demo/*"):
+        damage(path)
     response = client.get(client.link(wheel.name))
     assert response.status_code == 500
     assert "backup" in response.text

@@ -5,7 +5,7 @@ from urllib.parse import urljoin
 import pytest
 from pypi_simple import ProjectPage, RepositoryPage
 
-from tests.index_server.conftest import JSON
+from tests.index_server.conftest import JSON, bearer, new_token
 from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
 
 V1 = "application/vnd.pypi.simple.v1"
@@ -135,6 +135,20 @@ def test_an_etag_holds_on_every_replica_until_the_page_changes(client, serve, st
     assert client.get("/simple/demo/", headers=known | JSON).status_code == 200
     client.published(make_wheel(tmp_path, version="2.0"))
     assert "demo-2.0" in client.get("/simple/demo/", headers=known).text
+
+
+def test_a_repeated_answer_goes_only_to_the_same_request(client, store, release):
+    limited = bearer(new_token(store, "limited", projects=("other",)))
+    url = "/simple/demo-pkg/"
+    for _ in range(2):
+        html = client.get(url)
+        assert "avx2" in client.get(f"/avx2{url}").text
+        assert client.get(url, headers=JSON).json()["name"] == "demo-pkg"
+        assert client.get(url, headers={"if-none-match": html.headers["etag"]}).status_code == 304
+        assert client.get(url, headers=limited).status_code == 404
+        assert client.get(url, headers={"authorization": ""}).status_code == 401
+        assert client.get(url).text == html.text
+    assert 'route="simple",status="200"} 8.0' in client.get("/metrics").text
 
 
 def test_a_page_is_compressed_only_for_those_who_ask(client, release):

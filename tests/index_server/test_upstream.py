@@ -57,6 +57,12 @@ class StaticIndex:
         (wheel.parent / "index.html").write_text(anchor)
 
 
+@pytest.fixture(autouse=True)
+def every_request_is_answered_anew(monkeypatch):
+    """These tests change upstream between two requests that follow each other at once."""
+    monkeypatch.setattr("index_server.http.repeats.REPEAT_SECONDS", 0)
+
+
 @pytest.fixture
 def static_index(tmp_path):
     with ExitStack() as stack:

@@ -1,0 +1,58 @@
+"""The short path: a request for a page that was just answered gets that answer again.
+
+A fleet that deploys asks for the same few pages with the same token, thousands of times a second.
+"""
+
+from collections.abc import Hashable
+from time import monotonic
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from index_server.access.callers import Caller
+from index_server.http.journal import Journal
+
+# On top of FRESH_SECONDS, this is still within the two seconds that a change may take to show.
+REPEAT_SECONDS = 0.5
+MAX_ANSWERS = 4096
+
+
+class Repeats:
+    """A route offers its answer by putting its two messages in the scope, as `repeatable`."""
+
+    def __init__(self, app: ASGIApp, journal: Journal) -> None:
+        self._app = app
+        self._journal = journal
+        self._answers: dict[Hashable, tuple[Message, Message, Caller]] = {}
+        self._expires = 0.0
+
+    def forget(self) -> None:
+        """A request that is still running adds its answer to the old table, and so to none."""
+        self._answers = {}
+        self._expires = monotonic() + REPEAT_SECONDS
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] != "GET":
+            return await self._app(scope, receive, send)
+        started = monotonic()
+        if started >= self._expires:
+            self.forget()
+        answers, header = self._answers, dict(scope["headers"]).get
+        # All that an answer depends on.
+        key = (
+            scope["path"],
+            header(b"authorization"),
+            header(b"accept"),
+            header(b"accept-encoding"),
+            header(b"if-none-match"),
+        )
+        if answer := answers.get(key):
+            start, body, scope["caller"] = answer
+            scope["label"] = "simple"
+            await send(start)
+            await send(body)
+            self._journal.note(scope, start["status"], len(body["body"]), monotonic() - started)
+        else:
+            await self._app(scope, receive, send)
+            if "repeatable" in scope and len(answers) < MAX_ANSWERS:
+                answers[key] = (*scope["repeatable"], scope["caller"])
+        return None
