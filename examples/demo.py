@@ -1,53 +1,67 @@
-"""The whole path on a real package: build annoy per tier, publish, install, and measure."""
+"""The whole path on a real package: build annoy per tier, measure, publish and install."""
 
+import argparse
 import json
 import os
-import statistics
+import shlex
+import signal
 import subprocess
 import sys
 import tempfile
 import venv
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 REQUIREMENT = "annoy==1.17.3"
-WORKLOAD = Path(__file__).parent / "workloads" / "annoy_index.py"
+WORKLOADS = Path(__file__).parent / "workloads"
+BENCH = ["--command", "python annoy_index.py 1000", "--rounds", "10", "--no-stock", "--json"]
 TIERWHEEL = [sys.executable, "-m", "tierwheel"]
-ROUNDS = 5
 READ_MARKER = (
     "from importlib.metadata import *; print(distribution('annoy').read_text('tierwheel.json'))"
 )
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--serve", action="store_true", help="leave the index up until Ctrl-C")
+    parser.add_argument("--port", type=int, default=0, help="the index's (default: a free one)")
+    args = parser.parse_args()
     # The demo is about this CPU and its own index, whatever the user has configured.
     for name in [name for name in os.environ if name.startswith("TIERWHEEL_")]:
         del os.environ[name]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="tierwheel-demo-") as scratch:
         folder = Path(scratch)
         os.environ["TIERWHEEL_CONFIG"] = str(folder / "config.toml")
-        dist, jobs = folder / "dist", min(os.cpu_count() or 1, 3)
-        built = json.loads(tierwheel("build", REQUIREMENT, "-o", dist, "--jobs", jobs, "--json"))
-        wheels = {job["tier"]: Path(job["wheel"]) for job in built}
-        with running_index(folder / "store"):
-            print(tierwheel("publish", dist), file=sys.stderr)
-            installed = make_environment(folder / "installed")
-            print(tierwheel("install", "--python", installed, REQUIREMENT), file=sys.stderr)
-        tier = json.loads(output_of(installed, "-c", READ_MARKER))["tier"]
-        pythons = {tier: installed}
-        if tier != "baseline":
-            pythons["baseline"] = make_environment(folder / "baseline")
-            pip = [sys.executable, "-m", "pip", "--python", pythons["baseline"]]
-            output_of(*pip, "install", "--no-index", wheels["baseline"])
-        print_summary(wheels, tier, measure(pythons))
+        with running_index(folder / "store", args.port) as server:
+            build_and_install(folder)
+            if args.serve:
+                page = f"{os.environ['TIERWHEEL_INDEX']}project/annoy/"
+                print(f"\nThe index is up until you press Ctrl-C: {page}", flush=True)
+                with suppress(KeyboardInterrupt):
+                    server.wait()
+
+
+def build_and_install(folder: Path) -> None:
+    dist, jobs = folder / "dist", min(os.cpu_count() or 1, 3)
+    tierwheel("build", REQUIREMENT, "-o", dist, "--jobs", jobs)
+    [results] = json.loads(tierwheel("bench", dist, *BENCH, cwd=WORKLOADS))
+    print(tierwheel("publish", dist), file=sys.stderr)
+    python = make_environment(folder / "installed")
+    print(tierwheel("install", "--python", python, REQUIREMENT), file=sys.stderr)
+    installed = json.loads(output_of(python, "-c", READ_MARKER))["tier"]
+    print_summary({build["name"]: build for build in results["builds"]}, installed)
 
 
 @contextmanager
-def running_index(store: Path) -> Iterator[None]:
+def running_index(store: Path, port: int) -> Iterator[subprocess.Popen[str]]:
+    """It listens on this machine alone, and needs no token for reading."""
     token = tierwheel("token", "create", "demo", "--scope", "publish", "--store", store)
-    announce("serve", "--store", store, "--port", 0)
-    command = [*TIERWHEEL, "serve", "--store", str(store), "--port", "0"]
+    arguments = ["serve", "--store", str(store), "--port", str(port), "--anonymous-read"]
+    announce(*arguments)
+    command = [*TIERWHEEL, *arguments]
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as server,
@@ -58,34 +72,28 @@ def running_index(store: Path) -> Iterator[None]:
                 log.seek(0)
                 sys.exit(log.read())
             os.environ |= {"TIERWHEEL_INDEX": url, "TIERWHEEL_TOKEN": token}
-            yield
+            yield server
         finally:
             server.terminate()
 
 
-def measure(pythons: dict[str, Path]) -> dict[str, float]:
-    """The tiers take turns, so that a busy moment slows them alike."""
-    print(f"\nTiming an index build, {ROUNDS} times each", file=sys.stderr)
-    seconds: dict[str, list[float]] = {tier: [] for tier in pythons}
-    for _ in range(ROUNDS):
-        for tier, python in pythons.items():
-            seconds[tier].append(json.loads(output_of(python, WORKLOAD))["seconds"])
-    return {tier: statistics.median(times) for tier, times in seconds.items()}
-
-
-def print_summary(wheels: dict[str, Path], installed: str, seconds: dict[str, float]) -> None:
-    width = max(len(wheel.name) for wheel in wheels.values())
+def print_summary(builds: dict[str, Any], installed: str) -> None:
+    width = max(len(build["filename"]) for build in builds.values())
     print(f"\n{'TIER':<9} {'WHEEL':<{width}}  INDEX BUILD")
-    for tier, wheel in wheels.items():
-        timing = f"{seconds[tier]:.2f} s" if tier in seconds else "-"
-        print(f"{tier:<9} {wheel.name:<{width}}  {timing}{'  <- this host' * (tier == installed)}")
-    if len(wheels) == 1:
+    for tier, build in builds.items():
+        timings, arrow = build["timings"], "  <- this host" * (tier == installed)
+        timing = f"{timings[0]['median_seconds']:.2f} s" if timings else "not measured"
+        print(f"{tier:<9} {build['filename']:<{width}}  {timing}{arrow}")
+    if len(builds) == 1:
         print("\nThis architecture has the baseline tier alone, so there is nothing to compare.")
     elif installed == "baseline":
-        print("\nThis CPU lacks AVX2, so it got the baseline wheel.")
+        print("\nThis host got the baseline wheel: no higher tier that it can run was published.")
     else:
-        speed_up = seconds["baseline"] / seconds[installed]
-        print(f"\nThis host got the {installed} wheel: {speed_up:.1f} times as fast as baseline.")
+        gain = builds[installed]["comparisons"][0]
+        print(
+            f"\nThis host got the {installed} wheel: {gain['speedup']:.1f} times as fast as "
+            f"baseline (99% interval: {gain['low']:.1f} to {gain['high']:.1f})."
+        )
 
 
 def make_environment(folder: Path) -> Path:
@@ -93,18 +101,18 @@ def make_environment(folder: Path) -> Path:
     return folder / "bin" / "python"
 
 
-def tierwheel(*arguments: object) -> str:
+def tierwheel(*arguments: object, cwd: Path | None = None) -> str:
     announce(*arguments)
-    return output_of(*TIERWHEEL, *arguments)
+    return output_of(*TIERWHEEL, *arguments, cwd=cwd)
 
 
 def announce(*arguments: object) -> None:
-    print("\n$ tierwheel", *arguments, file=sys.stderr)
+    print("\n$ tierwheel", shlex.join(map(str, arguments)), file=sys.stderr)
 
 
-def output_of(*command: object) -> str:
+def output_of(*command: object, cwd: Path | None = None) -> str:
     """A command that fails has said why, so the demo just ends with its exit code."""
-    result = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    result = subprocess.run(list(map(str, command)), cwd=cwd, stdout=subprocess.PIPE, text=True)
     if result.returncode:
         sys.exit(result.returncode)
     return result.stdout.strip()
