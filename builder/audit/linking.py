@@ -47,7 +47,7 @@ class Library:
     def asks_the_cpu_itself(self) -> bool:
         binary = self.functions.binary
         return bool(
-            self.functions.with_cpuid or binary.has_ifunc or binary.imports & SYSTEM_QUERIES
+            self.functions.survey.with_cpuid or binary.has_ifunc or binary.imports & SYSTEM_QUERIES
         )
 
     @cached_property
@@ -136,7 +136,9 @@ class Function(NamedTuple):
         near = {self}
         for _ in range(depth - 1):
             near |= {neighbour for function in near for neighbour in function.neighbours()}
-        return any(function.start in function.library.functions.with_cpuid for function in near)
+        return any(
+            function.start in function.library.functions.survey.with_cpuid for function in near
+        )
 
 
 class Entry(NamedTuple):

@@ -19,8 +19,8 @@ from tierwheel.tiers import BASELINE, TIERS, Tier
 MAX_SOURCE_BYTES = 4 * 1024**2
 MAX_TOTAL_SOURCE_BYTES = 128 * 1024**2
 
-_NAME_OF = {
-    tier: re.compile(f"{tier.name}|{tier.march.replace('-', '.?')}", re.IGNORECASE)
+_NAMES_OF = {
+    tier: (re.compile(tier.name), re.compile(tier.march.replace("-", ".?")))
     for tier in TIERS
     if tier != BASELINE
 }
@@ -37,21 +37,24 @@ class PythonImports:
         # SWIG and its like wrap `_name` in `name.py`, and that is what the package imports.
         wrapper = str(path.with_name(module.lstrip("_") + ".py"))
         names = {module, module.lstrip("_")} if wrapper in self._sources else {module}
+        if not any(name in source for source in self._naming_a_tier for name in names):
+            return BASELINE
         importers = [
             source
             for file, source in self._sources.items()
             if file != wrapper and any(name in source for name in names)
         ] or [self._sources.get(wrapper, "")]
-        if not any(name.search(source) for source in importers for name in _NAME_OF.values()):
-            return BASELINE
         try:
             with warnings.catch_warnings(action="ignore"):
-                checks = [
-                    c for text in importers for c in _checks(ast.parse(text), names, BASELINE)
-                ]
+                trees = map(ast.parse, importers)
+                checks = [tier for tree in trees for tier in _checks(tree, names, BASELINE)]
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return BASELINE
         return min(checks, default=BASELINE)
+
+    @cached_property
+    def _naming_a_tier(self) -> list[str]:
+        return [source for source in self._sources.values() if _tiers_named_in(source)]
 
     @cached_property
     def _sources(self) -> dict[str, str]:
@@ -86,5 +89,9 @@ def _tier_required_by(test: ast.expr) -> Tier:
         case ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.NotIn() | ast.NotEq()]):
             return BASELINE
         case _:
-            text = ast.unparse(test)
-            return min((t for t, name in _NAME_OF.items() if name.search(text)), default=BASELINE)
+            return min(_tiers_named_in(ast.unparse(test)), default=BASELINE)
+
+
+def _tiers_named_in(text: str) -> list[Tier]:
+    text = text.lower()
+    return [tier for tier, names in _NAMES_OF.items() if any(name.search(text) for name in names)]

@@ -28,7 +28,10 @@ def unguarded_instructions(
     }
     at_stake = with_all_that_link_to({function.library for function in targets})
     roots = {
-        entry: why for library in libraries if library in at_stake for entry, why in _roots(library)
+        entry: why
+        for library in libraries
+        if library in at_stake
+        for entry, why in _roots(library, targets)
     }
     leading = _leading_to(targets, [entry.function for entry in roots], at_stake)
     origin = {entry: (entry, why) for entry, why in roots.items() if entry.function in leading}
@@ -98,14 +101,14 @@ class _Body:
                     yield entry
 
 
-def _roots(library: Library) -> Iterator[tuple[Entry, str]]:
+def _roots(library: Library, targets: Set[Function]) -> Iterator[tuple[Entry, str]]:
     """The functions that something outside the wheel calls, each with the reason."""
     binary = library.functions.binary
     starts = [(address, "runs on loading") for address in binary.initialisers]
     starts += [(address, "starts the program") for address in _program_starts(library)]
     starts += [(address, "runs on import") for address in library.module_initialisers]
     if library.module_initialisers:
-        starts += [(address, "is called from Python") for address in _methods(library)]
+        starts += [(address, "is called from Python") for address in _methods(library, targets)]
     elif not library.linked_by:
         starts += [(address, "is exported") for address in _exports_for_ctypes(library)]
     for address, why in reversed(starts):
@@ -124,19 +127,26 @@ def _program_starts(library: Library) -> list[int]:
     return [entry.address, *(target for target in pointed_to if isinstance(target, int))]
 
 
-def _methods(library: Library) -> list[int]:
-    """Functions that use Python's API, and to which only a table, such as of methods, points."""
-    functions = [Function(library, start) for start in library.functions.starts]
-    makers = [
-        each
-        for each in functions
-        if _MODULE_MAKERS.intersection(each.references)
-        and not library.functions.is_stub(each.start)
-    ]
-    if len(makers) > 1 and any(maker.asks(QUERY_DEPTH) for maker in makers):
-        return []  # It may make a module for each kind of CPU, so its tables are choices.
-    tabled = library.functions.binary.pointers - _referenced(library)
-    return [each.start for each in functions if each.start in tabled and each.uses_python]
+def _methods(library: Library, targets: Set[Function]) -> list[int]:
+    """Functions that use Python's API, and to which a table, such as of methods, points."""
+    if _may_choose_between_modules(library):
+        return []
+    pointers = library.functions.binary.pointers
+    tabled = [Function(library, start) for start in library.functions.starts if start in pointers]
+    methods = [each for each in tabled if each.uses_python]
+    # One that code refers to as well may be what that code chooses for this CPU.
+    referenced = set() if targets.isdisjoint(methods) else _referenced(library)
+    return [each.start for each in methods if each not in targets or each.start not in referenced]
+
+
+def _may_choose_between_modules(library: Library) -> bool:
+    """Whether an import asks the CPU and makes several modules, as for one per kind of CPU."""
+    entries = filter(None, map(library.locate, library.module_initialisers))
+    if not any(entry.function.asks(QUERY_DEPTH) for entry in entries):
+        return False
+    functions = library.functions
+    users = (at for at in functions.starts if _MODULE_MAKERS.intersection(functions.references(at)))
+    return sum(not functions.is_stub(start) for start in users) > 1
 
 
 def _exports_for_ctypes(library: Library) -> list[int]:

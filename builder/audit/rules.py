@@ -66,14 +66,18 @@ def judge(libraries: list[Library], given: Set[str], imports: PythonImports) -> 
 
 def _judge_as_a_whole(needs: _Needs) -> None:
     functions = needs.library.functions
-    with_vex = len(functions.copying_with_vex)
+    with_vex = len(functions.survey.copying_with_vex)
     if not needs.library.can_know_the_cpu:
         # A linker takes a whole object for one of its functions. In a module, the rest is dead.
         starts = functions.live() if needs.library.module_initialisers else functions.features
         needs.add_functions(starts, "the file never asks what the CPU has")
         needs.present &= needs.settled
-    elif with_vex >= max(MIN_VEX_FUNCTIONS, VEX_SHARE * (with_vex + functions.copying_with_sse)):
-        plainest = min(functions.copying_with_vex, key=lambda start: len(functions.features[start]))
+    elif with_vex >= max(
+        MIN_VEX_FUNCTIONS, VEX_SHARE * (with_vex + functions.survey.copying_with_sse)
+    ):
+        plainest = min(
+            functions.survey.copying_with_vex, key=lambda start: len(functions.features[start])
+        )
         needs.add_functions([plainest], "the whole file was compiled for AVX")
 
 

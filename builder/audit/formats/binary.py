@@ -64,13 +64,17 @@ class Binary:
         length = self.path.stat().st_size
         if any(region.offset + region.size > length for region in self.loaded + self.code):
             raise CannotAudit("is cut off")
-        if sum(region.size for region in self.code) > length or any(
+        if self.code_size > length or any(
             first.end > second.address for first, second in pairwise(self.code)
         ):
             raise CannotAudit("is malformed (its code sections overlap)")
         for region in self.code:
             if self.offset_of(region.address) != region.offset:
                 raise CannotAudit("is malformed (its sections and segments disagree)")
+
+    @property
+    def code_size(self) -> int:
+        return sum(region.size for region in self.code)
 
     @property
     def imports(self) -> set[str]:
