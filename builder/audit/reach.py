@@ -1,6 +1,6 @@
 """Follows calls from where a wheel's code starts, to the instructions that nothing guards."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 
 from iced_x86 import FlowControl, Instruction
@@ -34,29 +34,36 @@ def unguarded_instructions(
         for entry, why in _roots(library, targets)
     }
     leading = _leading_to(targets, [entry.function for entry in roots], at_stake)
-    origin = {entry: (entry, why) for entry, why in roots.items() if entry.function in leading}
-    pending = deque(origin)
+    origin = {e.function: (e.function, why) for e, why in roots.items() if e.function in leading}
+    seen = {entry for entry in roots if entry.function in leading}
+    # A function's entries are read together, since its cold part can jump back to hundreds.
+    pending: dict[Function, set[int]] = {function: set() for function in origin}
+    for entry in seen:
+        pending[entry.function].add(entry.address)
     while pending:
-        entry = pending.popleft()
-        body = _Body(entry, targets)
-        if entry.function in targets:
-            root, why = origin[entry]
-            way = f"it {why}" if root == entry else f"{root.function.name}, which {why}, reaches it"
-            for instruction in body.own_instructions():
-                if not features_of(instruction.code) <= settled[entry.function.library]:
-                    yield entry.function, instruction, f"{way} with no check of the CPU"
-        for callee in body.calls(leading):
-            if callee not in origin:
-                origin[callee] = origin[entry]
-                pending.append(callee)
+        wave, pending = pending, {}
+        for function, addresses in wave.items():
+            body = _Body(function, addresses, targets)
+            for instruction in body.own_instructions() if function in targets else ():
+                if not features_of(instruction.code) <= settled[function.library]:
+                    yield function, instruction, _way_to(function, *origin[function])
+            for callee in body.calls(leading):
+                if callee not in seen:
+                    seen.add(callee)
+                    origin.setdefault(callee.function, origin[function])
+                    pending.setdefault(callee.function, set()).add(callee.address)
+
+
+def _way_to(function: Function, root: Function, why: str) -> str:
+    way = f"it {why}" if root == function else f"{root.name}, which {why}, reaches it"
+    return f"{way} with no check of the CPU"
 
 
 class _Body:
-    def __init__(self, entry: Entry, targets: Set[Function]) -> None:
-        function = entry.function
+    def __init__(self, function: Function, entries: Set[int], targets: Set[Function]) -> None:
         self._function, self._library, self._targets = function, function.library, targets
         instructions = self._library.functions.decode(function.start)
-        self._branches = Branches(instructions, entry.address, self._library.knowledge)
+        self._branches = Branches(instructions, entries, self._library.knowledge)
 
     def own_instructions(self) -> Iterator[Instruction]:
         """A flag can choose between functions, but most compilers give each just one target."""

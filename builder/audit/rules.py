@@ -59,6 +59,7 @@ def judge(libraries: list[Library], given: Set[str], imports: PythonImports) -> 
             library.name,
             () if _is_chosen_in_python(library, evidence[library], checked) else evidence[library],
             needs[library].present,
+            _unknown_instruction(library),
         )
         for library in libraries
     ]
@@ -91,6 +92,13 @@ def _is_chosen_in_python(
     return bool(evidence and starts) and all(
         user.module_initialisers and checked(user.name) >= tier for user in starts
     )
+
+
+def _unknown_instruction(library: Library) -> str | None:
+    unknown = library.functions.survey.unknown
+    if not unknown or library.can_know_the_cpu or library.functions.binary.has_tables_in_code:
+        return None
+    return f"has an instruction that the decoder does not know, at {unknown[0]:#x}"
 
 
 def _declared(needs: _Needs) -> list[Evidence]:

@@ -8,8 +8,10 @@ by what they test, so that they are found in stripped code:
 - a *passed* flag is any other small value, such as an argument or a field.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from iced_x86 import (
     FlowControl,
@@ -64,9 +66,11 @@ class Knowledge:
 
 
 class Branches:
-    def __init__(self, instructions: list[Instruction], entry: int, knowledge: Knowledge) -> None:
-        self.blocks = _blocks_of(instructions, entry)
-        self._entry = self.blocks[entry]
+    def __init__(
+        self, instructions: list[Instruction], entries: Set[int], knowledge: Knowledge
+    ) -> None:
+        self.blocks = _blocks_of(instructions, entries)
+        self._entries = [self.blocks[address] for address in entries]
         self._knowledge = knowledge
         self._find_guards()
 
@@ -85,7 +89,7 @@ class Branches:
             if onward != reached[block]:
                 reached[block] = onward
                 pending.update(dict.fromkeys(block.predecessors))
-        start = reached[self._entry]
+        start = reduce(or_, (reached[block] for block in self._entries))
         return [block for block in marked if start & own[block]]
 
     def _find_guards(self) -> None:
@@ -182,8 +186,8 @@ def _tests_a_flag(test: Instruction, branch: Instruction) -> bool:
     return test.mnemonic == Mnemonic.TEST or test.mnemonic in _BIT_OPERATIONS
 
 
-def _blocks_of(instructions: list[Instruction], entry: int) -> dict[int, Block]:
-    leaders = {instructions[0].ip, entry}
+def _blocks_of(instructions: list[Instruction], entries: Set[int]) -> dict[int, Block]:
+    leaders = {instructions[0].ip, *entries}
     for instruction in instructions:
         flow = instruction.flow_control
         if flow in _JUMPS:
@@ -205,7 +209,7 @@ def _blocks_of(instructions: list[Instruction], entry: int) -> dict[int, Block]:
     cases = [
         block
         for block in blocks.values()
-        if block.instructions and not block.predecessors and block.address != entry
+        if block.instructions and not block.predecessors and block.address not in entries
     ]
     if len(switches) == 1:
         _link(switches[0], cases)

@@ -26,7 +26,7 @@ from builder.audit.code.features import (
 from builder.audit.formats.binary import Binary
 
 # A longer function is taken in parts, so that memory does not grow with it.
-MAX_FUNCTION_BYTES = 1024**2
+MAX_FUNCTION_BYTES = 4 * 1024**2
 BATCH_BYTES = 2 * 1024**2
 # Below this, starting processes costs more than it saves.
 MIN_PARALLEL_BYTES = 16 * 1024**2
@@ -35,6 +35,8 @@ MAX_PROCESSES = 8
 _LEAVING = (FlowControl.RETURN, FlowControl.UNCONDITIONAL_BRANCH, FlowControl.INDIRECT_BRANCH)
 _LONG_NOP = rb"\x66{0,8}\x2e?\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5})"
 _PADDING = re.compile(rb"(?:\0\0++|\xcc++|\x66?\x90|%b)*+" % _LONG_NOP)
+# EVEX, VEX and REX2, under which AVX10 and APX add their instructions.
+_NEW_ENCODING = re.compile(rb"[\x62\xc4\xd5]...", re.DOTALL)
 _code_of = attrgetter("code")
 
 
@@ -60,6 +62,8 @@ class Survey:
     # With no table, what looks like the next function may be a case of this one's switch.
     continued_by: dict[int, int] = field(default_factory=dict)
     undecoded_bytes: int = 0
+    # Where a listed function has what may be an instruction that is newer than the decoder.
+    unknown: list[int] = field(default_factory=list)
 
     def extend(self, later: "Survey") -> None:
         self.starts += later.starts
@@ -70,12 +74,15 @@ class Survey:
         self.copying_with_sse += later.copying_with_sse
         self.continued_by |= later.continued_by
         self.undecoded_bytes += later.undecoded_bytes
+        self.unknown += later.unknown
 
     def add(self, start: int, code: bytes, *, listed: bool) -> None:
         used = set(map(_code_of, Decoder(64, code)))
         if not DATA.isdisjoint(used):
             # Assembly keeps tables among its code. What comes before them is still code.
-            size = _size_before_data(code) if listed else 0
+            size, data = _before_data(code) if listed else (0, len(code))
+            if _NEW_ENCODING.match(code, data):
+                self.unknown.append(start + data)
             self.undecoded_bytes += len(code) - size
             if not size:
                 return
@@ -180,11 +187,12 @@ def _after_padding(code: bytes, position: int) -> int:
     return match.end() if match else position
 
 
-def _size_before_data(code: bytes) -> int:
+def _before_data(code: bytes) -> tuple[int, int]:
+    """Where the last path before the first byte of data ends, and where that byte is."""
     size = 0
     for instruction in Decoder(64, code):
         if instruction.code in DATA:
-            break
+            return size, instruction.ip
         if instruction.flow_control in _LEAVING:
             size = instruction.next_ip
-    return size
+    return size, len(code)

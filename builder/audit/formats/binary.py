@@ -55,6 +55,8 @@ class Binary:
     has_ifunc: bool = False
     # The loader refuses the binary on a CPU below this tier.
     declared_tier: Tier = BASELINE
+    # Jump tables lie among the code, and can look like any instruction.
+    has_tables_in_code: bool = True
     # MSVC puts any intrinsic in any function, where gcc and clang give a function one target.
     mixes_targets: bool = False
 

@@ -75,7 +75,7 @@ def _lay_out(path: Path, segments: list[Any], sections: list[Any]) -> Binary:
     ]
     if not loaded:
         raise CannotAudit("is malformed (it has nothing to load)")
-    return Binary(path, loaded, code, writable)
+    return Binary(path, loaded, code, writable, has_tables_in_code=False)
 
 
 def _read_static_symbols(binary: Binary, table: Any, strings: Any) -> None:

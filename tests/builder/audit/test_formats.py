@@ -107,6 +107,13 @@ def test_a_packed_binary_is_not_audited(gcc, samples, tmp_path):
     assert "packed" in audit(tmp_path, {MODULE: gcc.library([part])}).notes[0]
 
 
+def test_an_instruction_newer_than_the_decoder_is_never_clean(gcc, tmp_path):
+    apx_add = ("instruction.c", "-DNAME=work", '-DINSTRUCTION=".byte 0xd5, 0x58, 0x01, 0xc8"')
+    found = audit(tmp_path, {MODULE: gcc.library([module(), apx_add])}, "avx512")
+    assert found.verdict == "not audited"
+    assert "the decoder does not know" in found.notes[0]
+
+
 def test_damage_anywhere_gives_a_verdict_and_no_crash(samples, tmp_path):
     choices = random.Random(4)
     verdicts = set()

@@ -1,0 +1,1 @@
+"""How well, and how fast, the audit judges public wheels."""
