@@ -89,8 +89,7 @@ class _Body:
 
     def _callees(self, block: Block) -> Iterator[Entry | None]:
         library = self._library
-        jumps = {other.instructions[-1].near_branch_target for other in block.predecessors}
-        if not block.instructions and block.address in jumps:
+        if not block.instructions:
             yield library.locate(library.functions.resolve(block.address))
         pointed_to: list[Instruction] = []
         for instruction in block.instructions:

@@ -31,6 +31,7 @@ from builder.audit.code.features import DATA
 Place = int | tuple[int, int]
 
 _FLAGS, _WHOLE_STACK = -1, -2
+_OFF_THE_END = -1
 _STACK_POINTERS = (Register.RSP, Register.RBP)
 _SCRATCH = (Register.RAX, Register.RCX, Register.RDX, Register.R8, Register.R9, _FLAGS)
 _READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
@@ -199,11 +200,11 @@ def _blocks_of(instructions: list[Instruction], entries: Set[int]) -> dict[int, 
     for instruction in instructions:
         block = blocks.get(instruction.ip, block)
         block.instructions.append(instruction)
+    blocks[_OFF_THE_END] = Block(_OFF_THE_END)
     for block in blocks.values():
         if block.instructions:
-            _link(
-                block, [blocks[a] for a in _next_addresses(block.instructions[-1]) if a in blocks]
-            )
+            addresses = _next_addresses(block.instructions[-1], instructions[-1].next_ip)
+            _link(block, [blocks[address] for address in addresses])
     # A switch jumps through a table, to the blocks that nothing else leads to.
     switches = [block for block in blocks.values() if _is_switch(block)]
     cases = [
@@ -216,12 +217,14 @@ def _blocks_of(instructions: list[Instruction], entries: Set[int]) -> dict[int, 
     return blocks
 
 
-def _next_addresses(last: Instruction) -> list[int]:
+def _next_addresses(last: Instruction, end: int) -> list[int]:
     flow = last.flow_control
     if flow in _ENDS_PATH or flow == FlowControl.INDIRECT_BRANCH or last.code in DATA:
         return []
     jumps = [last.near_branch_target] if flow in _JUMPS else []
-    return jumps if flow == FlowControl.UNCONDITIONAL_BRANCH else [*jumps, last.next_ip]
+    # Only a call that never returns ends a function without a jump. It leads to no neighbour.
+    following = _OFF_THE_END if last.next_ip == end else last.next_ip
+    return jumps if flow == FlowControl.UNCONDITIONAL_BRANCH else [*jumps, following]
 
 
 def _is_switch(block: Block) -> bool:

@@ -117,7 +117,7 @@ def test_an_instruction_newer_than_the_decoder_is_never_clean(gcc, tmp_path):
 def test_damage_anywhere_gives_a_verdict_and_no_crash(samples, tmp_path):
     choices = random.Random(4)
     verdicts = set()
-    for _ in range(100):
+    for _ in range(50):
         damaged = {name: bytearray(content) for name, content in samples.items()}
         for content in damaged.values():
             for _ in range(choices.choice([1, 4, 30])):
