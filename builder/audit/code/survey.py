@@ -128,7 +128,8 @@ def _batches(binary: Binary) -> Iterator[_Batch]:
     known = sorted(binary.functions)
     for region in binary.code:
         inside = known[bisect_right(known, region.address) : bisect_left(known, region.end)]
-        first, spans = region.address, []
+        first = region.address
+        spans: list[tuple[int, int, bool]] = []
         for start, limit in pairwise([region.address, *inside, region.end]):
             end = min(start + binary.functions.get(start, 0), limit)
             for low, high, listed in ((start, end, True), (end, limit, False)):
