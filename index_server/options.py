@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 DEFAULT_MAX_FILE_SIZE = 4 * 1024**3
+DEFAULT_CACHE_SIZE = 2 * 1024**3
 DEFAULT_UPSTREAM_TTL = 300
 
 
@@ -12,6 +13,7 @@ class Options:
     require_audit: bool = False
     redirect_downloads: bool = False
     max_file_size: int = DEFAULT_MAX_FILE_SIZE
+    cache_size: int = DEFAULT_CACHE_SIZE
     # May hold credentials.
     upstream: str | None = field(default=None, repr=False)
     upstream_ttl: float = DEFAULT_UPSTREAM_TTL

@@ -52,6 +52,7 @@ def _parser() -> CommandParser:
     add("--upstream", metavar="URL", help="a simple index, or `pypi`, for all other projects")
     add("--upstream-ttl", metavar="TIME", help="how long its pages are trusted (default: 5m)")
     add("--reserve", metavar="PATTERN", action="append", help="names never taken from upstream")
+    add("--cache-size", metavar="SIZE", help="disk for copies of S3 files (default: 2GiB)")
     add("--redirect-downloads", action="store_true", help="send clients to presigned S3 URLs")
     add("--no-access-log", action="store_true", help="do not log each request")
     return parser
@@ -62,6 +63,7 @@ def _options(args: argparse.Namespace) -> Options:
     if not re.fullmatch(r"[\w./~-]*", prefix, re.ASCII):
         raise UsageError(f"--prefix is a path such as /wheels, not {prefix!r}")
     size = setting("max-file-size", args.max_file_size)
+    cache = setting("cache-size", args.cache_size)
     ttl = setting("upstream-ttl", args.upstream_ttl)
     if upstream := setting("upstream", args.upstream):
         Remote(upstream)  # A mistake is told here, and not by each worker.
@@ -70,6 +72,7 @@ def _options(args: argparse.Namespace) -> Options:
         require_audit=switch("require-audit", args.require_audit),
         redirect_downloads=switch("redirect-downloads", args.redirect_downloads),
         max_file_size=parse_size("--max-file-size", size) if size else Options.max_file_size,
+        cache_size=parse_size("--cache-size", cache) if cache else Options.cache_size,
         upstream=upstream,
         upstream_ttl=(
             parse_duration("--upstream-ttl", ttl).total_seconds() if ttl else Options.upstream_ttl

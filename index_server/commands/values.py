@@ -12,7 +12,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 def parse_size(flag: str, typed: str) -> int:
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", typed.strip().lower())
-    if not found or not float(found[1]):
+    if not found:
         raise UsageError(f"{flag} is a size such as 4GiB or 500MB, not {typed!r}")
     number, unit, is_binary = found.groups()
     power = "kmgt".index(unit) + 1 if unit else 0

@@ -10,7 +10,7 @@ from index_server.http.headers import audience, matches_etag, requested_range
 from index_server.names import parse_project
 from index_server.options import Options
 from index_server.projects import Projects
-from index_server.storage.interface import CHUNK_BYTES
+from index_server.storage.blob_cache import SMALL_BYTES, BlobCache
 from index_server.storage.shelf import Blob
 from index_server.upstream.download import Download
 
@@ -26,6 +26,7 @@ class Files:
     def __init__(self, projects: Projects, options: Options) -> None:
         self._projects = projects
         self._store = projects.store
+        self._blobs = BlobCache(projects.store, options.cache_size)
         self._redirect = options.redirect_downloads
         self._cache_control = f"{audience(options.anonymous_read)}, max-age=31536000, immutable"
 
@@ -63,10 +64,10 @@ class Files:
             headers["content-range"] = f"bytes {part.start}-{part.stop - 1}/{blob.size}"
             headers["content-length"] = str(len(part))
 
-        if len(part) <= CHUNK_BYTES:
-            whole = self._store.chunks(blob.key, part.start, part.stop)
-            return Response(await asyncio.to_thread(b"".join, whole), status, headers)
-        chunks = self._store.chunks_to_send(blob.key, part.start, part.stop)
+        if blob.size <= SMALL_BYTES:
+            content = await self._blobs.small(blob)
+            return Response(content[part.start : part.stop], status, headers)
+        chunks = self._blobs.large(blob, part)
         # Read before the status is sent, so that a store's failure can still be told.
         first = await asyncio.to_thread(next, chunks, b"")
         return StreamingResponse(_pull(first, chunks), status, headers)

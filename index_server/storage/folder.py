@@ -4,7 +4,6 @@ import errno
 import fcntl
 import hashlib
 import io
-import mmap
 import os
 import uuid
 import zlib
@@ -24,13 +23,11 @@ from index_server.storage.interface import (
     LostRace,
     MissingBlob,
 )
+from index_server.storage.mapping import mapped
 
 SPOOL_PREFIX = "incoming/"
 LOCK_PREFIX = "locks/"
 _LOCK_FILES = 64
-_WINDOW_BYTES = 2 * 1024**2
-# Populating reads the disk in the caller's thread, so that the event loop never waits for it.
-_MAP_FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 _PLACE = "the store's folder"
 
 
@@ -80,12 +77,8 @@ class FolderStore:
                 yield chunk
 
     def chunks_to_send(self, key: str, start: int, stop: int) -> Iterator[memoryview]:
-        """Views of the kernel's own cache: no copy, and the same pages for every reader."""
         with disk_errors(_PLACE), self._open(key, stop) as file:
-            for offset in range(start - start % _WINDOW_BYTES, stop, _WINDOW_BYTES):
-                length = min(_WINDOW_BYTES, stop - offset)
-                window = mmap.mmap(file.fileno(), length, _MAP_FLAGS, mmap.PROT_READ, offset=offset)
-                yield memoryview(window)[max(start - offset, 0) :]
+            yield from mapped(file, start, stop)
 
     def signed_url(self, key: str, filename: str) -> str | None:
         return None

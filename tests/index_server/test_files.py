@@ -85,6 +85,20 @@ def test_a_lost_or_cut_blob_is_an_error_and_not_an_absent_file(client, store, wh
 
 
 @pytest.mark.slow
+def test_s3_files_are_kept_on_disk_up_to_the_limit(serve, s3_location, wheel, tmp_path):
+    store = open_store(s3_location, create=True)
+    client = serve(store, cache_size=4_000_000)
+    newer = make_wheel(tmp_path, version="2", files={"data": random.Random(1).randbytes(2_000_000)})
+    for each in client.published(wheel, newer):
+        assert client.get(client.link(each.name)).content == each.read_bytes()
+    for entry in store.entries("files/"):
+        store.delete(entry.key)
+    tail = client.get(client.link(newer.name), headers={"range": "bytes=1999000-"})
+    assert tail.content == newer.read_bytes()[1999000:]
+    assert client.get(client.link(wheel.name)).status_code == 500
+
+
+@pytest.mark.slow
 def test_downloads_can_go_straight_to_s3_but_head_stays_here(serve, s3_location, wheel):
     client = serve(open_store(s3_location, create=True), redirect_downloads=True)
     client.published(wheel)
