@@ -38,6 +38,9 @@ class TooLarge(ServerError):
 class Damaged(ServerError):
     """Something in the store is not what was written there."""
 
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}. Restore the store from a backup, as docs/store.md describes")
+
 
 class UpstreamFailed(ServerError):
     status = 502

@@ -142,8 +142,8 @@ class Projects:
         content = listing.cached.get(filename)
         if content and digest in (content.sha256, NO_DIGEST) and requested in listing.cached:
             return listing.cached[requested]
-        if not any(file.filename == filename for file in listing.files):
-            listing = (await self._mirror.listing(name)).value  # A lock file skips the page.
+        # A lock file skips the page, and upstream's links may expire.
+        listing = (await self._mirror.listing(name)).value
         for offered in listing.files:
             if offered.filename == filename:
                 if digest not in (listing.listed(offered).sha256, NO_DIGEST):
@@ -153,4 +153,5 @@ class Projects:
                 return listing.cached.get(requested) or self._mirror.download(
                     name, offered, metadata=wants_metadata
                 )
+        self._mirror.check_current(name)
         return None

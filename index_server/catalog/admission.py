@@ -1,6 +1,6 @@
 """Which uploaded files may join a manifest. Pure rules."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -10,7 +10,9 @@ from packaging.version import Version
 from index_server.catalog.distributions import Distribution, identity
 from index_server.catalog.manifest import HostedFile, Manifest
 from index_server.errors import BadRequest, Conflict
+from index_server.storage.shelf import Blob
 from tierwheel.tiers import X86_64
+from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import architectures_of, overlap
 
@@ -20,6 +22,7 @@ def new_among(manifest: Manifest, uploads: Sequence[Distribution]) -> list[Distr
     versions = {upload.version for upload in uploads}
     published = [file for file in manifest.files if Version(file.version) in versions]
     fresh = _unbound(published, uploads)
+    _check_no_known_violation(fresh)
     siblings = [_Sibling.of_file(file) for file in published if file.is_wheel and not file.deleted]
     for upload in fresh:
         if upload.filename.endswith(".whl"):
@@ -39,6 +42,26 @@ def check_audited(uploads: Iterable[Distribution]) -> None:
             raise BadRequest(
                 f"{upload.filename} has no passing audit, and this index requires one. "
                 "Make the wheel with `tierwheel build` or `tierwheel adopt`"
+            )
+
+
+def check_not_served(cached: Mapping[str, Blob], uploads: Iterable[Distribution]) -> None:
+    """Lock files name upstream's bytes, at a URL that a hosted file of that name would end."""
+    for upload in uploads:
+        if (blob := cached.get(upload.filename)) and blob.sha256 != upload.sha256:
+            raise Conflict(
+                f"this index has served {upload.filename} from upstream, with other bytes. "
+                "Give your wheel a name of its own with `tierwheel adopt`, or leave the file out"
+            )
+
+
+def _check_no_known_violation(uploads: Iterable[Distribution]) -> None:
+    for upload in uploads:
+        audit = upload.marker.audit if upload.marker else None
+        if audit and audit.verdict is Verdict.VIOLATES:
+            raise BadRequest(
+                f"{upload.filename} has no passing audit: its own marker says that its code needs "
+                f"more than {upload.tier}. Give it its tier with `tierwheel adopt`"
             )
 
 
@@ -81,12 +104,12 @@ class _Sibling:
 
 def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
     """Clients swap one tier for another with no new resolution."""
-    are_alternatives = (
+    if (
         (ours.is_tiered or theirs.is_tiered)
         and ours.name.version == theirs.name.version
+        and (differences := _differences(ours, theirs))
         and overlap(ours.name.tags, theirs.name.tags)
-    )
-    if are_alternatives and (differences := _differences(ours, theirs)):
+    ):
         raise BadRequest(
             f"{ours.name} and {theirs.name} differ in their dependencies "
             f"({', '.join(differences[:5])}), and the tiers of a release must agree. "
@@ -96,7 +119,9 @@ def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
 
 def _differences(ours: _Sibling, theirs: _Sibling) -> list[str]:
     found = [f"the extra {extra}" for extra in sorted({*ours.extras} ^ {*theirs.extras})]
-    if SpecifierSet(ours.requires_python) != SpecifierSet(theirs.requires_python):
+    if ours.requires_python != theirs.requires_python and (
+        SpecifierSet(ours.requires_python) != SpecifierSet(theirs.requires_python)
+    ):
         found.append("Requires-Python")
     if ours.requires_dist != theirs.requires_dist:
         unshared = {*map(Requirement, ours.requires_dist)} ^ {

@@ -22,6 +22,7 @@ from tierwheel.wheels.name import SAFE_FILENAME, WheelName
 from tierwheel.wheels.reader import read_wheel
 
 SUFFIXES = (".whl", ".tar.gz", ".zip")
+_TAR_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _tar_metadata(path: Path, filename: str) -> bytes | None:
                 vars(opened)["members"].clear()  # tarfile would keep every header.
             while stream.read(archive.CHUNK_BYTES):  # The checksum is at the very end.
                 pass
-    except (tarfile.TarError, gzip.BadGzipFile, EOFError, RecursionError, zlib.error) as error:
+    except _TAR_DAMAGE as error:
         raise Refused(f"is damaged ({error}). Build or copy it again") from error
     return content
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from packaging.utils import NormalizedName
+from packaging.version import Version
 
 from index_server.catalog import admission, changes
 from index_server.catalog.distributions import Distribution
-from index_server.catalog.manifest import HostedFile, Manifest
+from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.errors import BadRequest, Conflict
 from index_server.names import matches
 from index_server.storage.interface import Store
@@ -39,6 +40,8 @@ class HostedProjects:
         seen = self.shelf.read(project).value
         self._check_overlay_choice(project, seen, overlay)
         fresh = admission.new_among(seen, uploads)
+        if seen.overlay if overlay is None else overlay:
+            admission.check_not_served(self._upstream.read(project).value.cached, fresh)
         if self._require_audit:
             admission.check_audited(fresh)
         stored = {upload.filename: self._store(upload, by) for upload in fresh}
@@ -48,7 +51,7 @@ class HostedProjects:
             still_fresh = fresh if manifest == seen else admission.new_among(manifest, uploads)
             if overlay is not None:
                 manifest = changes.set_overlay(manifest, overlay, by)
-            return changes.add_files(manifest, [stored[new.filename] for new in still_fresh], by)
+            return _join_releases(manifest, [stored[new.filename] for new in still_fresh], by)
 
         self.shelf.commit(project, seen, commit)
         return list(stored)
@@ -98,6 +101,19 @@ class HostedProjects:
             extras=upload.metadata.extras,
             marker=upload.marker.to_json() if upload.marker else None,
         )
+
+
+def _join_releases(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manifest:
+    """A late CI job must not bring back a release that was yanked as a whole."""
+    grown = changes.add_files(manifest, files, by)
+    for version in {Version(file.version) for file in files}:
+        release = changes.Selection(version)
+        reasons = [file.yanked for file in manifest.live_files if release.includes(file)]
+        if reasons and None not in reasons:
+            for file in filter(release.includes, files):
+                alone = changes.Selection(version, filename=file.filename)
+                grown = changes.withdraw(grown, Action.YANK, alone, by, reasons[0] or "")
+    return grown
 
 
 def _only_project(uploads: Sequence[Distribution]) -> NormalizedName:

@@ -62,7 +62,7 @@ def _verify(args: argparse.Namespace) -> Report:
     for name in found.without_manifest:
         warn(
             f"{name} has files but no manifest. Its first publish failed or is running; "
-            f"if it was published, restore projects/{name}.json from a backup"
+            "if it was published, restore the store from a backup, as docs/store.md describes"
         )
     return asdict(found), [
         f"projects: {found.projects:,}, blobs: {found.blobs:,} ({_megabytes(found.bytes)}), "

@@ -10,7 +10,7 @@ from packaging.utils import NormalizedName
 from index_server.catalog.hosted import hosted_shelf
 from index_server.errors import Damaged
 from index_server.storage.folder import SPOOL_PREFIX
-from index_server.storage.interface import PROBE_PREFIX, Entry, Store
+from index_server.storage.interface import PROBE_PREFIX, Entry, MissingBlob, Store
 from index_server.storage.shelf import Shelf
 from index_server.upstream.listing import upstream_shelf
 
@@ -53,6 +53,11 @@ def _sweep(
     if document.version is None:
         return []  # If the manifest was lost, these blobs are all that is left of the project.
     unnamed = {entry.key for entry in entries} - document.value.blob_keys
+    if unnamed:
+        present = {entry.key for entry in shelf.store.entries(f"{shelf.blob_prefix}{name}/")}
+        # A manifest from another store names other keys, and would make every blob look unused.
+        if absent := document.value.blob_keys - present:
+            raise MissingBlob(min(absent))
     if unnamed and not dry_run:
         unnamed = shelf.release(name, unnamed)
         for key in unnamed:

@@ -44,8 +44,12 @@ class Copier:
             Tokens(self._target).merge(Tokens(self._source).read().value)
         manifests, listings = hosted_shelf(self._source), upstream_shelf(self._source)
         for name in manifests.names():
+            problems = len(self._copied.problems)
             with self._reporting():
                 self._copy_hosted(name, manifests.read(name).value)
+            if len(self._copied.problems) > problems:
+                with self._reporting():
+                    self._manifests.update(name, _closed_to_upstream)
         for name in listings.names():
             with self._reporting():
                 self._copy_upstream(name, listings.read(name).value)
@@ -111,6 +115,12 @@ class Copier:
             yield
         except (Conflict, Damaged) as error:
             self._copied.problems.append(str(error))
+
+
+def _closed_to_upstream(manifest: Manifest) -> Manifest:
+    """A hosted name stays ours in the copy, even if none of its files could be copied."""
+    is_open = manifest.overlay is None and not manifest.files
+    return replace(manifest, overlay=False) if is_open else manifest
 
 
 def _lacking(manifest: Manifest, files: list[HostedFile]) -> list[HostedFile]:

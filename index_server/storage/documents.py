@@ -50,9 +50,7 @@ class Documents(Generic[T]):
         try:
             return Snapshot(self._decoder.decode(content), version, len(content))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise Damaged(
-                f"{key} in the store is damaged ({error}). Restore it from a backup"
-            ) from error
+            raise Damaged(f"{key} in the store is damaged ({error})") from error
 
     def update(self, key: str, change: Callable[[T], T]) -> T:
         """`change` may run again on its own result, if the answer to a write gets lost."""

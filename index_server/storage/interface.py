@@ -21,12 +21,12 @@ class LostRace(Exception):
 
 class MissingBlob(Damaged):
     def __init__(self, key: str) -> None:
-        super().__init__(f"{key} is missing from the store. Restore it from a backup")
+        super().__init__(f"{key} is missing from the store")
 
 
 class ChangedBlob(Damaged):
     def __init__(self, key: str) -> None:
-        super().__init__(f"{key} in the store does not match its hash. Restore it from a backup")
+        super().__init__(f"{key} in the store does not match its hash")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import msgspec
 from index_server.errors import Damaged
 from index_server.storage.folder import LOCK_PREFIX, SPOOL_PREFIX, FolderStore
 from index_server.storage.interface import FORMAT_KEY, PROBE_PREFIX, LostRace, Store
+from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.settings import setting
 
@@ -39,11 +40,12 @@ def open_store(location: str, *, create: bool = False) -> Store:
         raise TierwheelError(f"there is no store at {store}. Pass its place with --store")
     if found is None:
         _create(store)
+        progress(f"made a new, empty store at {store}")
         return open_store(location)
     try:
         stored_format = msgspec.json.decode(found[0], type=_Format).format
     except msgspec.DecodeError as error:
-        raise Damaged(f"{store}/{FORMAT_KEY} is damaged. Restore it from a backup") from error
+        raise Damaged(f"{store}/{FORMAT_KEY} is damaged") from error
     if stored_format > STORE_FORMAT:
         raise TierwheelError(
             f"the store at {store} has format {stored_format}, and this Tierwheel knows "

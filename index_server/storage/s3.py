@@ -1,9 +1,11 @@
 """A store in an S3 bucket, where conditional writes are the only coordination."""
 
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +31,8 @@ SIGNED_URL_SECONDS = 600
 _CHUNK_BYTES = 256 * 1024
 
 _CLIENT = Config(
-    # An outage must become a 503 before pip's own 15 seconds are over.
     connect_timeout=3,
-    read_timeout=10,
+    read_timeout=60,
     retries={"mode": "standard", "total_max_attempts": 3},
     max_pool_connections=64,
     signature_version="s3v4",
@@ -39,9 +40,12 @@ _CLIENT = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
+# Pages wait for these reads, and an outage must become a 503 within pip's own 15 seconds.
+_IMPATIENT = Config(read_timeout=4, retries={"mode": "standard", "total_max_attempts": 2})
 _TRANSFER = TransferConfig(max_concurrency=4, multipart_threshold=32 * 1024**2)
-# 412 is a lost race. 409 asks for a retry, and 429 is a limit on writes to one key.
-_WRITE_AGAIN = (409, 412, 429)
+_LOST = HTTPStatus.PRECONDITION_FAILED
+# A write of the same key is running, or the server limits writes to one key.
+_BUSY = (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class S3Store:
@@ -54,7 +58,9 @@ class S3Store:
             raise UsageError(f"{url!r} names no bucket. Write s3://BUCKET/PREFIX")
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         try:
-            self._client = boto3.Session().client("s3", config=_CLIENT)
+            session = boto3.Session()
+            self._client = session.client("s3", config=_CLIENT)
+            self._reader = session.client("s3", config=_CLIENT.merge(_IMPATIENT))
         except (BotoCoreError, ValueError) as error:
             raise UsageError(f"the AWS settings cannot be used ({error}). Correct them") from error
 
@@ -62,15 +68,15 @@ class S3Store:
         return self._url
 
     def read(self, key: str) -> tuple[bytes, str] | None:
-        with _outages(), suppress(self._client.exceptions.NoSuchKey):
-            response = self._client.get_object(**self._at(key))
+        with _outages(), suppress(self._reader.exceptions.NoSuchKey):
+            response = self._reader.get_object(**self._at(key))
             return response["Body"].read(), response["ETag"]
         return None
 
     def version_of(self, key: str) -> str | None:
         with _outages():
             try:
-                return self._client.head_object(**self._at(key))["ETag"]
+                return self._reader.head_object(**self._at(key))["ETag"]
             except ClientError as error:
                 if _status(error) != 404:
                     raise
@@ -79,7 +85,7 @@ class S3Store:
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
         self.check_writable()
         with _outages():
-            if not self._write_if(key, content, expected):
+            if self._write_if(key, content, expected) != HTTPStatus.OK:
                 raise LostRace(key)
 
     def put(self, key: str, spooled: Path) -> None:
@@ -130,38 +136,43 @@ class S3Store:
     def check_writable(self) -> None:
         if not self._honours_conditions:
             raise Unavailable(
-                "this S3 server ignores conditional writes (If-Match, If-None-Match), so two "
-                "writers could lose each other's files. Move the store to one that honours them"
+                "this S3 server ignores or mistakes conditional writes (If-Match, If-None-Match), "
+                "so two writers could lose each other's files. Use one that honours them"
             )
 
     @cached_property
     def _honours_conditions(self) -> bool:
         key = PROBE_PREFIX + uuid.uuid4().hex
+
+        def probe(expected: str | None) -> int:
+            for _ in range(5):
+                if (status := self._write_if(key, uuid.uuid4().bytes, expected)) not in _BUSY:
+                    return status
+                time.sleep(1)
+            raise Unavailable("the S3 store is too busy to take a write. Try again")
+
         with _outages():
             try:
-                self._write_if(key, b"first", None)
-                honoured = not (
-                    self._write_if(key, b"second", None)
-                    or self._write_if(key, b"third", f'"{"0" * 32}"')
-                )
+                statuses = [probe(None), probe(None), probe(f'"{"0" * 32}"')]
+                statuses.append(probe(self.version_of(key)))
             except ClientError as error:
-                if _status(error) != 501:
+                if _status(error) != HTTPStatus.NOT_IMPLEMENTED:
                     raise
-                honoured = False
+                statuses = []
         with suppress(Unavailable):  # Servers need no right to delete: gc takes what is left.
             self.delete(key)
-        return honoured
+        return statuses == [HTTPStatus.OK, _LOST, _LOST, HTTPStatus.OK]
 
-    def _write_if(self, key: str, content: bytes, expected: str | None) -> bool:
+    def _write_if(self, key: str, content: bytes, expected: str | None) -> int:
         request = self._at(key)
         request |= {"IfNoneMatch": "*"} if expected is None else {"IfMatch": expected}
         try:
             self._client.put_object(Body=content, **request)
         except ClientError as error:
-            if _status(error) not in _WRITE_AGAIN:
+            if _status(error) not in (_LOST, *_BUSY):
                 raise
-            return False
-        return True
+            return _status(error)
+        return HTTPStatus.OK
 
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}

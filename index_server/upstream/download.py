@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import re
 import weakref
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from index_server.errors import UpstreamFailed
 from index_server.storage.interface import CHUNK_BYTES
@@ -14,6 +16,8 @@ from index_server.storage.spool import Spool
 from index_server.upstream.remote import Remote
 
 _POLL_SECONDS = 0.05
+# With no hash to go by, these keep a sign-in page from being cached for good.
+_SIGNATURES = {".whl": rb"PK", ".zip": rb"PK", ".gz": rb"\x1f\x8b", ".metadata": rb"[\w-]+:"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class Download:
                 f"upstream's {wanted.name} does not match the hash on its page, so it was not "
                 "kept. Try again; if it lasts, tell upstream's operator"
             )
+        if not checked and not _starts_as(wanted.name, os.pread(self._descriptor, 64, 0)):
+            raise UpstreamFailed(
+                f"upstream sent something else for {wanted.name}, so it was not kept. "
+                "Check the index's --upstream and its credentials"
+            )
 
     async def follow(self) -> AsyncGenerator[bytes, None]:
         """The bytes as they arrive. The last waits for the check, so a bad file is never whole."""
@@ -67,3 +76,7 @@ class Download:
                 return
             else:
                 await asyncio.wait([self.stored], timeout=_POLL_SECONDS)
+
+
+def _starts_as(name: str, head: bytes) -> bool:
+    return bool(re.match(_SIGNATURES[PurePath(name).suffix], head))

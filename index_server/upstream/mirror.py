@@ -10,7 +10,7 @@ from cachetools import TLRUCache
 from msgspec.structs import replace
 from packaging.utils import NormalizedName
 
-from index_server.errors import UpstreamFailed
+from index_server.errors import DiskFull, Unavailable, UpstreamFailed
 from index_server.freshness import FreshCache
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
@@ -37,6 +37,7 @@ class Mirror:
         self._resting: TLRUCache[NormalizedName, float] = TLRUCache(
             50_000, lambda _, seconds, now: now + seconds
         )
+        self._outdated: set[NormalizedName] = set()
         self._refreshes: dict[NormalizedName, asyncio.Task[None]] = {}
         self._downloads: dict[Hashable, Download] = {}
         # A slow upstream must not take the threads that hosted projects need.
@@ -54,6 +55,14 @@ class Mirror:
 
     async def stored_listing(self, project: NormalizedName) -> Listing:
         return (await self._listings.get(project)).value
+
+    def check_current(self, project: NormalizedName) -> None:
+        """An old page cannot tell that a file does not exist."""
+        if project in self._outdated:
+            raise UpstreamFailed(
+                f"the page of {project} cannot be refreshed from upstream, and the last one does "
+                "not list this file. Try again; the index's log has the cause"
+            )
 
     def download(self, project: NormalizedName, file: UpstreamFile, *, metadata: bool) -> Download:
         """Start a download, or join the one that is running."""
@@ -91,13 +100,15 @@ class Mirror:
 
         try:
             await asyncio.get_running_loop().run_in_executor(self._page_threads, fetch_page)
-        except UpstreamFailed:
+        except (UpstreamFailed, DiskFull, Unavailable) as error:
             if not (await self.stored_listing(project)).files:
                 raise
-            logger.warning("upstream failed for %s, so its last page is served", project)
+            logger.warning("%s: its last page is served, since %s", project, error)
+            self._outdated.add(project)
             self._resting[project] = min(self._ttl, RETRY_SECONDS)
         else:
             self._listings.forget(project)
+            self._outdated.discard(project)
             self._resting[project] = self._ttl
 
     def _fetch(self, project: NormalizedName, wanted: Wanted, download: Download) -> Blob:

@@ -17,7 +17,7 @@ from index_server.storage.interface import CHUNK_BYTES
 from index_server.upstream.listing import UpstreamFile
 from tierwheel import __version__
 from tierwheel.errors import InvalidDistribution, UsageError
-from tierwheel.tiers import BASELINE
+from tierwheel.tiers import BASELINE, TIERS
 from tierwheel.wheels.name import WheelName
 
 # To connect, and between bytes. The stored page must be served before pip gives up.
@@ -91,20 +91,29 @@ def _adopt(project: NormalizedName, found: pypi_simple.DistributionPackage) -> U
         return None
     if owner != project:
         return None
-    is_wheel = found.filename.endswith(".whl")
-    claimed = WheelName.parse(found.filename).claimed_tier if is_wheel else None
     return UpstreamFile(
         filename=found.filename,
         version=str(version),
         url=found.url,
         digests=_checkable(found.digests),
-        tier=(claimed or BASELINE).name,
+        tier=_tier_claimed_by(found.filename),
         size=found.size,
         uploaded_at=found.upload_time,
         requires_python=found.requires_python or "",
         metadata_digests=_checkable(found.metadata_digests or {}) if found.has_metadata else None,
         yanked=(found.yanked_reason or "") if found.is_yanked else None,
     )
+
+
+def _tier_claimed_by(filename: str) -> str:
+    """Upstream may be another Tierwheel, even one with tiers that are newer than ours."""
+    if not filename.endswith(".whl"):
+        return BASELINE.name
+    wheel = WheelName.parse(filename)
+    newer = re.match(r"(\d)([a-z][a-z0-9]+)", wheel.build_tag)
+    if newer and int(newer[1]) > max(TIERS).level:
+        return newer[2]
+    return (wheel.claimed_tier or BASELINE).name
 
 
 def _checkable(digests: dict[str, str]) -> dict[str, str]:
@@ -131,6 +140,6 @@ def _failures(subject: str) -> Iterator[None]:
         if isinstance(error, requests.HTTPError) and error.response is not None:
             cause = f"status {error.response.status_code}"
         raise UpstreamFailed(
-            f"upstream did not give {subject} ({cause}), and it is not cached. "
+            f"upstream did not give {subject} ({cause}). "
             "Try again; if it lasts, check the index's --upstream and its credentials"
         ) from None

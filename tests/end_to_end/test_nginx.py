@@ -31,6 +31,7 @@ class Front:
             "listen 443": f"listen 127.0.0.1:{port}",
             "/etc/tierwheel": str(folder),
             "/var/cache": str(folder),
+            "/var/log/nginx": str(folder),
         }.items():
             assert theirs in site
             site = site.replace(theirs, ours)
@@ -88,7 +89,11 @@ def test_a_cached_file_reaches_only_those_who_may_read_it_now(front):
 
     front.http.post("api/v1/projects/secret/releases/1.0/delete").raise_for_status()
     time.sleep(2)
-    assert front.http.get(path).status_code == 404
+    assert front.http.get(path, auth=(front.replicas[0].token, "")).status_code == 404
+    front.http.get("healthz")
+    log = (front.folder / "tierwheel.log").read_text()
+    assert path in log
+    assert "tw_" not in log
 
 
 def test_pip_installs_over_tls_while_a_replica_is_down(front, tmp_path):

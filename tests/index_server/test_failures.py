@@ -141,13 +141,13 @@ def test_an_s3_outage_is_503_and_passes(serve, s3_location, tmp_path):
     def to_a_closed_port(request, **_):
         request.url = f"http://127.0.0.1:{free_ports(1)[0]}/"
 
-    store._client.meta.events.register("before-send", to_a_closed_port)
+    store._reader.meta.events.register("before-send", to_a_closed_port)
     time.sleep(1)
     for path in ("/simple/demo/", "/simple/absent/", link, "/readyz"):
         response = client.get(path)
         assert (response.status_code, response.headers["retry-after"]) == (503, "1"), path
     assert client.get("/healthz").is_success
-    store._client.meta.events.unregister("before-send", to_a_closed_port)
+    store._reader.meta.events.unregister("before-send", to_a_closed_port)
     time.sleep(1)
     assert client.get(link).content == wheel.read_bytes()
 

@@ -26,6 +26,15 @@ def test_a_yanked_release_is_listed_as_yanked(client, release, tmp_path):
     assert [file["yanked"] for file in client.files(view="avx512")] == [False, *[True] * 4]
 
 
+def test_a_late_tier_does_not_bring_a_yanked_release_back(client, release, tmp_path):
+    client.withdraw("yank", reason="corrupts data")
+    client.published(make_wheel(tmp_path, tier="sse4"))
+    assert {file["yanked"] for file in client.files()} == {"corrupts data"}
+    client.withdraw("unyank", tier="baseline")
+    (rebuild,) = client.published(make_wheel(tmp_path, tier="avx2", build="3avx2_r02"))
+    assert client.filenames(view="avx512")[0] == rebuild.name
+
+
 def test_a_tier_leaves_the_sdist_alone_and_a_file_the_rest(client, release):
     client.withdraw("yank", tier="baseline")
     client.withdraw("yank", file=release[1].name)

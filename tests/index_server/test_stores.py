@@ -127,7 +127,8 @@ def test_a_missing_bucket_or_a_wrong_key_is_not_an_absent_document(s3_location, 
         open_store(s3_location)
 
 
-def test_an_s3_server_that_ignores_conditions_is_only_read(monkeypatch):
+@pytest.mark.parametrize("put_status", [200, 412])
+def test_an_s3_server_that_ignores_or_fails_all_conditions_is_only_read(monkeypatch, put_status):
     written = []
 
     class Careless(BaseHTTPRequestHandler):
@@ -138,21 +139,21 @@ def test_an_s3_server_that_ignores_conditions_is_only_read(monkeypatch):
             if self.command == "PUT":
                 written.append(self.path)
             body = b'{"format": 1}' if self.command == "GET" else b""
-            self.send_response(200)
+            self.send_response(put_status if self.command == "PUT" else 200)
             self.send_header("etag", '"same"')
             self.send_header("content-length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
 
-        do_PUT = do_DELETE = do_GET
+        do_PUT = do_HEAD = do_DELETE = do_GET
 
     with start_http(Careless) as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tests")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tests")
         store = open_store("s3://wheels/index")
-        with pytest.raises(Unavailable, match="ignores conditional writes"):
+        with pytest.raises(Unavailable, match="mistakes conditional writes"):
             store.swap("projects/demo.json", b"{}", None)
-        with pytest.raises(Unavailable, match="ignores conditional writes"):
+        with pytest.raises(Unavailable, match="mistakes conditional writes"):
             put(store, "files/demo/one", b"1")
     assert {path.rpartition("/")[0] for path in written} == {"/wheels/index/probes"}

@@ -62,6 +62,11 @@ def test_one_bad_file_keeps_the_whole_release_out(client, refused, tmp_path):
         ({"tier": "avx512", "build": "1baseline"}, "marker for avx512"),
         ({"tier": "avx2", "build": ""}, "marker for avx2"),
         ({"tier": "avx2", "marker": {"tier": "amx"}}, "unknown tier 'amx'"),
+        ({"tier": "baseline", "marker": {"audit": {"verdict": "violates"}}}, "more than baseline"),
+        ({"tier": "avx2", "marker": {"source": "\ud800"}}, "damaged tierwheel.json"),
+        ({"metadata": f"Requires-Python: >={'9' * 5000}\n"}, "invalid metadata"),
+        ({"requires": [f"six>={'9' * 5000}"]}, "invalid metadata"),
+        ({"tag": "-".join(["a.b.c.d.e"] * 3)}, "125 tags"),
         ({"files": {"../../etc/cron": ""}}, "member that leaves it"),
         ({"files": {"demo-1.0.dist-info/METADATA": "Name: other\nVersion: 1.0\n"}}, "'other'"),
         ({"metadata": "\n" + "x" * 9_000_000}, "above the limit"),
@@ -166,6 +171,10 @@ def test_a_damaged_or_bottomless_sdist_is_refused(client, refused, tmp_path):
     sdist.write_bytes(sdist.read_bytes()[:-4])
     refused(client.publish(sdist), "is damaged")
     refused(client.publish(make_sdist(tmp_path, files={"PKG-INFO": "Name: x"})), "in its metadata")
+    sparse = tarfile.TarInfo("demo-1.0/sparse")
+    sparse.pax_headers = {"GNU.sparse.map": "not,numbers"}
+    sdist.write_bytes(gzip.compress(sparse.tobuf()))
+    refused(client.publish(sdist), "is damaged")
     for kind, words in [(tarfile.REGTYPE, "unpacks beyond"), (tarfile.XHDTYPE, "metadata above")]:
         header = tarfile.TarInfo("demo-1.0/huge")
         header.size, header.type = 2**40, kind

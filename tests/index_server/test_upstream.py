@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
+from unittest.mock import Mock
 
 import httpx2
 import pytest
 
+from index_server.errors import DiskFull
 from tests.index_server.conftest import JSON
 from tests.support.servers import start_http, start_index
 from tests.support.wheels import PYTHON, make_release, make_wheel, sha256_of
@@ -122,6 +124,7 @@ def test_an_error_is_never_read_as_not_found(client, serve, store, upstream, sta
     restarted = serve(store, upstream=upstream.url)
     assert restarted.get(restarted.link(cached.name)).content == cached.read_bytes()
     assert restarted.get(restarted.link(uncached.name)).status_code == 502
+    assert restarted.get(f"/files/demo/{'0' * 64}/demo-3.0.tar.gz").status_code == 502
     response = restarted.get("/simple/absent/")
     assert response.status_code == 502
     assert f"status {status}" in response.text
@@ -132,6 +135,34 @@ def test_a_sign_in_page_does_not_replace_the_last_real_one(client, upstream):
     client.files()
     (wheel.parent / "index.html").write_text('<a href="/login">Sign in</a>')
     assert client.filenames() == [wheel.name]
+
+
+def test_a_sign_in_page_is_not_kept_as_a_file_that_has_no_hash(client, store, upstream):
+    wheel = upstream.add()
+    wheel.write_text("<h1>Sign in</h1>")
+    assert client.get(client.link(wheel.name)).status_code == 502
+    assert list(store.entries("upstream/files/")) == []
+
+
+def test_a_locked_file_is_fetched_by_upstreams_current_link(client, upstream):
+    wheel = upstream.add()
+    upstream.link(wheel, f"sha256={sha256_of(wheel)}", base="expired/")
+    locked = client.link(wheel.name)
+    upstream.link(wheel, f"sha256={sha256_of(wheel)}")
+    assert client.get(locked).content == wheel.read_bytes()
+
+
+def test_the_last_page_is_served_when_a_new_one_cannot_be_stored(client, store, upstream):
+    wheel = upstream.add()
+    client.files()
+    upstream.add(version="2.0")
+    store.swap = Mock(side_effect=DiskFull("full"))
+    assert client.filenames() == [wheel.name]
+
+
+def test_a_name_that_was_served_from_upstream_keeps_its_bytes(client, upstream, tmp_path):
+    client.get(client.link(upstream.add(files={"demo/theirs.py": ""}).name))
+    assert client.publish(make_wheel(tmp_path), overlay="true").status_code == 409
 
 
 def test_a_project_that_upstream_has_removed_is_no_longer_offered(client, upstream):
@@ -195,6 +226,7 @@ def test_an_overlay_with_upstream_down_does_not_pass_for_the_whole_list(client, 
 
 def test_a_tiered_wheel_from_upstream_stays_off_lower_views(client, upstream):
     baseline, _ = upstream.add(tier="baseline"), upstream.add(tier="avx512")
+    upstream.add(build="5avx10")
     assert client.filenames(view="avx2") == [baseline.name]
 
 

@@ -79,7 +79,9 @@ class Marker:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Marker":
         try:
-            return cls.from_json(json.loads(data))
+            fields = json.loads(data)
+            json.dumps(fields, ensure_ascii=False).encode()  # Escapes can spell what is not text.
+            return cls.from_json(fields)
         except (ValueError, RecursionError) as error:
             raise _damaged("it is not JSON") from error
 

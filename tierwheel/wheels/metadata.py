@@ -36,10 +36,12 @@ class CoreMetadata:
                     f"says in its metadata that it is {name!r} {stated_version}. "
                     "Keep the name that its build gave it"
                 )
+            requires_python = SpecifierSet(fields.get("requires_python", ""))
+            hash(requires_python)  # Its versions are parsed only when it is compared.
             return cls(
                 content=content,
                 summary=fields.get("summary", ""),
-                requires_python=str(SpecifierSet(fields.get("requires_python", ""))),
+                requires_python=str(requires_python),
                 requires_dist=tuple(sorted(set(map(_normalise, fields.get("requires_dist", []))))),
                 extras=tuple(sorted(set(map(canonicalize_name, fields.get("provides_extra", []))))),
             )
@@ -52,4 +54,5 @@ def _normalise(line: str) -> str:
     requirement = Requirement(line)
     requirement.name = canonicalize_name(requirement.name)
     requirement.extras = {canonicalize_name(extra) for extra in requirement.extras}
+    hash(requirement)  # Its versions are parsed only when it is compared.
     return str(requirement)

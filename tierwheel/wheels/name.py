@@ -12,6 +12,8 @@ from tierwheel.tiers import TIERS, Tier
 
 # Installers compare the text after the digits as a string, so rebuilds have a fixed width.
 MAX_REBUILD = 99
+# Dots in a name multiply its tags, and wheels are compared tag by tag.
+MAX_TAGS = 64
 
 # Such a name is safe in a path, a URL, a header and a page, with no quoting.
 SAFE_FILENAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+!-]{0,239}")
@@ -36,7 +38,13 @@ class WheelName:
     def parse(cls, filename: str) -> "WheelName":
         try:
             if SAFE_FILENAME.fullmatch(filename):
-                return cls(filename, *parse_wheel_filename(filename))
+                name = cls(filename, *parse_wheel_filename(filename))
+                if len(name.tags) > MAX_TAGS:
+                    raise InvalidDistribution(
+                        f"{filename} has {len(name.tags):,} tags; the limit is {MAX_TAGS}. "
+                        "Give it those that it needs"
+                    )
+                return name
         except (InvalidWheelFilename, InvalidVersion):
             pass
         raise InvalidDistribution(
