@@ -1,5 +1,6 @@
 """The JSON routes under /api/v1/ that describe releases, withdraw them and take their results."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, TypeVar
 
@@ -79,10 +80,7 @@ class Api:
         # A reason is shown in terminals, where control characters are commands.
         reason = " ".join("".join(c if c.isprintable() else " " for c in body.reason).split())
         change = partial(withdraw, action=action, selection=selection, by=by, reason=reason)
-        update = partial(self._projects.hosted.shelf.update, name, change)
-        manifest = await self._projects.write(name, update)
-        selected = list(filter(selection.includes, manifest.files))
-        return json_response(_details(name, manifest, selected))
+        return await self._apply(name, change, selection)
 
     async def results(self, request: Request) -> Response:
         name = parse_project(request.path_params["name"])
@@ -100,10 +98,7 @@ class Api:
                 raise NotFound(f"{name} has no {selection}. Publish its wheels first")
             return add_results(manifest, results, by)
 
-        update = partial(self._projects.hosted.shelf.update, name, change)
-        manifest = await self._projects.write(name, update)
-        selected = list(filter(selection.includes, manifest.files))
-        return json_response(_details(name, manifest, selected))
+        return await self._apply(name, change, selection)
 
     async def overlay(self, request: Request) -> Response:
         name = parse_project(request.path_params["name"])
@@ -112,6 +107,14 @@ class Api:
         update = partial(self._projects.hosted.set_overlay, name, enabled, by)
         await self._projects.write(name, update)
         return json_response({"name": name, "overlay": enabled})
+
+    async def _apply(
+        self, name: NormalizedName, change: Callable[[Manifest], Manifest], selection: Selection
+    ) -> Response:
+        update = partial(self._projects.hosted.shelf.update, name, change)
+        manifest = await self._projects.write(name, update)
+        selected = list(filter(selection.includes, manifest.files))
+        return json_response(_details(name, manifest, selected))
 
 
 def json_response(content: object) -> Response:

@@ -159,10 +159,8 @@ def test_stock_can_be_a_requirement_under_another_name(dist, tmp_path):
     ("tiers", "command", "message"),
     [
         (TIERS, "test {tier} = baseline", "on sse4, the command failed (exit code 1)"),
-        (TIERS, f"test {{tier}} = sse4 || {ANY_TIME}", "on sse4, the command printed no `seconds`"),
         (["sse4"], "ulimit -c 0; kill -ILL $$", "on sse4, the command failed (killed by SIGILL)"),
         (["sse4"], "echo '{\"seconds\": 0}'", "on sse4, the command printed no valid `seconds`"),
-        (["sse4"], 'echo "{\\"result\\": $$}"', "gave another result than on its first run"),
     ],
 )
 def test_a_bad_command_names_the_tier_and_shows_its_output(dist, tiers, command, message):

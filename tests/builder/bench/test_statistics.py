@@ -12,6 +12,7 @@ from builder.bench import rounds as rounds_module
 from builder.bench.readings import Reading
 from builder.bench.rounds import Rounds
 from builder.bench.speedups import MIN_ROUNDS, compare, critical_rank_sum, is_precise
+from builder.toolchain.processes import CommandFailed
 
 
 def quiet(generator):
@@ -111,3 +112,21 @@ def test_patience_ends_with_a_warning(monkeypatch, capsys):
     monkeypatch.setattr(rounds_module, "PATIENCE_SECONDS", -1)
     assert simulate({"a": 1, "b": 1}, busy, 0)[0].count == 15
     assert "the timings are noisy" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("later", "message"),
+    [
+        (Reading(1, False, 1, "output"), "printed no `seconds`, unlike its first run"),
+        (Reading(1, True, 2, "output"), "gave another result than on its first run"),
+    ],
+)
+def test_a_command_that_changes_its_ways_is_refused(later, message):
+    readings = iter([Reading(1, True, 1), later])
+    rounds = Rounds(["baseline"], [(("N", "1"),)], lambda *_: next(readings), 0)
+    rounds.warm_up()
+    with pytest.raises(
+        CommandFailed, match=f"on baseline with N=1, the command {message}"
+    ) as caught:
+        rounds.run(10)
+    assert caught.value.tail == "output"
