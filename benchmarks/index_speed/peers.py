@@ -13,7 +13,7 @@ from benchmarks.index_speed.load import PIP_HEADERS, medians, report, timed, wrk
 from tests.support.programs import make_environment, program, run
 from tests.support.wheels import sha256_of
 
-SECONDS = 5
+SECONDS = 3
 
 
 def compare(folder, stores):
@@ -41,8 +41,9 @@ def compare(folder, stores):
         peers = ["pypiserver", "devpi", "pypiron"]
         seconds = medians(indexes, lambda server: install_seconds(server, next(runs)))
         report(f"A cold `uv pip install` of {len(INSTALLED)} packages, s", seconds, ".3f", peers)
-        seconds = medians(indexes, lambda server: upload_seconds(server, next(runs)))
-        report(f"{UPLOADS} uploads of 100 kB, s", seconds, ".2f", peers)
+        for how, send in {"with twine": with_twine, "on one connection": on_one_connection}.items():
+            seconds = medians(indexes, lambda s, f=send: upload_seconds(s, next(runs), f))
+            report(f"{UPLOADS} uploads of 100 kB {how}, s", seconds, ".2f", peers)
 
 
 def files_on_page(server, project):
@@ -81,10 +82,22 @@ def install_seconds(server, folder):
     return seconds
 
 
-def upload_seconds(server, folder):
+def with_twine(server, wheels):
+    env = dict(zip(("TWINE_USERNAME", "TWINE_PASSWORD"), server.credentials or "xx", strict=True))
+    options = ["--disable-progress-bar", "--repository-url", server.uploads_to]
+    run(program("twine"), "upload", *options, *wheels, env=env)
+
+
+def on_one_connection(server, wheels):
+    """With no uploader's own work, which leaves the server's."""
+    for wheel in wheels:
+        server.upload(wheel)
+
+
+def upload_seconds(server, folder, send):
     wheels = make_uploads(folder, f"{folder.name}x")
-    seconds = timed(lambda: list(map(server.upload, wheels)))
-    time.sleep(3)  # A peer's background work must not fall into the next server's turn.
+    seconds = timed(lambda: send(server, wheels))
+    time.sleep(1.5)  # A peer's background work must not fall into the next server's turn.
     files, _ = files_on_page(server, f"{folder.name}x0")
     assert len(files) == len(wheels) // 20, f"{server.name} lists {len(files)} uploads"
     return seconds

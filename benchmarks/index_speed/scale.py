@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.index_speed import servers
 from benchmarks.index_speed.corpus import PURE, make_uploads
 from benchmarks.index_speed.load import PIP_HEADERS, medians, report, timed, wrk
-from tests.support.programs import tierwheel
+from tests.support.programs import TIERWHEEL, run
 from tests.support.servers import create_token
 from tests.support.wheels import make_wheel
 
@@ -44,8 +44,11 @@ def compare(folder, stores):
 
 def _fill(folder, store, size):
     token = create_token(store, "benchmark")
-    for thousand in range(size // 1000):
-        tierwheel("store", "import", folder / "wheels" / str(thousand), "--store", store)
+    # Nothing is timed here, so it may use the server's core.
+    command = ["taskset", "--cpu-list", servers.SERVER_CORE, *TIERWHEEL, "store", "import"]
+    parts = [folder / "wheels" / str(thousand) for thousand in range(size // 1000)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda part: run(*command, part, "--store", store), parts))
     return Filled(f"{size:,} projects", size, store, token)
 
 
