@@ -112,7 +112,9 @@ def _send_files(api: IndexApi, plan: _Plan, overlay: bool | None) -> Iterator[Ou
         added = api.publish(plan.to_send, overlay)
     elif overlay is not None:
         api.set_overlay(plan.project, overlay)
-    _advise([file for file in plan.files if file.sha256 not in plan.left_out], plan.published.files)
+    # Read again, since a file that joins a yanked release is yanked too.
+    published = api.published_files(plan.project) if added else plan.published.files
+    _advise([file for file in plan.files if file.sha256 not in plan.left_out], published)
     for warning in _doubts(plan):
         warn(warning)
     for file in plan.files:
@@ -197,4 +199,4 @@ def _advise(ours: Sequence[LocalFile], published: Sequence[PublishedFile]) -> No
         for warning in warnings_about([wheel for wheel in wheels if wheel.version == version]):
             warn(warning)
     for name in sorted(withdrawn & {file.path.name for file in ours}):
-        warn(f"{name} is yanked, and stays so. To offer it again, run `tierwheel unyank`")
+        warn(f"{name} is yanked. To offer it, run `tierwheel unyank`")

@@ -65,7 +65,7 @@ def serve():
 
         def start(store, token=None, **options):
             token = token or new_token(store, f"admin{len(Tokens(store).all()) or ''}")
-            app = create_app(store, Options(**options))
+            app = create_app(store, Options(access_log=False, **options))
             return stack.enter_context(Client(app, headers=bearer(token), follow_redirects=False))
 
         yield start

@@ -40,6 +40,13 @@ def test_a_release_is_judged_with_what_the_index_already_has(index, tmp_path):
     assert "warning" not in tierwheel("publish", avx512, env=index.env).stderr
 
 
+def test_a_tier_that_joins_a_yanked_release_is_said_to_be_yanked(index, tmp_path):
+    baseline, avx2, _ = make_release(tmp_path, "recalled")
+    index.upload(baseline)
+    index.http.post("api/v1/projects/recalled/releases/1.0/yank")
+    assert f"{avx2.name} is yanked" in tierwheel("publish", avx2, env=index.env).stderr
+
+
 def test_releases_are_listed_yanked_and_deleted(index, tmp_path):
     index.upload(*make_release(tmp_path, "managed"))
 
