@@ -106,7 +106,7 @@ def pypiserver(folder):
     (folder / "packages").mkdir()
     command = [tool(*PEERS["pypiserver"]) / "pypi-server", "run", folder / "packages"]
     command += ["-i", "127.0.0.1", "-p", port, "-a", ".", "-P", ".", "--disable-fallback"]
-    command += ["--backend", "cached-dir"]
+    command += ["--backend", "cached-dir", "--server", "gunicorn"]  # Its quickest set-up.
     root = f"http://127.0.0.1:{port}"
     with _listening(command, port, folder / "pypiserver.log") as process:
         yield Server("pypiserver", process, f"{root}/simple/", root)

@@ -13,7 +13,7 @@ from index_server.catalog.views import ListedFile
 from index_server.projects import Project
 from index_server.storage.shelf import METADATA_SUFFIX, Blob
 from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS
-from tierwheel.wheels.marker import InvalidMarker, Marker, Verdict
+from tierwheel.wheels.marker import InvalidMarker, Marker
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,6 @@ class ShownFile:
         audit = self.marker.audit if self.marker else None
         if audit and audit.passed:
             return "waivers" if audit.waivers else "audited"
-        if audit and audit.verdict is Verdict.VIOLATES:
-            return "failed audit"
         return "pure Python" if self.listed.wheel.is_pure else "unaudited"
 
     @property

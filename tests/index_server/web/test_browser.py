@@ -45,7 +45,7 @@ def site(tmp_path_factory):
         for name, words in (("hostile", MARKUP), (LONG, LONG)):
             waivers = [{"file": words, "reason": words}]
             marker = {"source": words, "compiler": words, "flags": [words]}
-            marker |= {"audit": {"verdict": "violates", "needs": words, "waivers": waivers}}
+            marker |= {"audit": {"verdict": "clean", "needs": words, "waivers": waivers}}
             readme = f"{words}\n\n![badge]({index.url}healthz)\n\n    {words}\n"
             headers = (
                 f"text/markdown\nSummary: {words}\nProject-URL: {words}, https://a.test/{words}"

@@ -57,7 +57,6 @@ def test_a_wheel_shows_its_audit_and_provenance(client, tmp_path):
     ("audit", "badge", "sentence"),
     [
         ({"verdict": "dispatches"}, "Audited", "picks that at run time"),
-        ({"verdict": "violates", "needs": "avx512"}, "Failed audit", "needs avx512"),
         ({"verdict": "not audited"}, "Unaudited", "Nobody has checked"),
         (None, "Unaudited", "Nobody has checked"),
     ],
