@@ -38,10 +38,8 @@ def create_app(store: Store, options: Options) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(READ_THREADS, "read"))
-        flusher = asyncio.create_task(journal.keep_flushing())
-        yield
-        flusher.cancel()
-        await journal.flush()
+        async with journal.flushing():
+            yield
 
     # Starlette's own redirects are absolute, and would lose a proxy's prefix.
     router = Router(routes(projects, journal, options), redirect_slashes=False, lifespan=lifespan)

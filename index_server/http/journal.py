@@ -3,9 +3,9 @@
 import asyncio
 import sys
 from collections import Counter as Tally
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
-from typing import NoReturn
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -54,10 +54,20 @@ class Journal:
                 f"{scope['raw_path'].decode('latin-1')} {status} {sent} {int(seconds * 1000)}ms"
             )
 
-    async def keep_flushing(self) -> NoReturn:
-        while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            await self.flush()
+    @asynccontextmanager
+    async def flushing(self) -> AsyncIterator[None]:
+        async def keep_flushing() -> None:
+            while not stopping.done():
+                await asyncio.wait([stopping], timeout=FLUSH_SECONDS)
+                await self.flush()
+
+        stopping: asyncio.Future[None] = asyncio.Future()
+        flusher = asyncio.create_task(keep_flushing())
+        yield
+        # Not cancelled: that would drop the lines that still wait for a thread.
+        stopping.set_result(None)
+        await flusher
+        await self.flush()
 
     async def flush(self) -> None:
         notes, self._notes = self._notes, []
