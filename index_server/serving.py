@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from index_server.app import create_app
+from index_server.http.connections import JoiningProtocol
 from index_server.options import Options
 from index_server.storage.opening import open_store
 from tierwheel.errors import TierwheelError
@@ -60,6 +61,7 @@ def serve(listener: socket.socket, location: str, options: Options, workers: int
             factory=True,
             workers=workers,
             lifespan="on",
+            http=JoiningProtocol,
             ws="none",
             backlog=BACKLOG,
             log_config=_LOGGING,
