@@ -10,7 +10,8 @@ from pathlib import Path
 
 RECIPE = Path(__file__).parent
 TIERWHEEL = [sys.executable, "-m", "tierwheel"]
-TIER = "avx2"
+# Each column is a tier, and what it is compared with.
+COLUMNS = [("avx2", "stock"), ("avx2", "baseline"), ("avx512", "avx2")]
 ROUNDS = "20"
 
 
@@ -18,8 +19,8 @@ def main(dist):
     if not any(dist.glob("*.whl")):
         tierwheel("build", RECIPE, "-o", dist)
     measured = tierwheel("bench", dist, "--recipe", RECIPE, "--rounds", ROUNDS, "--json")
-    print(f"| Package | Median of {TIER} | Against baseline | Against stock |")
-    print("|---|---|---|---|")
+    print("| Package | Median of baseline |", *(f"{a} against {b} |" for a, b in COLUMNS))
+    print("|---" * (len(COLUMNS) + 2) + "|")
     for results in json.loads(measured):
         print("|", " | ".join(row(results)), "|")
 
@@ -30,19 +31,19 @@ def tierwheel(*arguments):
 
 
 def row(results):
-    build = next(build for build in results["builds"] if build["name"] == TIER)
-    if build["not_measured"]:
-        sys.exit(f"{TIER} was not measured: {build['not_measured']}")
-    gains = {
-        each["against"]: "{speedup:.2f} ({low:.2f} to {high:.2f}), {verdict}".format(**each)
-        for each in build["comparisons"]
-    }
+    builds = {build["name"]: build for build in results["builds"]}
     return [
         f"{results['project']} {results['version']}",
-        f"{build['timings'][0]['median_seconds'] * 1000:.0f} ms",
-        gains["baseline"],
-        gains.get("stock", "no stock wheel"),
+        f"{builds['baseline']['timings'][0]['median_seconds'] * 1000:.0f} ms",
+        *(gain(builds[tier], against) for tier, against in COLUMNS),
     ]
+
+
+def gain(build, against):
+    for comparison in build["comparisons"]:
+        if comparison["against"] == against:
+            return "{speedup:.2f} ({low:.2f} to {high:.2f}), {verdict}".format(**comparison)
+    return "not measured" if build["not_measured"] else f"no {against} wheel"
 
 
 if __name__ == "__main__":

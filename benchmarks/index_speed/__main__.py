@@ -1,4 +1,4 @@
-"""python -m benchmarks.index_speed [peers] [scale] [soak]"""
+"""python -m benchmarks.index_speed [peers] [scale] [soak] [s3-requests]"""
 
 import argparse
 import os
@@ -7,12 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.index_speed import peers, scale, servers, soak
+from benchmarks.index_speed import peers, s3_requests, scale, servers, soak
 from tests.support.downloads import tool
 from tests.support.programs import run
 from tests.support.s3 import BUCKET, start_s3
 
-PARTS = {"peers": peers, "scale": scale, "soak": soak}
+PARTS = {"peers": peers, "scale": scale, "soak": soak, "s3-requests": s3_requests}
 
 
 def main():

@@ -6,9 +6,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from tests.support.programs import run
 
 ROUNDS = 3
+IDLE_SECONDS = 300
 # What pip sends.
 PIP_HEADERS = {
     "Accept": "application/vnd.pypi.simple.v1+json, "
@@ -41,8 +44,16 @@ def medians(subjects, measure, rounds=ROUNDS):
     figures = {subject.name: [] for subject in subjects}
     for _ in range(rounds):
         for subject in subjects:
+            wait_for_idle_cores()
             figures[subject.name].append(measure(subject))
     return {name: statistics.median(values) for name, values in figures.items()}
+
+
+def wait_for_idle_cores():
+    """One server's background work must not fall into another's turn."""
+    deadline = time.monotonic() + IDLE_SECONDS
+    while max(psutil.cpu_percent(0.3, percpu=True)) > 15:
+        assert time.monotonic() < deadline, "other work keeps this machine busy"
 
 
 def timed(work):
@@ -55,4 +66,4 @@ def report(title, figures, form, against):
     print(f"\n{title}")
     for name, figure in figures.items():
         ratios = "".join(f"  {figure / figures[other]:7.2f}x {other}" for other in against)
-        print(f"  {name:<20}{figure:>10{form}}{ratios}", flush=True)
+        print(f"  {name:<22}{figure:>10{form}}{ratios}", flush=True)

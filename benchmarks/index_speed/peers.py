@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import shutil
 import time
+from collections import Counter
 from contextlib import ExitStack
 
 from pypi_simple import ProjectPage
@@ -14,6 +16,9 @@ from tests.support.programs import make_environment, program, run
 from tests.support.wheels import sha256_of
 
 SECONDS = 3
+# An install is so short that three rounds leave it 15% of noise.
+INSTALL_ROUNDS = 15
+LISTING_SECONDS = 300
 
 
 def compare(folder, stores):
@@ -23,15 +28,14 @@ def compare(folder, stores):
         starters += [servers.pypiserver(folder), servers.devpi(folder), servers.pypiron(folder)]
         indexes = list(map(stack.enter_context, starters))
         for index in indexes:
-            for wheel in corpus.wheels:
-                index.upload(wheel)
-        time.sleep(5)  # Some peers list an upload a little after they have taken it.
+            on_one_connection(index, corpus.wheels)
+            wait_until_listed(index, corpus.wheels)
         servers.write_static(folder / "static", indexes[0], corpus)
         nginx = stack.enter_context(servers.nginx(folder / "static"))
         ceiling = stack.enter_context(servers.ceiling(folder / "static"))
 
         for project, count in PAGES.items():
-            rates = medians([*indexes, nginx, ceiling], lambda s, p=project: page_rate(s, p))
+            rates = medians([ceiling, *indexes, nginx], lambda s, p=project: page_rate(s, p))
             against = ["bare ASGI", "pypiserver", "devpi", "pypiron"]
             report(f"A page of {count:,} files, requests/s", rates, ",.0f", against)
         rates = medians([*indexes, nginx], lambda server: download_rate(server, corpus.large))
@@ -39,8 +43,12 @@ def compare(folder, stores):
 
         runs = (folder / f"run{number}" for number in itertools.count())
         peers = ["pypiserver", "devpi", "pypiron"]
-        seconds = medians(indexes, lambda server: install_seconds(server, next(runs)))
+        seconds = medians(indexes, lambda s: install_seconds(s, next(runs)), INSTALL_ROUNDS)
         report(f"A cold `uv pip install` of {len(INSTALLED)} packages, s", seconds, ".3f", peers)
+        shutil.copytree(folder / "packages", folder / "plain" / "packages")
+        plain = servers.pypiserver(folder / "plain", "pypiserver, no cache", "simple-dir")
+        indexes.append(stack.enter_context(plain))
+        peers.append(indexes[-1].name)
         for how, send in {"with twine": with_twine, "on one connection": on_one_connection}.items():
             seconds = medians(indexes, lambda s, f=send: upload_seconds(s, next(runs), f))
             report(f"{UPLOADS} uploads of 100 kB {how}, s", seconds, ".2f", peers)
@@ -52,6 +60,20 @@ def files_on_page(server, project):
     if "json" in response.headers["content-type"]:
         return ProjectPage.from_json_data(response.json(), url).packages, response
     return ProjectPage.from_html(project, response.text, url).packages, response
+
+
+def wait_until_listed(server, wheels):
+    """pypiron lists an upload some time after taking it."""
+    deadline = time.monotonic() + LISTING_SECONDS
+    for project, count in Counter(wheel.name.partition("-")[0] for wheel in wheels).items():
+        while (listed := count_listed(server, project)) != count:
+            assert time.monotonic() < deadline, f"{server.name} lists {listed} of {count} files"
+            time.sleep(0.2)
+
+
+def count_listed(server, project):
+    is_absent = server.http.get(f"{server.simple}{project}/").status_code == 404
+    return 0 if is_absent else len(files_on_page(server, project)[0])
 
 
 def page_rate(server, project):
@@ -97,7 +119,5 @@ def on_one_connection(server, wheels):
 def upload_seconds(server, folder, send):
     wheels = make_uploads(folder, f"{folder.name}x")
     seconds = timed(lambda: send(server, wheels))
-    time.sleep(1.5)  # A peer's background work must not fall into the next server's turn.
-    files, _ = files_on_page(server, f"{folder.name}x0")
-    assert len(files) == len(wheels) // 20, f"{server.name} lists {len(files)} uploads"
+    wait_until_listed(server, wheels)
     return seconds

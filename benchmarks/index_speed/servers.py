@@ -101,15 +101,16 @@ def tierwheel(folder, name, store, token=None, core=SERVER_CORE):
 
 
 @contextmanager
-def pypiserver(folder):
+def pypiserver(folder, name="pypiserver", backend="cached-dir"):
+    """Its cache makes pages quicker, and uploads slower."""
     (port,) = free_ports(1)
-    (folder / "packages").mkdir()
+    (folder / "packages").mkdir(exist_ok=True)
     command = [tool(*PEERS["pypiserver"]) / "pypi-server", "run", folder / "packages"]
     command += ["-i", "127.0.0.1", "-p", port, "-a", ".", "-P", ".", "--disable-fallback"]
-    command += ["--backend", "cached-dir", "--server", "gunicorn"]  # Its quickest set-up.
+    command += ["--backend", backend, "--server", "gunicorn"]
     root = f"http://127.0.0.1:{port}"
     with _listening(command, port, folder / "pypiserver.log") as process:
-        yield Server("pypiserver", process, f"{root}/simple/", root)
+        yield Server(name, process, f"{root}/simple/", root)
 
 
 @contextmanager
