@@ -1,10 +1,12 @@
 """Downloads: immutable bytes at one URL for all views."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from index_server.http.headers import audience, matches_etag, requested_range
 from index_server.names import parse_project
@@ -70,13 +72,34 @@ class Files:
         chunks = self._blobs.large(blob, part)
         # Read before the status is sent, so that a store's failure can still be told.
         first = await asyncio.to_thread(next, chunks, b"")
-        return StreamingResponse(_pull(first, chunks), status, headers)
+        return _Stream(first, chunks, status, headers)
+
+
+class _Stream(StreamingResponse):
+    """Closes its source when a client leaves, to free the S3 connection and the cache's slot."""
+
+    def __init__(
+        self,
+        first: Content,
+        rest: Generator[Content, None, None],
+        status: int,
+        headers: dict[str, str],
+    ) -> None:
+        super().__init__(_pull(first, rest), status, headers)
+        self._rest = rest
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._rest.close()
 
 
 async def _pull(chunk: Content, rest: Iterator[Content]) -> AsyncIterator[Content]:
     while chunk:
         yield chunk
-        chunk = await asyncio.to_thread(next, rest, b"")
+        # Unlike `to_thread`, this outlasts a cancellation: a running generator cannot be closed.
+        chunk = await run_in_threadpool(next, rest, b"")
 
 
 def _arriving(request: Request, download: Download) -> Response:

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import IO
 
@@ -43,8 +43,8 @@ class BlobCache:
             content = self._small[blob.key] = await asyncio.to_thread(self._read, blob)
         return content
 
-    def large(self, blob: Blob, part: range) -> Iterator[bytes | memoryview]:
-        """Each step blocks."""
+    def large(self, blob: Blob, part: range) -> Generator[bytes | memoryview, None, None]:
+        """Each step blocks. Close it, or the blob may never get its copy."""
         with self._lock:
             copy = self._copies.get(blob.key)
             makes_copy = (

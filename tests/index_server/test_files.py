@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import random
 from pathlib import Path
 
@@ -6,14 +8,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from index_server.app import create_app
 from index_server.http.headers import requested_range
+from index_server.options import Options
 from index_server.storage.opening import open_store
+from tests.index_server.conftest import Client, bearer, new_token
 from tests.support.wheels import make_wheel
 
 
 @pytest.fixture
 def wheel(tmp_path):
     return make_wheel(tmp_path, files={"demo/data": random.Random(0).randbytes(2_500_000)})
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def test_a_file_is_served_whole_and_in_ranges(serve, any_store, wheel):
@@ -96,6 +108,41 @@ def test_s3_files_are_kept_on_disk_up_to_the_limit(serve, s3_location, wheel, tm
     tail = client.get(client.link(newer.name), headers={"range": "bytes=1999000-"})
     assert tail.content == newer.read_bytes()[1999000:]
     assert client.get(client.link(wheel.name)).status_code == 500
+
+
+@pytest.mark.slow
+def test_an_abandoned_download_does_not_keep_a_file_out_of_the_cache(
+    s3_location, tmp_path, no_collector
+):
+    store = open_store(s3_location, create=True)
+    wheel = make_wheel(tmp_path, files={"data": random.Random(0).randbytes(5_000_000)})
+    app = create_app(store, Options(access_log=False))
+
+    async def leaves_early(scope, receive, send):
+        if not scope.get("query_string"):
+            return await app(scope, receive, send)
+        has_begun = asyncio.Event()
+
+        async def take_one_chunk(message):
+            await send(message)
+            if message["type"] == "http.response.body":
+                has_begun.set()
+                await asyncio.sleep(60)
+
+        async def leave():
+            await has_begun.wait()
+            return {"type": "http.disconnect"}
+
+        return await app(scope, leave, take_one_chunk)
+
+    with Client(leaves_early, headers=bearer(new_token(store, "admin"))) as client:
+        client.published(wheel)
+        link = client.link(wheel.name)
+        assert len(client.get(f"{link}?leave").content) < wheel.stat().st_size
+        assert client.get(link).content == wheel.read_bytes()
+        for entry in store.entries("files/"):
+            store.delete(entry.key)
+        assert client.get(link).content == wheel.read_bytes()
 
 
 @pytest.mark.slow
