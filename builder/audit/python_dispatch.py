@@ -44,10 +44,14 @@ class PythonImports:
             for file, source in self._sources.items()
             if file != wrapper and any(name in source for name in names)
         ] or [self._sources.get(wrapper, "")]
+        checks: list[Tier] = []
         try:
             with warnings.catch_warnings(action="ignore"):
-                trees = map(ast.parse, importers)
-                checks = [tier for tree in trees for tier in _checks(tree, names, BASELINE)]
+                # Parsing is slow, and one unchecked import settles it.
+                for source in sorted(importers, key=len):
+                    checks += _checks(ast.parse(source), names, BASELINE)
+                    if BASELINE in checks:
+                        break
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return BASELINE
         return min(checks, default=BASELINE)
