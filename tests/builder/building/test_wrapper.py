@@ -35,8 +35,8 @@ FIELDS = {
     "extra_flags": ["-g0"],
     "isa_note": NOTE,
     "prefix_map_option": "-ffile-prefix-map",
-    "workspace": "/work",
-    "wrappers": "/work/wrappers",
+    "workspace": "/job",
+    "wrappers": "/job/wrappers",
 }
 POLICY = Policy(json.dumps(FIELDS))
 
