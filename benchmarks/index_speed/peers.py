@@ -2,11 +2,11 @@
 
 import hashlib
 import itertools
-import shutil
 import time
 from collections import Counter
 from contextlib import ExitStack
 
+import httpx2
 from pypi_simple import ProjectPage
 
 from benchmarks.index_speed import servers
@@ -45,10 +45,6 @@ def compare(folder, stores):
         peers = ["pypiserver", "devpi", "pypiron"]
         seconds = medians(indexes, lambda s: install_seconds(s, next(runs)), INSTALL_ROUNDS)
         report(f"A cold `uv pip install` of {len(INSTALLED)} packages, s", seconds, ".3f", peers)
-        shutil.copytree(folder / "packages", folder / "plain" / "packages")
-        plain = servers.pypiserver(folder / "plain", "pypiserver, no cache", "simple-dir")
-        indexes.append(stack.enter_context(plain))
-        peers.append(indexes[-1].name)
         for how, send in {"with twine": with_twine, "on one connection": on_one_connection}.items():
             seconds = medians(indexes, lambda s, f=send: upload_seconds(s, next(runs), f))
             report(f"{UPLOADS} uploads of 100 kB {how}, s", seconds, ".2f", peers)
@@ -72,8 +68,12 @@ def wait_until_listed(server, wheels):
 
 
 def count_listed(server, project):
-    is_absent = server.http.get(f"{server.simple}{project}/").status_code == 404
-    return 0 if is_absent else len(files_on_page(server, project)[0])
+    try:
+        return len(files_on_page(server, project)[0])
+    except httpx2.HTTPStatusError as error:
+        if error.response.status_code != 404:
+            raise
+        return 0
 
 
 def page_rate(server, project):

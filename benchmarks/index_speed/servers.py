@@ -101,16 +101,15 @@ def tierwheel(folder, name, store, token=None, core=SERVER_CORE):
 
 
 @contextmanager
-def pypiserver(folder, name="pypiserver", backend="cached-dir"):
-    """Its cache makes pages quicker, and uploads slower."""
+def pypiserver(folder):
     (port,) = free_ports(1)
-    (folder / "packages").mkdir(exist_ok=True)
+    (folder / "packages").mkdir()
     command = [tool(*PEERS["pypiserver"]) / "pypi-server", "run", folder / "packages"]
     command += ["-i", "127.0.0.1", "-p", port, "-a", ".", "-P", ".", "--disable-fallback"]
-    command += ["--backend", backend, "--server", "gunicorn"]
+    command += ["--backend", "cached-dir", "--server", "gunicorn"]  # Its quickest set-up.
     root = f"http://127.0.0.1:{port}"
     with _listening(command, port, folder / "pypiserver.log") as process:
-        yield Server(name, process, f"{root}/simple/", root)
+        yield Server("pypiserver", process, f"{root}/simple/", root)
 
 
 @contextmanager
