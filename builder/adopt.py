@@ -1,26 +1,26 @@
 """Gives a wheel that was built elsewhere its tier, and if asked another name or dependencies."""
 
 import filecmp
-import hashlib
 import re
+import string
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import NormalizedName, canonicalize_name
 
+from builder.artifacts.repack import repack
 from builder.audit.findings import FileAudit, WheelAudit
 from builder.audit.guard import names, refuse_violation, waivers_by_file
 from builder.audit.wheel import audit_files
-from builder.repack import repack
-from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.tiers import BASELINE, TIERS, X86_64, Tier
-from tierwheel.wheels.archive import open_archive, read_member
+from tierwheel.errors import TierwheelError, UnknownTier, UsageError
+from tierwheel.tiers import BASELINE, X86_64, Tier, highest, parse_tier, tiers_for
+from tierwheel.wheels.archive import sha256_of
 from tierwheel.wheels.marker import Marker, Waiver
-from tierwheel.wheels.metadata import MAX_METADATA_BYTES, CoreMetadata
 from tierwheel.wheels.name import WheelName, tier_build_tag
-from tierwheel.wheels.reader import find_dist_info, read_marker
+from tierwheel.wheels.reader import Wheel, read_unchecked
 from tierwheel.wheels.tags import architectures_of
 
 # What the tiers of one release must agree on.
@@ -28,34 +28,19 @@ _RESOLVING_HEADER = re.compile(rb"(requires-dist|provides-extra|requires-python)
 _NAMING_HEADER = re.compile(rb"(name|requires-dist):\s*([\w.-]+)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Original:
-    """A wheel as its maker left it. Its build tag need not agree with a marker yet."""
-
-    path: Path
-    name: WheelName
-    metadata: CoreMetadata
-    marker: Marker | None
-
-    @classmethod
-    def read(cls, path: Path) -> "Original":
-        if not path.is_file():
-            raise TierwheelError(f"there is no wheel at {path}. Check the path")
-        name = WheelName.parse(path.name)
-        with open_archive(path) as archive:
-            dist_info = find_dist_info(archive, name)
-            content = read_member(archive, f"{dist_info}/METADATA", MAX_METADATA_BYTES)
-            metadata = CoreMetadata.parse(content, name.project, name.version)
-            return cls(path, name, metadata, read_marker(archive, dist_info))
+def read_original(path: Path) -> Wheel:
+    if not path.is_file():
+        raise TierwheelError(f"there is no wheel at {path}. Check the path")
+    return read_unchecked(path)
 
 
 def adopt(
-    wheel: Original,
+    wheel: Wheel,
     folder: Path,
     *,
     tier: Tier | None = None,
     project: NormalizedName | None = None,
-    requires_from: Original | None = None,
+    requires_from: Wheel | None = None,
     waivers: Sequence[Waiver] = (),
     rebuild: int | None = None,
 ) -> tuple[Path, WheelAudit]:
@@ -63,7 +48,7 @@ def adopt(
     project = None if project == wheel.name.project else project
     _check_request(wheel, tier or BASELINE, rebuild or 0)
     audit = _audit(wheel, tier, waivers)
-    marker = wheel.marker or Marker(audit.tier, wheel.name.filename, _sha256_of(wheel.path))
+    marker = wheel.marker or Marker(audit.tier, wheel.name.filename, sha256_of(wheel.path))
     marker = replace(
         marker,
         tier=audit.tier,
@@ -71,16 +56,15 @@ def adopt(
         original_name=marker.original_name or (wheel.name.project if project else None),
         requires_from=requires_from.name.filename if requires_from else marker.requires_from,
     )
+    if rebuild is None:
+        rebuild = wheel.name.claim.rebuild if wheel.name.claim.tier == audit.tier else 0
+    name = (wheel.name.with_project(project) if project else wheel.name).with_tier(
+        audit.tier, rebuild
+    )
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=folder) as scratch:
-        draft = repack(
-            wheel.path,
-            Path(scratch),
-            marker,
-            _rebuild_of(wheel.name, audit.tier) if rebuild is None else rebuild,
-            project=project.replace("-", "_") if project else None,
-            metadata=_new_metadata(wheel, project, requires_from),
-        )
+        metadata = _new_metadata(wheel, project, requires_from)
+        draft = repack(wheel, Path(scratch), name, marker, metadata)
         target = folder / draft.name
         # Two vendors' builds of one tier get one file name, and neither may be lost.
         if target.exists() and not filecmp.cmp(draft, target, shallow=False):
@@ -90,7 +74,7 @@ def adopt(
         return draft.replace(target), audit
 
 
-def _check_request(wheel: Original, tier: Tier, rebuild: int) -> None:
+def _check_request(wheel: Wheel, tier: Tier, rebuild: int) -> None:
     """What would be refused after a long audit is refused before it."""
     tier_build_tag(tier, rebuild)
     if tier.architecture not in (None, *architectures_of(wheel.name.tags)):
@@ -100,7 +84,7 @@ def _check_request(wheel: Original, tier: Tier, rebuild: int) -> None:
         )
 
 
-def _audit(wheel: Original, tier: Tier | None, waivers: Sequence[Waiver]) -> WheelAudit:
+def _audit(wheel: Wheel, tier: Tier | None, waivers: Sequence[Waiver]) -> WheelAudit:
     files = audit_files(wheel.path)
     for waiver in waivers:
         if not any(names(waiver, file) for file in files):
@@ -122,30 +106,27 @@ def _audit(wheel: Original, tier: Tier | None, waivers: Sequence[Waiver]) -> Whe
 def _audited_tier(
     name: WheelName, files: tuple[FileAudit, ...], waivers: tuple[Waiver, ...]
 ) -> Tier:
-    if X86_64 not in architectures_of(name.tags):
-        return BASELINE
-    audit = WheelAudit(name.filename, TIERS[-1], files, waivers)
-    refuse_violation(audit)
-    if audit.needs is None:
-        raise TierwheelError(
-            f"the tier of {name} is unknown, because {audit.notes[0]}. "
-            "Pass --tier with the tier that its maker states"
-        )
-    # An audit can miss code, so a maker's higher claim is believed.
-    return max(audit.needs, name.claimed_tier or BASELINE)
-
-
-def _rebuild_of(name: WheelName, tier: Tier) -> int:
-    return int(name.build_tag.partition("_r")[2] or 0) if name.has_build_tag_of(tier) else 0
-
-
-def _sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    needs: Tier | None = BASELINE
+    if X86_64 in architectures_of(name.tags):
+        audit = WheelAudit(name.filename, tiers_for(X86_64)[-1], files, waivers)
+        refuse_violation(audit)
+        needs = audit.needs
+    # An audit can miss code, so a maker's higher claim is believed, in the maker's own spelling.
+    claimed = name.claim.tier or BASELINE
+    if not claimed.is_known:
+        with suppress(UnknownTier):
+            claimed = parse_tier(name.build_tag.lstrip(string.digits))
+    if needs and claimed.is_known:
+        return highest([needs, claimed])
+    cause = f"its build tag names {claimed}" if needs else audit.notes[0]
+    raise TierwheelError(
+        f"the tier of {name} is unknown, because {cause}. "
+        "Pass --tier with the tier that its maker states"
+    )
 
 
 def _new_metadata(
-    wheel: Original, project: NormalizedName | None, requires_from: Original | None
+    wheel: Wheel, project: NormalizedName | None, requires_from: Wheel | None
 ) -> bytes | None:
     """Edited as bytes, so that every other header and the description stay exactly as they were."""
     if not project and not requires_from:

@@ -49,7 +49,7 @@ def parse_lock(data: bytes, source: str) -> list[LockedPackage]:
 def tier_in_name(location: str) -> Tier:
     """The tier that the name of a wheel claims, from its path or URL."""
     try:
-        return WheelName.parse(filename_in(location)).claimed_tier or BASELINE
+        return WheelName.parse(filename_in(location)).claim.tier or BASELINE
     except InvalidDistribution:
         return BASELINE
 

@@ -58,7 +58,7 @@ def misfits(name: WheelName, tier: Tier, requires_python: str, host: Host) -> li
     if is_excluded and not any(misfit.aspect == "python" for misfit in found):
         message = f"it requires Python {requires_python}, and this is {host.python_version}"
         found.append(Misfit("python", message))
-    if tier > host.choice.tier:
+    if not host.choice.tier.runs(tier):
         found.append(Misfit("tier", f"it is built for {tier}, but {host.choice.shortfall(tier)}"))
     return found
 

@@ -18,7 +18,7 @@ from index_server.http.files import Files
 from index_server.http.gate import Gate
 from index_server.http.journal import Journal
 from index_server.http.operations import Operations
-from index_server.http.repeats import Repeats
+from index_server.http.response_cache import ResponseCache
 from index_server.http.uploads import Uploads
 from index_server.options import Options
 from index_server.projects import Projects
@@ -45,9 +45,9 @@ def create_app(store: Store, options: Options) -> ASGIApp:
     router = Router(routes(projects, journal, options), redirect_slashes=False, lifespan=lifespan)
     pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
     authenticator = Authenticator(store, anonymous_read=options.anonymous_read)
-    repeats = Repeats(Gate(pages, authenticator, journal, options.prefix), journal)
-    projects.on_write = repeats.forget
-    return repeats
+    cache = ResponseCache(Gate(pages, authenticator, journal, options.prefix), journal)
+    projects.on_write = cache.forget
+    return cache
 
 
 def routes(projects: Projects, journal: Journal, options: Options) -> list[Route]:

@@ -1,4 +1,4 @@
-"""Project names as they arrive in URLs and commands, and patterns of them."""
+"""Projects and files as URLs and commands name them, and patterns of names."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -7,8 +7,16 @@ from functools import lru_cache
 from packaging.utils import InvalidName, NormalizedName, canonicalize_name
 
 from index_server.errors import NotFound
+from tierwheel.ranking import ListedFile
 
 MAX_NAME_LENGTH = 200
+# Stands in a file's URL for the digest that upstream did not state.
+NO_DIGEST = "upstream"
+
+
+def path_of(file: ListedFile) -> str:
+    """From the index's root. It is the same in every view."""
+    return f"files/{file.name.project}/{file.sha256 or NO_DIGEST}/{file.filename}"
 
 
 @lru_cache(maxsize=4096)

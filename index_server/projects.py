@@ -12,17 +12,18 @@ from index_server.access.callers import Caller
 from index_server.catalog.distributions import identity
 from index_server.catalog.hosted import HostedProjects
 from index_server.catalog.manifest import Manifest
-from index_server.catalog.views import NO_DIGEST, ListedFile
 from index_server.errors import NotFound
 from index_server.freshness import FreshCache
+from index_server.names import NO_DIGEST
 from index_server.options import Options
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
-from index_server.storage.shelf import METADATA_SUFFIX, Blob
+from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.upstream.download import Download
 from index_server.upstream.listing import Listing
 from index_server.upstream.mirror import Mirror
 from index_server.upstream.remote import Remote
+from tierwheel.ranking import ListedFile
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class Project:
 
     def files(self) -> list[ListedFile]:
         manifest, listing = self.hosted.value, self.upstream.value
-        files = [ListedFile.of(file) for file in manifest.live_files]
+        files = [file.listed for file in manifest.live_files]
         # A name that was ours never comes back with upstream's bytes.
         ours = {identity(file.filename) for file in manifest.files} if listing.files else set()
         return files + [
@@ -62,12 +63,12 @@ class Projects:
         self.hosted = HostedProjects(
             store, reserved=options.reserved, require_audit=options.require_audit
         )
-        shelf = self.hosted.shelf
+        repository = self.hosted.repository
         self._manifests = FreshCache[NormalizedName, Manifest](
-            lambda name, known: asyncio.to_thread(shelf.read, name, known)
+            lambda name, known: asyncio.to_thread(repository.read, name, known)
         )
         self._names = FreshCache[None, list[NormalizedName]](
-            lambda *_: asyncio.to_thread(lambda: Snapshot(shelf.names()))
+            lambda *_: asyncio.to_thread(lambda: Snapshot(repository.names()))
         )
         # Writes can take minutes, and must not take the threads that reads need.
         self._write_threads = ThreadPoolExecutor(16, "write")

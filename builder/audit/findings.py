@@ -3,14 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tierwheel.tiers import BASELINE, TIERS, Tier
+from tierwheel.tiers import BASELINE, X86_64, Tier, tiers_for
 from tierwheel.wheels.marker import AuditRecord, Verdict, Waiver
+
+# The audit decodes the code of this architecture alone.
+LADDER = tiers_for(X86_64)
 
 
 def lowest_tier_with(features: Iterable[str]) -> Tier | None:
     """None if a feature is beyond every tier."""
     wanted = set(features)
-    return min((tier for tier in TIERS if wanted <= set(tier.features)), default=None)
+    return next((tier for tier in LADDER if wanted <= set(tier.features)), None)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class WheelAudit:
 
     @property
     def is_beyond_every_tier(self) -> bool:
-        return any(file.above(TIERS[-1]) for file in self.judged)
+        return not lowest_tier_with(each.feature for file in self.judged for each in file.evidence)
 
     @property
     def violations(self) -> list[Evidence]:
@@ -113,4 +116,4 @@ class WheelAudit:
 
 def _height(feature: str) -> int:
     tier = lowest_tier_with([feature])
-    return tier.level if tier else TIERS[-1].level + 1
+    return tier.height if tier else len(LADDER) + 1

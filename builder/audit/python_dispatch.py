@@ -14,14 +14,15 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from zipfile import ZipFile
 
-from tierwheel.tiers import BASELINE, TIERS, Tier
+from builder.audit.findings import LADDER
+from tierwheel.tiers import BASELINE, Tier, highest, lowest
 
 MAX_SOURCE_BYTES = 4 * 1024**2
 MAX_TOTAL_SOURCE_BYTES = 128 * 1024**2
 
 _NAMES_OF = {
     tier: (re.compile(tier.name), re.compile(tier.march.replace("-", ".?")))
-    for tier in TIERS
+    for tier in LADDER
     if tier != BASELINE
 }
 
@@ -54,7 +55,7 @@ class PythonImports:
                         break
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return BASELINE
-        return min(checks, default=BASELINE)
+        return lowest(checks)
 
     @cached_property
     def _naming_a_tier(self) -> list[str]:
@@ -76,7 +77,7 @@ def _checks(node: ast.AST, modules: set[str], checked: Tier) -> Iterator[Tier]:
         if any(name.rpartition(".")[2] in modules for name in named):
             yield checked
     elif isinstance(node, ast.If):
-        inside = max(checked, _tier_required_by(node.test))
+        inside = highest([checked, _tier_required_by(node.test)])
         for child in node.body:
             yield from _checks(child, modules, inside)
         for child in node.orelse:
@@ -89,11 +90,12 @@ def _checks(node: ast.AST, modules: set[str], checked: Tier) -> Iterator[Tier]:
 def _tier_required_by(test: ast.expr) -> Tier:
     match test:
         case ast.BoolOp(op=operator, values=parts):
-            return (max if isinstance(operator, ast.And) else min)(map(_tier_required_by, parts))
+            combined = highest if isinstance(operator, ast.And) else lowest
+            return combined(map(_tier_required_by, parts))
         case ast.UnaryOp(op=ast.Not()) | ast.Compare(ops=[ast.NotIn() | ast.NotEq()]):
             return BASELINE
         case _:
-            return min(_tiers_named_in(ast.unparse(test)), default=BASELINE)
+            return lowest(_tiers_named_in(ast.unparse(test)))
 
 
 def _tiers_named_in(text: str) -> list[Tier]:

@@ -6,11 +6,11 @@ from functools import cache
 from iced_x86 import Instruction
 
 from builder.audit.code.features import ABOVE_BASELINE, features_of
-from builder.audit.findings import Evidence, FileAudit, lowest_tier_with
+from builder.audit.findings import LADDER, Evidence, FileAudit, lowest_tier_with
 from builder.audit.linking import Function, Library, link, with_all_that_link_to
 from builder.audit.python_dispatch import PythonImports
 from builder.audit.reach import unguarded_instructions
-from tierwheel.tiers import BASELINE, TIERS, Tier
+from tierwheel.tiers import BASELINE, Tier
 
 # A binary was compiled for AVX throughout when this share of its plain copying is in VEX.
 VEX_SHARE = 0.9
@@ -86,11 +86,11 @@ def _is_chosen_in_python(
     library: Library, evidence: Sequence[Evidence], checked: Callable[[str], Tier]
 ) -> bool:
     """Whether Python checks for a high enough tier before each module that loads this binary."""
-    tier = lowest_tier_with(each.feature for each in evidence) or TIERS[-1]
+    tier = lowest_tier_with(each.feature for each in evidence) or LADDER[-1]
     users = with_all_that_link_to({library})
     starts = [user for user in users if user.module_initialisers or not user.linked_by]
     return bool(evidence and starts) and all(
-        user.module_initialisers and checked(user.name) >= tier for user in starts
+        user.module_initialisers and checked(user.name).runs(tier) for user in starts
     )
 
 

@@ -13,6 +13,7 @@ from builder.audit.findings import FileAudit, WheelAudit
 from builder.audit.formats.binary import CannotAudit
 from builder.audit.formats.recognise import HEAD_BYTES, format_of, read_binary
 from builder.audit.python_dispatch import PythonImports
+from tierwheel.errors import InvalidDistribution
 from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.archive import CHUNK_BYTES, open_archive
 from tierwheel.wheels.name import WheelName
@@ -28,7 +29,11 @@ def audit_wheel(wheel: Path, tier: Tier | None = None) -> WheelAudit:
     name = WheelName.parse(wheel.name)
     with open_archive(wheel) as archive:
         marker = read_marker(archive, find_dist_info(archive, name))
-    claimed = marker.tier if marker else name.claimed_tier or BASELINE
+    claimed = marker.tier if marker else name.claim.tier or BASELINE
+    if not (tier or claimed).is_known:
+        raise InvalidDistribution(
+            f"{name} has a build tag for {claimed}, which is no tier. Name one with --tier"
+        )
     # A waiver was given for one tier, and says nothing of another.
     waivers = marker.audit.waivers if marker and marker.audit and tier in (None, claimed) else ()
     return WheelAudit(wheel.name, tier or claimed, audit_files(wheel), waivers)

@@ -14,9 +14,9 @@ from pathlib import Path
 from builder.building.workspaces import create_environment, install
 from builder.planning.layout import activated, inherited_variables, python_in
 from builder.recipes.targets import Target
-from builder.toolchain.interpreters import Interpreter
 from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.console import progress
+from tierwheel.python.interpreter import Interpreter
 
 
 class Environments:

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import cpuinfo
 
+from builder.artifacts.files import LocalFile
 from builder.bench.environments import Environments
 from builder.bench.readings import Reading, take_reading
 from builder.bench.releases import Release, Workload
 from builder.bench.rounds import Rounds
 from builder.bench.stock import named_stock, public_stock
 from builder.bench.variations import Setting
-from builder.publishing.files import LocalFile
 from builder.recipes.placeholders import fill_command
 from builder.recipes.targets import Target
-from builder.toolchain.host import host_tier
-from builder.toolchain.interpreters import Interpreter
 from tierwheel.console import printable, progress, warn
+from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.python.interpreter import Interpreter
 from tierwheel.results import MAX_TEXT_LENGTH, STOCK, Build, Results
 
 
@@ -41,9 +41,8 @@ class Options:
 
 
 def measure(release: Release, workload: Workload, options: Options) -> Results:
-    # This is the CPU's own tier. TIERWHEEL_TIER may name one that would crash here.
     cpu_tier = host_tier()
-    wheels = {tier.name: file for tier, file in release.tiers.items() if tier <= cpu_tier}
+    wheels = {tier.name: file for tier, file in release.tiers.items() if cpu_tier.runs(tier)}
     if not wheels:
         raise TierwheelError(
             f"this CPU is {cpu_tier}, and can run no tier of {release}. "
@@ -80,12 +79,12 @@ def measure(release: Release, workload: Workload, options: Options) -> Results:
     beyond = (
         Build(tier.name, file.path.name, file.sha256, not_measured=f"this CPU is {cpu_tier}")
         for tier, file in release.tiers.items()
-        if tier > cpu_tier
+        if not cpu_tier.runs(tier)
     )
     return Results(
         format=1,
-        project=release.lowest.project,
-        version=str(release.lowest.version),
+        project=release.lowest.name.project,
+        version=str(release.lowest.name.version),
         command=printable(workload.command),
         date=datetime.now(UTC),
         cpu=_cpu_name(),
@@ -105,8 +104,10 @@ def _stock(release: Release, options: Options, scratch: Path) -> LocalFile | Non
     stock = named_stock(options.stock, options.interpreter, scratch)
     if stock.wheel and stock.wheel.marker:
         raise UsageError(f"{stock.path.name} is a tier. For --stock, name a wheel with no marker")
-    if stock.version.public != release.lowest.version.public:
-        warn(f"the stock wheel is of version {stock.version}, not {release.lowest.version}")
+    if stock.name.version.public != release.lowest.name.version.public:
+        warn(
+            f"the stock wheel is of version {stock.name.version}, not {release.lowest.name.version}"
+        )
     return stock
 
 

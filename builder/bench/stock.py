@@ -6,15 +6,15 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from builder.artifacts.files import LocalFile, collect
 from builder.planning.layout import inherited_variables
-from builder.publishing.files import LocalFile, collect
 from builder.sources.download import download_sdist
 from builder.sources.locations import SDIST_SUFFIXES
-from builder.sources.tree import sha256_of
-from builder.toolchain.interpreters import Interpreter
 from builder.toolchain.processes import CommandFailed
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.python.interpreter import Interpreter
+from tierwheel.wheels.archive import sha256_of
 
 
 def named_stock(typed: str, interpreter: Interpreter, scratch: Path) -> LocalFile:
@@ -37,11 +37,11 @@ def public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> Lo
 
     Anyone can take a private project's name on a public index, and this wheel is going to run.
     """
-    requirement = Requirement(f"{tier.project}=={tier.version}")
+    requirement = Requirement(f"{tier.name.project}=={tier.name.version}")
     marker = tier.wheel and tier.wheel.marker
     way_out = f"To compare with one, pass --stock WHEEL or --stock {requirement}"
     if not marker or not (marker.source or "").lower().endswith(SDIST_SUFFIXES):
-        progress(f"no stock wheel is sought, as {tier.project} came from no sdist. {way_out}")
+        progress(f"no stock wheel is sought, as {tier.name.project} came from no sdist. {way_out}")
         return None
     progress(f"looking for the stock wheel of {requirement}")
     try:
@@ -64,7 +64,7 @@ def _download(
     requirement: Requirement, interpreter: Interpreter, scratch: Path
 ) -> LocalFile | None:
     folder = scratch / "stock"
-    pip = [sys.executable, "-P", "-m", "pip", "--python", interpreter.path, "download"]
+    pip = [sys.executable, "-P", "-m", "pip", "--python", interpreter.base, "download"]
     options = ["--no-input", "--no-deps", "--only-binary", ":all:", "--dest", str(folder)]
     answer = subprocess.run(
         [*pip, *options, str(requirement)],

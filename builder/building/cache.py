@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from builder.repack import appearing_whole
-from builder.sources.tree import sha256_of
+from builder.artifacts.repack import appearing_whole
 from tierwheel.settings import setting
+from tierwheel.wheels.archive import sha256_of
+from tierwheel.wheels.name import WheelName
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Entry:
     key: str
     wheel: Path
     facts: dict[str, Any]
+
+    @property
+    def name(self) -> WheelName:
+        return WheelName.parse(self.wheel.name)
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from builder.portability.contents import binaries_in
 from builder.portability.repair import repair
 from builder.sources.git import apply_patches
 from builder.sources.tree import Tree
-from builder.toolchain.host import host_tier
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner, Stopped
+from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.wheels.reader import read_wheel
 
@@ -86,7 +86,7 @@ def _compile(
         else:
             wheel = build_with_backend(layout, env, runner)
     except CommandFailed as error:
-        if error.is_illegal_instruction and job.tier > host_tier():
+        if error.is_illegal_instruction and not host_tier().runs(job.tier):
             raise CommandFailed(
                 f"this build runs code that it compiled for {job.tier}, and this CPU is "
                 f"{host_tier()}. Build that tier on a host that can run it",

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from builder.artifacts.repack import appearing_whole, repack
 from builder.audit.guard import require_passing_audit
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import is_plain
 from builder.building.smoke_test import Tested, smoke_test, smoke_test_key
 from builder.planning.inputs import Inputs, digest_of
-from builder.portability.platform_tags import check_can_carry, retag
-from builder.repack import appearing_whole, repack
-from builder.sources.tree import sha256_of
+from builder.portability.platform_tags import check_can_carry
 from builder.toolchain.processes import Runner
 from tierwheel.errors import TierwheelError
+from tierwheel.wheels.archive import sha256_of
 from tierwheel.wheels.marker import AuditRecord, Marker, Waiver
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.reader import read_wheel
@@ -31,21 +31,14 @@ class Finished:
 
 
 def finish(
-    inputs: Inputs,
-    compiled: Entry,
-    platform: str,
-    rebuild: int,
-    output: Path,
-    cache: Cache,
-    runner: Runner,
+    inputs: Inputs, compiled: Entry, name: WheelName, output: Path, cache: Cache, runner: Runner
 ) -> Finished:
-    """Only a wheel that has passed everything appears in `output`."""
-    stated, built = inputs.job.package.version, WheelName.parse(compiled.wheel.name).version
-    if stated and Version(stated) != built:
-        raise TierwheelError(f"the recipe says version {stated}, but {built} was built. Fix it")
-    wheel = compiled.wheel
-    if not is_plain(compiled):
-        wheel = _tiered(inputs, compiled, platform, rebuild, cache, runner)
+    """Only a wheel that has passed everything appears in `output`, as `name` unless it is plain."""
+    if (stated := inputs.job.package.version) and Version(stated) != name.version:
+        raise TierwheelError(
+            f"the recipe says version {stated}, but {name.version} was built. Fix it"
+        )
+    wheel = compiled.wheel if is_plain(compiled) else _tiered(inputs, compiled, name, cache, runner)
     tested = _tested(inputs, wheel, cache, runner) if inputs.job.settings.test else None
     with appearing_whole(output / wheel.name) as draft:
         shutil.copyfile(wheel, draft)
@@ -53,18 +46,14 @@ def finish(
     return Finished(output / wheel.name, marker.audit if marker else None, tested)
 
 
-def _tiered(
-    inputs: Inputs, compiled: Entry, platform: str, rebuild: int, cache: Cache, runner: Runner
-) -> Path:
+def _tiered(inputs: Inputs, compiled: Entry, name: WheelName, cache: Cache, runner: Runner) -> Path:
     job, source = inputs.job, inputs.source
-    key = digest_of(
-        compiled.key, sha256_of(compiled.wheel), platform, rebuild, job.settings.waivers
-    )
+    key = digest_of(compiled.key, sha256_of(compiled.wheel), name.filename, job.settings.waivers)
     if entry := cache.get(key):
         return entry.wheel
     runner.announce("auditing")
     if job.settings.platform_tag:
-        check_can_carry(compiled.wheel, platform)
+        check_can_carry(compiled.wheel, job.settings.platform_tag)
     waivers = [Waiver(*waiver) for waiver in sorted(job.settings.waivers.items())]
     marker = Marker(
         tier=job.tier,
@@ -75,8 +64,8 @@ def _tiered(
         audit=require_passing_audit(compiled.wheel, job.tier, waivers),
     )
     with tempfile.TemporaryDirectory(dir=cache.root) as scratch:
-        tagged = retag(compiled.wheel, platform, Path(scratch))
-        return cache.put(key, repack(tagged, Path(scratch), marker, rebuild), {}).wheel
+        tiered = repack(read_wheel(compiled.wheel), Path(scratch), name, marker)
+        return cache.put(key, tiered, {}).wheel
 
 
 def _tested(inputs: Inputs, wheel: Path, cache: Cache, runner: Runner) -> Tested:

@@ -17,7 +17,7 @@ from builder.planning.inputs import Inputs, gather_inputs
 from builder.planning.jobs import Job
 from builder.planning.preflight import check_settings, drops_optimisation, preflight
 from builder.planning.published import Published
-from builder.portability.platform_tags import common_platform, platform_part
+from builder.portability.platform_tags import common_platforms
 from builder.sources.fetch import Source, fetch
 from builder.sources.tree import Tree
 from builder.toolchain.interception import Interception
@@ -140,27 +140,22 @@ class Build:
     def _finish(self, task: _Task) -> None:
         assert task.compiled
         job, options = task.inputs.job, self.options
-        name = WheelName.parse(task.compiled.wheel.name)
+        name = task.compiled.name
         family = [other.compiled for other in self._family_of(task) if other.compiled]
         if is_plain(task.compiled) and not all(map(is_plain, family)):
             raise TierwheelError("it has no machine code, though other tiers have. See the log")
-        siblings = [entry.wheel.name for entry in family if not is_plain(entry)]
+        siblings = [entry.name for entry in family if not is_plain(entry)]
         if options.published:
             if found := options.published.find(job, name.project, name.version):
                 task.outcome.published = found
                 return
             wheels = options.published.siblings(job, name.project, name.version)
-            siblings += [wheel.filename for wheel in wheels if wheel.claimed_tier]
-        parts = map(platform_part, [name.filename, *siblings])
-        platform = job.settings.platform_tag or common_platform(parts)
+            siblings += [wheel for wheel in wheels if wheel.claim.tier]
+        asked = job.settings.platform_tag
+        name = name.with_platforms((asked,) if asked else common_platforms([name, *siblings]))
+        name = name.with_tier(job.tier, options.rebuild)
         task.outcome.finished = finish(
-            task.inputs,
-            task.compiled,
-            platform,
-            options.rebuild,
-            options.output,
-            options.cache,
-            task.runner,
+            task.inputs, task.compiled, name, options.output, options.cache, task.runner
         )
 
     def _family_of(self, task: _Task) -> list[_Task]:

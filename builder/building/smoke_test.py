@@ -14,13 +14,10 @@ from builder.planning.jobs import Job
 from builder.planning.layout import activated, inherited_variables, python_in
 from builder.recipes.placeholders import fill_command
 from builder.recipes.targets import LINUX, WINDOWS, Target
-from builder.sources.tree import sha256_of
-from builder.toolchain.host import host_tier
 from builder.toolchain.processes import CommandFailed, Runner
-from tierwheel.tiers import BASELINE
-
-# By psABI level. qemu has no AVX-512.
-_WEAKEST_CPU = {"x86-64": "qemu64", "x86-64-v2": "Nehalem", "x86-64-v3": "Haswell"}
+from tierwheel.cpu.probes import host_tier
+from tierwheel.tiers import X86_64
+from tierwheel.wheels.archive import sha256_of
 
 
 class Tested(StrEnum):
@@ -35,14 +32,14 @@ def smoke_test_key(inputs: Inputs, wheel: Path) -> str:
     return digest_of(
         [sha256_of(wheel), inputs.interpreter.identity],
         [job.settings.test, job.settings.test_requires, digests_of_files(words, job)],
-        bool(_emulator(job)) or _runs_natively(job),
+        bool(_emulator(job)) or host_tier().runs(job.tier),
         _emulator(job),
     )
 
 
 def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
     job, emulator = inputs.job, _emulator(inputs.job)
-    if not emulator and not _runs_natively(job):
+    if not emulator and not host_tier().runs(job.tier):
         return Tested.NOT_RUN
     with tempfile.TemporaryDirectory(prefix="tierwheel-test-") as scratch:
         python, started = python_in(Path(scratch) / "env", job.target), Path(scratch) / "started"
@@ -76,14 +73,11 @@ def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
         )
 
 
-def _runs_natively(job: Job) -> bool:
-    return job.tier == BASELINE or job.tier <= host_tier()
-
-
 def _emulator(job: Job) -> list[str]:
-    qemu = shutil.which("qemu-x86_64") or shutil.which("qemu-x86_64-static")
-    cpu = _WEAKEST_CPU.get(job.tier.march)
-    return [qemu, "-cpu", cpu] if qemu and cpu and job.target == Target(LINUX) else []
+    program, cpu = f"qemu-{job.target.architecture}", job.tier.qemu_cpu
+    qemu = shutil.which(program) or shutil.which(f"{program}-static")
+    applies = job.target == Target(LINUX, job.tier.architecture or X86_64)
+    return [qemu, "-cpu", cpu] if qemu and cpu and applies else []
 
 
 def _intercept_python(python: Path, emulator: list[str], started: Path) -> None:

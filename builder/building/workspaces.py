@@ -15,9 +15,9 @@ from filelock import FileLock, Timeout
 from packaging.specifiers import SpecifierSet
 
 from builder.planning.layout import inherited_variables
-from builder.toolchain.interpreters import Interpreter
 from builder.toolchain.processes import Runner, Stopped
 from tierwheel.errors import TierwheelError
+from tierwheel.python.interpreter import Interpreter
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def create_environment(
     supported = SpecifierSet(metadata("pip")["Requires-Python"])
     is_too_old = interpreter.version.removesuffix("t") not in supported
     options = [] if is_too_old or re.search(r"\bpip3?\b", " ".join(commands)) else ["--without-pip"]
-    command = [interpreter.path, "-I", "-m", "venv", *options, str(python.parent.parent)]
+    command = [interpreter.base, "-I", "-m", "venv", *options, str(python.parent.parent)]
     runner.run("making an environment", command, inherited_variables(), is_brief=True)
 
 

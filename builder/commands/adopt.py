@@ -4,7 +4,7 @@ from pathlib import Path
 
 from packaging.utils import InvalidName, NormalizedName, canonicalize_name
 
-from builder.adopt import Original, adopt
+from builder.adopt import adopt, read_original
 from builder.audit.guard import add_waiver_argument
 from tierwheel.console import CommandParser, progress, warn
 from tierwheel.errors import UsageError
@@ -15,8 +15,8 @@ from tierwheel.wheels.reader import read_wheel
 def main(argv: list[str]) -> int:
     parser = _parser()
     args = parser.parse_args(argv)
-    wheel = Original.read(args.wheel)
-    requires_from = Original.read(args.requires_from) if args.requires_from else None
+    wheel = read_original(args.wheel)
+    requires_from = read_original(args.requires_from) if args.requires_from else None
     progress(f"auditing and repacking {wheel.name}")
     adopted, audit = adopt(
         wheel,

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from builder.artifacts.files import collect
+from builder.artifacts.results import save
 from builder.bench import report
 from builder.bench.agreement import DEFAULT_TOLERANCE
 from builder.bench.measure import Options, measure
@@ -15,14 +17,11 @@ from builder.bench.releases import (
     Workload,
     baselines_of,
     releases_among,
-    tags_of,
     with_command,
     with_recipe,
 )
-from builder.bench.saved import save
 from builder.bench.speedups import MIN_ROUNDS
 from builder.bench.variations import parse_variations
-from builder.publishing.files import collect
 from builder.recipes.loader import find_recipe, load_recipe
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import CommandFailed, ending_like_ctrl_c
@@ -37,7 +36,7 @@ def main(argv: list[str]) -> int:
     args = _parse(argv)
     settings = parse_variations(args.vary)
     interpreter = find_interpreter(args.python)
-    releases = releases_among(collect(args.paths), tags_of(interpreter))
+    releases = releases_among(collect(args.paths), interpreter.tags)
     chosen = _choose_workloads(releases, args)
     options = Options(
         interpreter=interpreter,

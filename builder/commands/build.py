@@ -21,7 +21,7 @@ from builder.toolchain.processes import ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index_access import IndexAccess
-from tierwheel.tiers import BASELINE, X86_64, tiers_for
+from tierwheel.tiers import BASELINE, X86_64, lowest, tiers_for
 from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.name import tier_build_tag
 
@@ -116,7 +116,9 @@ def _plan(args: argparse.Namespace) -> list[Job]:
             for typed in changes["python"]
         )
     if lacking := set(changes.get("tiers", ())) - set(tiers_for(target.architecture)):
-        raise UsageError(f"{target.architecture} has no tier {min(lacking)}. Build for {BASELINE}")
+        raise UsageError(
+            f"{target.architecture} has no tier {lowest(lacking)}. Build for {BASELINE}"
+        )
     packages = select_packages(packages_for(args.source), args.package)
     return plan_jobs((package.with_changes(changes) for package in packages), target)
 

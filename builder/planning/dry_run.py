@@ -63,7 +63,7 @@ def _interception(job: Job) -> Interception:
     if job.target == Target.host():
         layout, env = Layout(job, Path("WORK"), Path("CACHE")), inherited_variables()
         env |= layout.recipe_variables(env)
-        if found := find_compilers(env, find_interpreter(None).compilers, job.target):
+        if found := find_compilers(env, find_interpreter(None).build_variables, job.target):
             compilers, first = found, next(iter(found.values()))
             flags = probe_flags([first], job.tier, job.target, env)
             check_extra_flags(first, job.tier, flags.tier, settings.flags, env)

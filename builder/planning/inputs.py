@@ -14,11 +14,13 @@ from builder.planning.layout import Layout, inherited_variables
 from builder.recipes.targets import MACOS
 from builder.sources.fetch import Source
 from builder.sources.git import read_patch
-from builder.sources.tree import Tree, sha256_of
+from builder.sources.tree import Tree
 from builder.toolchain.compilers import Compiler, find_compilers, rust_compiler, usual_compiler
-from builder.toolchain.interpreters import Interpreter, find_interpreter
+from builder.toolchain.interpreters import find_interpreter
 from tierwheel import __version__
 from tierwheel.errors import TierwheelError
+from tierwheel.python.interpreter import Interpreter
+from tierwheel.wheels.archive import sha256_of
 
 _READ_BY_BUILDS = re.compile(
     r"(C|CXX|CPP|LD|F|RUST|ARCH)FLAGS|LD(CXX)?SHARED|_?CL_?|(C|LIBRARY_|PKG_CONFIG_)PATH"
@@ -55,7 +57,7 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
     place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, job.tier.name)
     layout = Layout(job, workspaces_root() / place[:12], cache / "kept" / job.package.name)
     env = inherited | layout.recipe_variables(inherited)
-    compilers = find_compilers(env, interpreter.compilers, job.target)
+    compilers = find_compilers(env, interpreter.build_variables, job.target)
     project = source.tree.root / job.package.subdirectory
     rust = _rust_for(project, settings.steps, env)
     commands = [*settings.steps, *settings.env.values()]

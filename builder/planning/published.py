@@ -11,7 +11,7 @@ from builder.planning.jobs import Job
 from builder.portability.platform_tags import newest_platform_tag
 from builder.sources.fetch import Source
 from builder.sources.locations import declared_release
-from tierwheel.wheels.name import WheelName, tier_build_tag
+from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import covers
 
 
@@ -31,10 +31,7 @@ class Published:
 
     def find(self, job: Job, project: str, version: Version) -> WheelName | None:
         for wheel in self.siblings(job, project, version):
-            if self._rebuild:
-                is_same = wheel.build_tag == tier_build_tag(job.tier, self._rebuild)
-            else:
-                is_same = wheel.has_build_tag_of(job.tier)
+            is_same = wheel.claim.tier == job.tier and self._rebuild in (0, wheel.claim.rebuild)
             if is_same or wheel.is_pure:
                 return wheel
         return None

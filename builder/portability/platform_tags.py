@@ -5,32 +5,25 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from builder.portability.contents import extracted_elf_files, replace_members, symbol_versions
+from builder.portability.contents import extracted_elf_files, symbol_versions
 from builder.portability.repair import apple_architecture
 from builder.recipes.targets import MACOS, WINDOWS, Target
-from builder.repack import MAX_WHEEL_FILE_BYTES
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64
-from tierwheel.wheels.archive import open_archive, read_member
 from tierwheel.wheels.name import WheelName
-from tierwheel.wheels.reader import find_dist_info
 from tierwheel.wheels.tags import Platform
 
 _OLDEST_MACOS = {X86_64: "10.15", "aarch64": "11.0"}
 
 
-def platform_part(filename: str) -> str:
-    """One tag, or several joined by dots."""
-    return filename.removesuffix(".whl").rpartition("-")[2]
+def oldest_host(platforms: Iterable[str]) -> Platform:
+    return min(map(Platform.parse, platforms), key=lambda parsed: parsed.oldest)
 
 
-def oldest_host(part: str) -> Platform:
-    return min(map(Platform.parse, part.split(".")), key=lambda parsed: parsed.oldest)
-
-
-def common_platform(parts: Iterable[str]) -> str:
-    """The most demanding of the tiers' tags is the one that is true of them all."""
-    return max(parts, key=lambda part: (oldest_host(part).oldest, part))
+def common_platforms(wheels: Iterable[WheelName]) -> tuple[str, ...]:
+    """The most demanding of the tiers' tags are those that are true of them all."""
+    choices = (wheel.platforms for wheel in wheels)
+    return max(choices, key=lambda platforms: (oldest_host(platforms).oldest, platforms))
 
 
 def newest_platform_tag(target: Target) -> str:
@@ -67,26 +60,12 @@ def macos_variables(tag: str | None, target: Target, env: Mapping[str, str]) -> 
 
 
 def check_can_carry(wheel: Path, tag: str) -> None:
-    own, asked = oldest_host(platform_part(wheel.name)), Platform.parse(tag)
-    if asked.system != "linux" and not own.covers(asked):
+    own, asked = WheelName.parse(wheel.name).platforms, Platform.parse(tag)
+    if asked.system != "linux" and not oldest_host(own).covers(asked):
         raise TierwheelError(
             f"the wheel cannot honestly carry {tag}: {_newest_symbols(wheel)}. The oldest true "
-            f"tag is {platform_part(wheel.name)}. Ask for that, or build on an older system"
+            f"tag is {'.'.join(own)}. Ask for that, or build on an older system"
         )
-
-
-def retag(wheel: Path, part: str, folder: Path) -> Path:
-    if platform_part(wheel.name) == part:
-        return wheel
-    target = folder / f"{wheel.name.rpartition('-')[0]}-{part}.whl"
-    with open_archive(wheel) as archive:
-        member = f"{find_dist_info(archive, WheelName.parse(wheel.name))}/WHEEL"
-        headers = read_member(archive, member, MAX_WHEEL_FILE_BYTES).splitlines()
-    lines = [line for line in headers if line and not re.match(rb"(?i)tag:", line)]
-    lines += sorted(f"Tag: {tag}".encode() for tag in WheelName.parse(target.name).tags)
-    (folder / "WHEEL").write_bytes(b"\n".join(lines) + b"\n")
-    replace_members(wheel, target, {member: folder / "WHEEL"})
-    return target
 
 
 def _newest_symbols(wheel: Path) -> str:

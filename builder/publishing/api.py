@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx2
 import msgspec
 
-from builder.publishing.files import LocalFile
+from builder.artifacts.files import LocalFile
 from tierwheel import __version__
 from tierwheel.index_access import IndexAccess, IndexRequestFailed
 from tierwheel.results import Results

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from builder.bench.saved import SUFFIX, SavedResults, load
-from builder.publishing.files import LocalFile, collect
+from builder.artifacts.files import LocalFile, collect
+from builder.artifacts.results import SUFFIX, SavedResults, load
 from tierwheel.errors import TierwheelError
+from tierwheel.wheels.name import SUFFIXES
 
 
 def gather(paths: Sequence[Path]) -> tuple[list[LocalFile], list[SavedResults]]:
@@ -44,5 +45,5 @@ def _results_at(path: Path) -> list[Path]:
 
 
 def _holds_results_alone(path: Path) -> bool:
-    distributions = (path.glob(f"[!.]*{suffix}") for suffix in (".whl", ".tar.gz", ".zip"))
+    distributions = (path.glob(f"[!.]*{suffix}") for suffix in SUFFIXES)
     return bool(_results_at(path)) and not any(map(any, distributions))

@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from builder.artifacts.files import LocalFile
+from builder.artifacts.results import SavedResults
 from builder.audit.guard import AuditFailed, refuse_violation
 from builder.audit.wheel import audit_wheel
-from builder.bench.saved import SavedResults
 from builder.publishing.advice import warnings_about
 from builder.publishing.api import Identity, IndexApi, PublishedFile, PublishedProject
 from builder.publishing.evidence import check_bound
-from builder.publishing.files import LocalFile
 from builder.publishing.selection import Candidate, Objection, current, leave_out, objection_to
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
+from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
 from tierwheel.tiers import BASELINE
-from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.name import FileName, WheelName
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def publish(
     include_slower: bool = False,
 ) -> Iterator[Outcome]:
     _check_allowed(api, api.whoami(), files)
-    projects = {*(file.project for file in files), *(each.results.project for each in saved)}
+    projects = {*(file.name.project for file in files), *(each.results.project for each in saved)}
     plans = [_plan(api, project, files, saved, include_slower) for project in sorted(projects)]
     for plan in plans:
         for file in plan.to_send:
@@ -66,7 +67,7 @@ def _plan(
     all_saved: Sequence[SavedResults],
     include_slower: bool,
 ) -> _Plan:
-    files = [file for file in all_files if file.project == project]
+    files = [file for file in all_files if file.name.project == project]
     saved = [each for each in all_saved if each.results.project == project]
     published = api.published(project)
     present = {file.filename: file.sha256 for file in published.files if not file.deleted}
@@ -149,7 +150,7 @@ def _offered(project: PublishedProject) -> list[PublishedFile]:
 
 def _doubts(plan: _Plan) -> Iterator[str]:
     """What the results hold against wheels that the index offers all the same."""
-    versions = {str(file.version) for file in plan.files}
+    versions = {str(file.name.version) for file in plan.files}
     versions |= {each.results.version for each in plan.saved}
     earlier = {f.sha256: f.filename for f in _offered(plan.published) if f.version in versions}
     offered = earlier | {file.sha256: file.path.name for file in plan.to_send}
@@ -157,13 +158,13 @@ def _doubts(plan: _Plan) -> Iterator[str]:
         if objection := objection_to(sha256, offered.keys(), plan.measurements):
             wheel = WheelName.parse(filename)
             yank = f"tierwheel yank {wheel.project} {wheel.version} --file {filename}"
-            is_baseline = wheel.claimed_tier == BASELINE
+            is_baseline = wheel.claim.tier == BASELINE
             why = "Baseline always goes up" if is_baseline else f"To withdraw it, run: {yank}"
             yield f"{filename} is offered, though {objection.reason}. {why}"
     judged = {(r.version, build.name): build for r in plan.measurements for build in r.measured}
     hashes = {build.sha256 for results in plan.measurements for build in results.measured}
     for file in plan.to_send:
-        sibling = file.wheel and judged.get((str(file.version), file.wheel.tier.name))
+        sibling = file.wheel and judged.get((str(file.name.version), file.wheel.tier.name))
         if sibling and sibling.sha256 in plan.left_out and file.sha256 not in hashes:
             yield (
                 f"{file.path.name} goes up unmeasured, while {sibling.filename} is left out. "
@@ -192,11 +193,10 @@ def _advise(ours: Sequence[LocalFile], published: Sequence[PublishedFile]) -> No
     """Judges each release as a whole, since a tier may be added to one that is already out."""
     withdrawn = {file.filename for file in published if file.yanked or file.deleted}
     offered = {file.filename for file in published} | {file.path.name for file in ours}
-    wheels = [
-        WheelName.parse(name) for name in sorted(offered - withdrawn) if name.endswith(".whl")
-    ]
-    for version in sorted({file.version for file in ours}):
-        for warning in warnings_about([wheel for wheel in wheels if wheel.version == version]):
+    names = map(FileName.parse, sorted(offered - withdrawn))
+    wheels = [ListedFile(name) for name in names if name.is_wheel]
+    for version in sorted({file.name.version for file in ours}):
+        for warning in warnings_about([each for each in wheels if each.name.version == version]):
             warn(warning)
     for name in sorted(withdrawn & {file.path.name for file in ours}):
         warn(f"{name} is yanked. To offer it, run `tierwheel unyank`")

@@ -35,7 +35,7 @@ def leave_out(
     """By hash. `offered` are the hashes that the index offers already."""
     going_up, left_out = set(offered), {}
     # Lowest first, because a tier need only beat those below it that do go up.
-    for candidate in sorted(candidates, key=lambda candidate: candidate.tier):
+    for candidate in sorted(candidates, key=lambda candidate: candidate.tier.height):
         found = objection_to(candidate.sha256, going_up, measurements)
         if found and candidate.tier != BASELINE and (found.is_wrong or not include_slower):
             left_out[candidate.sha256] = found

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from builder.recipes.placeholders import BUILD_PLACEHOLDERS, names_in
 from builder.recipes.targets import TargetPattern
-from tierwheel.tiers import Tier, parse_tier
+from tierwheel.tiers import Tier, in_order, parse_tier
 
 _PLATFORM_TAG = re.compile(
     r"(manylinux(1|2010|2014)|(manylinux|musllinux|macosx)_\d+_\d+|linux|win)_[a-z0-9_]+"
@@ -44,7 +44,7 @@ def _choices(value: object) -> tuple[str, ...]:
 
 
 def tiers(value: object) -> tuple[Tier, ...]:
-    return tuple(sorted({parse_tier(name) for item in _choices(value) for name in item.split(",")}))
+    return tuple(in_order(parse_tier(name) for item in _choices(value) for name in item.split(",")))
 
 
 def platforms(value: object) -> tuple[TargetPattern, ...]:

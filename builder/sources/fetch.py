@@ -11,9 +11,10 @@ from typing import assert_never
 from builder.sources import git
 from builder.sources.download import download_sdist, pip_settings
 from builder.sources.locations import Download, Folder, Git, Location, Sdist
-from builder.sources.tree import Tree, sha256_of
+from builder.sources.tree import Tree
 from builder.sources.unpack import unpack_sdist
 from tierwheel.console import printable, progress
+from tierwheel.wheels.archive import sha256_of
 
 
 @dataclass(frozen=True)

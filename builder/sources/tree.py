@@ -5,8 +5,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from tierwheel.errors import InvalidDistribution
+from tierwheel.wheels.archive import sha256_of
+from tierwheel.wheels.name import WheelName
 
 RECIPE_FILENAME = "tierwheel.toml"
 
@@ -15,7 +20,7 @@ _LEFTOVER = re.compile(
     r"""(.*/)?(\.git|\.hg|\.tox|\.nox|\.eggs|__pycache__|\.DS_Store|\.mesonpy-[^/]*|_skbuild)
     | (.*/)?build/(lib|(lib|temp|bdist|scripts)[.-][^/]*)
     | .*\.(o|pyd|(cpython-[^/]*|abi3)\.so)
-    | dist/[^/]*\.(whl|tar\.gz) | .*-\d[a-z]\w+(-[^-/]+){3}\.whl""",
+    | dist/[^/]*\.(whl|tar\.gz)""",
     re.VERBOSE,
 )
 # A folder that holds one of these is an environment, a cache or a build tree.
@@ -85,7 +90,10 @@ class Tree:
             return True
         if path.is_dir():
             return path in self.outputs or any((path / name).exists() for name in _GENERATED)
-        return path.suffix == ".whl" and path.parent in self.outputs
+        with suppress(InvalidDistribution):
+            if path.suffix == ".whl":
+                return path.parent in self.outputs or bool(WheelName.parse(path.name).claim.tier)
+        return False
 
     def _is_inner_link(self, path: Path) -> bool:
         """A link that leaves the tree would break in a copy, so it is followed instead."""
@@ -94,11 +102,6 @@ class Tree:
             and not path.readlink().is_absolute()
             and Path(os.path.realpath(path)).is_relative_to(self.root.resolve())
         )
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _mode_of(path: Path) -> int:

@@ -12,7 +12,7 @@ from builder.recipes.targets import LINUX, Target
 from builder.toolchain.compilers import Compiler
 from builder.toolchain.wrapper import is_native
 from tierwheel.errors import TierwheelError
-from tierwheel.tiers import BASELINE, TIERS, X86_64, Tier
+from tierwheel.tiers import BASELINE, X86_64, Tier
 
 _OPTION_OF_FEATURE = {"lahf": "sahf", "bmi1": "bmi", "osxsave": "xsave"}
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS")
@@ -35,7 +35,8 @@ class TierFlags:
 
 
 def gcc_flags(tier: Tier, target: Target) -> tuple[str, ...]:
-    return (f"-march={tier.march}",) if target.architecture == X86_64 else ()
+    applies = target.architecture == (tier.architecture or X86_64)
+    return (f"-march={tier.march}",) if applies else ()
 
 
 def msvc_flags(tier: Tier) -> tuple[str, ...]:
@@ -47,6 +48,7 @@ def single_flags(tier: Tier) -> tuple[str, ...]:
     return tuple(
         "-m" + _OPTION_OF_FEATURE.get(feature, feature).replace("_", ".")
         for feature in tier.features
+        if tier.architecture == X86_64
     )
 
 
@@ -54,7 +56,7 @@ def assumed_flags(compiler: Compiler, tier: Tier, target: Target) -> TierFlags:
     """What a recent compiler would get."""
     if compiler.takes_msvc_flags:
         return TierFlags(msvc_flags(tier))
-    has_note = target.system == LINUX and tier != BASELINE
+    has_note = target.system == LINUX and tier != BASELINE and tier.psabi_level
     return TierFlags(gcc_flags(tier, target), f"-Wl,-z,{tier.march}" if has_note else None)
 
 
@@ -64,7 +66,7 @@ def probe_flags(
     """The first compiler links. All of them must accept the tier's spelling."""
     first, assumed = compilers[0], assumed_flags(compilers[0], tier, target)
     spellings = [assumed.tier]
-    if assumed.tier and not first.takes_msvc_flags:
+    if target.architecture == X86_64 and not first.takes_msvc_flags:
         spellings.append((*gcc_flags(BASELINE, target), *single_flags(tier)))
     for spelling in spellings:
         if not any(complaints := [_complaint(each, spelling, env) for each in compilers]):
@@ -118,7 +120,7 @@ def check_extra_flags(
 
 def check_spelling(flags: Iterable[str], tier: Tier) -> None:
     """What is wrong with any compiler, and so can be said with none at hand."""
-    allowed = {each.msvc_flag for each in TIERS if each <= tier} | {"/arch:SSE2"}
+    allowed = {each.msvc_flag for each in tier.steps} | {"/arch:SSE2"}
     allowed |= {"/arch:AVX"} if "avx" in tier.features else set()
     for flag in flags:
         if flag in _XEON_PHI:

@@ -4,14 +4,15 @@ import argparse
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.environment.installed import read_installed
-from client_plugin.environment.interpreter import Interpreter, add_python_argument, find_interpreter
+from client_plugin.environment.python import add_python_argument, find_interpreter
 from client_plugin.installers.programs import add_installer_argument
-from client_plugin.retier.report import Report
-from client_plugin.retier.rules import judge_offline
-from client_plugin.retier.wording import describe, fix_command
+from client_plugin.replacing.messages import describe, fix_command
+from client_plugin.replacing.report import Report
+from client_plugin.replacing.rules import judge_offline
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index_access import IndexAccess
+from tierwheel.python.interpreter import Interpreter
 from tierwheel.settings import setting
 from tierwheel.tiers import BASELINE, parse_tier
 
@@ -42,7 +43,7 @@ def main(argv: list[str]) -> int:
 
 def _check_environment(args: argparse.Namespace) -> int:
     choice = choose_tier(args.tier)
-    if choice.tier > choice.cpu.tier and choice.set_by != "--tier":
+    if not choice.cpu.tier.runs(choice.tier) and choice.set_by != "--tier":
         # An image that was built with the variable set must not pass on a CPU that it would crash.
         warn("the check goes by the CPU. To check for another machine, pass --tier")
         choice = TierChoice(choice.cpu.tier, choice.cpu)
@@ -60,7 +61,7 @@ def _check_environment(args: argparse.Namespace) -> int:
 
 def _ask_index(args: argparse.Namespace, interpreter: Interpreter, offline: Report) -> Report:
     # Imported here to keep an offline check quick to start.
-    from client_plugin.retier.review import Review
+    from client_plugin.replacing.review import Review
 
     choice, installed = offline.choice, offline.installed
     try:
@@ -90,7 +91,7 @@ def _check_lock(args: argparse.Namespace) -> int:
         {"name": package.name, "version": package.version, "tier": tier.name, "file": file}
         for package in packages
         for file in package.files
-        if (tier := tier_in_name(file)) > limit
+        if not limit.runs(tier := tier_in_name(file))
     ]
     if args.json:
         print_json({"tier": limit.name, "packages": len(packages), "findings": pinned})

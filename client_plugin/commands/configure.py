@@ -4,12 +4,12 @@ import argparse
 import sys
 from getpass import getpass
 
+from client_plugin.configuring.config_files import InstallerFiles, save_settings
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
 from client_plugin.index.client import IndexClient, TokenRefused, Unreachable
-from client_plugin.installers.pip_settings import read_pip_settings
-from client_plugin.steering.for_good import InstallerFiles, save_settings
 from tierwheel.console import CommandParser, warn
 from tierwheel.index_access import IndexAccess
+from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import config_path, given_setting
 
 

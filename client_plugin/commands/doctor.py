@@ -4,23 +4,18 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from packaging.tags import Tag
-
 from client_plugin.commands.detect import describe
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.cpu.diagnosis import likely_causes, look_around, next_tier
-from client_plugin.environment.interpreter import (
-    Interpreter,
-    add_python_argument,
-    find_interpreter,
-)
+from client_plugin.environment.python import add_python_argument, find_interpreter
 from client_plugin.index.client import IndexClient
-from client_plugin.installers.pip_settings import read_pip_settings
 from client_plugin.locks import filename_in
 from client_plugin.wheel_fit import Host, misfits
 from tierwheel.console import CommandParser, print_json, printable, progress
 from tierwheel.errors import TierwheelError
 from tierwheel.index_access import IndexAccess
+from tierwheel.python.interpreter import Interpreter
+from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting
 from tierwheel.tiers import BASELINE
 from tierwheel.wheels.name import WheelName
@@ -42,8 +37,7 @@ def main(argv: list[str]) -> int:
 
     choice = choose_tier(args.tier)
     interpreter = find_interpreter(args.python)
-    tags = [Tag(*tag.split("-")) for tag in interpreter.tags]
-    host = Host(tags, interpreter.markers["python_full_version"].rstrip("+"), choice)
+    host = Host(interpreter.tags, interpreter.markers["python_full_version"].rstrip("+"), choice)
     return (
         _examine_host(args, interpreter, host) if args.wheel is None else _examine_wheel(args, host)
     )
@@ -118,11 +112,11 @@ def _examine_wheel(args: argparse.Namespace, host: Host) -> int:
         name, tier, requires_python = wheel.name, wheel.tier, wheel.metadata.requires_python
     else:
         name = WheelName.parse(filename_in(args.wheel))
-        tier, requires_python = name.claimed_tier or BASELINE, ""
+        tier, requires_python = name.claim.tier or BASELINE, ""
         progress("note: there is no such file here, so it is judged by its name alone")
     reasons = misfits(name, tier, requires_python, host)
     would_fit = f"a wheel tagged {host.best_tag}, of tier {host.choice.tier}"
-    would_fit += " or lower" if host.choice.tier > BASELINE else ""
+    would_fit += " or lower" if host.choice.tier != BASELINE else ""
     if args.json:
         print_json(
             {

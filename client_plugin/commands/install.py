@@ -5,22 +5,22 @@ import sys
 from typing import TYPE_CHECKING
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
-from client_plugin.environment.interpreter import add_python_argument, find_interpreter
+from client_plugin.environment.python import add_python_argument, find_interpreter
 from client_plugin.index.client import IndexClient
 from client_plugin.index.credentials import find_access
 from client_plugin.index.network import Network
 from client_plugin.installers.arguments import INDEX_OPTIONS, Arguments
 from client_plugin.installers.child import exit_code
-from client_plugin.installers.pip_settings import read_pip_settings
 from client_plugin.installers.programs import add_installer_argument, find_installer
 from client_plugin.installers.requirements import Request, read_request
 from client_plugin.installers.session import Session, scratch_folder
 from tierwheel.console import CommandParser, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index_access import IndexAccess
+from tierwheel.python.pip_settings import read_pip_settings
 
 if TYPE_CHECKING:
-    from client_plugin.retier.install import Outcome
+    from client_plugin.replacing.install import Outcome
 
 
 def main(argv: list[str]) -> int:
@@ -60,19 +60,19 @@ def _install(
 ) -> int:
     with session.installing(request) as child:
         # Imported here so that it loads while the installer works.
-        from client_plugin.retier.install import Retierer
-        from client_plugin.retier.wording import fix_command
+        from client_plugin.replacing.install import Replacer
+        from client_plugin.replacing.messages import fix_command
 
-        retierer = Retierer(session, request, choice)
+        replacer = Replacer(session, request, choice)
         code = exit_code(child)
     if code:
-        if absent := retierer.absent_projects():
+        if absent := replacer.absent_projects():
             progress(
                 f"note: the index has no {', '.join(absent)} that this token may read. "
                 "Public packages come only through an index that runs with --upstream"
             )
         return code
-    _report(retierer.finish(fix_command(args)), session.arguments)
+    _report(replacer.finish(fix_command(args)), session.arguments)
     return 0
 
 
@@ -100,7 +100,7 @@ def _check_request(request: Request, choice: TierChoice, access: IndexAccess) ->
     for file in named + request.locked_files:
         from client_plugin.locks import tier_in_name
 
-        if (needed := tier_in_name(file)) > choice.tier:
+        if not choice.tier.runs(needed := tier_in_name(file)):
             raise TierwheelError(
                 f"{file} is built for {needed}, but {choice.shortfall(needed)}. "
                 "Ask for the package by name, or pass --tier to install for another machine"

@@ -4,18 +4,18 @@ import argparse
 from contextlib import suppress
 from pathlib import Path
 
+from client_plugin.configuring.variables import pointed_at
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
 from client_plugin.index.client import IndexClient, Unreachable
 from client_plugin.index.credentials import lend_token
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import exit_code, running
-from client_plugin.installers.pip_settings import read_pip_settings
 from client_plugin.installers.requirements import read_request
 from client_plugin.installers.session import scratch_folder
-from client_plugin.steering.for_one_command import steer
 from tierwheel.console import CommandParser, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index_access import IndexAccess
+from tierwheel.python.pip_settings import read_pip_settings
 
 
 def main(argv: list[str]) -> int:
@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     client = IndexClient.from_arguments(args, read_pip_settings(), timeout=5)
     view = client.access.view_url(tier)
     with scratch_folder() as scratch:
-        command = steer(words, view, client.network, scratch)
+        command = pointed_at(words, view, client.network, scratch)
         try:
             client.whoami()
         except Unreachable as error:

@@ -1,1 +1,1 @@
-"""What a CPU can run: asked of this machine, or read from a saved listing."""
+"""The tier that a command works for, and why a host has no higher one."""

@@ -4,9 +4,9 @@ import argparse
 import os
 from typing import NamedTuple
 
-from client_plugin.cpu.model import Cpu
-from client_plugin.cpu.probes import detect_cpu
 from tierwheel.console import warn
+from tierwheel.cpu.model import Cpu
+from tierwheel.cpu.probes import detect_cpu
 from tierwheel.errors import UnknownTier
 from tierwheel.settings import config_path, setting
 from tierwheel.tiers import Tier, parse_tier
@@ -22,11 +22,13 @@ class TierChoice(NamedTuple):
     def source(self) -> str:
         return self.set_by or self.cpu.source
 
-    def shortfall(self, needed: Tier | None) -> str:
+    def shortfall(self, needed: Tier) -> str:
         """Why a wheel of a higher tier does not fit. It follows a "but"."""
+        if not needed.is_known:
+            return "no CPU is known to run that: it is not a tier of this Tierwheel"
         if self.tier != self.cpu.tier:
             return f"{self.set_by} asks for {self.tier}"
-        lacking = self.cpu.lacks(needed) if needed else []
+        lacking = self.cpu.lacks(needed)
         listed = ", ".join(lacking[:3]) + (", ..." if lacking[3:] else "")
         return f"this CPU is {self.tier}" + (f" (no {listed})" if lacking else "")
 
@@ -48,6 +50,6 @@ def choose_tier(flag: str | None) -> TierChoice:
         choice = TierChoice(parse_tier(typed), cpu, set_by)
     except UnknownTier as error:
         raise UnknownTier(f"{set_by}: {error}") from None
-    if choice.tier > cpu.tier:
+    if not cpu.tier.runs(choice.tier):
         warn(f"{set_by} asks for {choice.tier}, above this CPU ({cpu.tier}), which cannot run it")
     return choice

@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from client_plugin.cpu.model import Cpu
-from client_plugin.cpu.probes import NO_ANSWER, PROC_CPUINFO, ask_proc, sysctl
+from tierwheel.cpu.model import Cpu
+from tierwheel.cpu.probes import NO_ANSWER, PROC_CPUINFO, ask_proc, sysctl
 from tierwheel.tiers import X86_64, Tier, tiers_for
 
 # The names of the CPU models that hypervisors make up, so that guests can move between hosts.
@@ -36,7 +36,7 @@ def look_around() -> Surroundings:
 
 
 def next_tier(cpu: Cpu) -> Tier | None:
-    return next((tier for tier in tiers_for(cpu.architecture) if tier > cpu.tier), None)
+    return next((tier for tier in tiers_for(cpu.architecture) if not cpu.tier.runs(tier)), None)
 
 
 def likely_causes(cpu: Cpu, around: Surroundings) -> list[str]:

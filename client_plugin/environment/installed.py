@@ -13,11 +13,11 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
 from client_plugin.environment.record import files_intact
-from tierwheel.tiers import TIERS, Tier
+from tierwheel.tiers import Tier
 from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
+from tierwheel.wheels.name import Claim
 
 _FOLDER_NAME = re.compile(r"(.+?)(?:-(\d[^-]*))?(?:-py[\d.]+.*)?\.(?:dist|egg)-info")
-_TIER_BUILD_TAG = re.compile(r"([1-9])[a-z][a-z0-9]*(_r\d\d)?")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Installed:
     version: str
     dist_info: Path
     tags: frozenset[Tag] = frozenset()
-    build_tag: str = ""
+    claim: Claim = Claim()  # noqa: RUF009 - it cannot change.
     marker: Marker | None = None
     # Why a marker that is there cannot be read. It continues a sentence that starts with the name.
     damage: str | None = None
@@ -35,16 +35,17 @@ class Installed:
         return f"{self.project} {self.version}"
 
     @property
-    def level(self) -> int:
-        """0 for a stock wheel. The build tag speaks for a marker that cannot be read."""
-        if self.marker:
-            return self.marker.tier.level
-        claim = _TIER_BUILD_TAG.fullmatch(self.build_tag) if self.damage else None
-        return int(claim[1]) if claim else 0
+    def tier(self) -> Tier | None:
+        """None for a stock wheel. The build tag speaks where no marker can be read."""
+        return self.marker.tier if self.marker else self.claim.tier
 
     @property
-    def tier(self) -> Tier | None:
-        return next((tier for tier in TIERS if tier.level == self.level), None)
+    def merit(self) -> tuple[int, int]:
+        """As that of the file which it came from."""
+        return (self.tier.height, self.claim.rebuild) if self.tier else (0, 0)
+
+    def runs_on(self, host: Tier) -> bool:
+        return self.tier is None or host.runs(self.tier)
 
     @property
     def label(self) -> str:
@@ -54,7 +55,7 @@ class Installed:
 
     @property
     def is_compiled(self) -> bool:
-        return bool(self.level) or any(tag.platform != "any" for tag in self.tags)
+        return bool(self.tier) or any(tag.platform != "any" for tag in self.tags)
 
     @property
     def is_audited(self) -> bool:
@@ -117,7 +118,8 @@ def _read_one(project: str, dist_info: Path, version: str) -> Installed:
         damage = str(error).rpartition(". ")[0]
     except OSError as error:
         damage = f"has a {MARKER_FILENAME} that cannot be read ({error.strerror})"
-    return Installed(project, version, dist_info, tags, build[1] if build else "", marker, damage)
+    claim = Claim.parse(build[1] if build else "")
+    return Installed(project, version, dist_info, tags, claim, marker, damage)
 
 
 def _read(path: Path) -> bytes | None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -11,29 +10,12 @@ from urllib.parse import quote
 from packaging.utils import canonicalize_name
 
 from client_plugin.index.client import IndexClient, NotOnIndex
-from tierwheel.errors import InvalidDistribution
 from tierwheel.index_access import IndexRequestFailed
-from tierwheel.tiers import TIER_BY_NAME, Tier
+from tierwheel.ranking import ListedFile
+from tierwheel.tiers import tier_named
 from tierwheel.wheels.name import WheelName
 
 PARALLEL_REQUESTS = 8
-
-
-@dataclass(frozen=True)
-class Offer:
-    name: WheelName
-    tier: Tier
-    sha256: str
-    # The reason, which may be empty, or None for a file that is not yanked.
-    yanked: str | None = None
-
-    @property
-    def is_stock(self) -> bool:
-        return not self.name.has_build_tag_of(self.tier)
-
-    @property
-    def label(self) -> str:
-        return "stock" if self.is_stock else self.tier.name
 
 
 class Catalogue:
@@ -41,7 +23,7 @@ class Catalogue:
 
     def __init__(self, client: IndexClient) -> None:
         self.client = client
-        self._offers: dict[str, list[Offer]] = {}
+        self._offers: dict[str, list[ListedFile]] = {}
 
     @cached_property
     def projects(self) -> frozenset[str]:
@@ -52,7 +34,9 @@ class Catalogue:
         except (KeyError, TypeError, AttributeError) as error:
             raise self.client.not_an_index() from error
 
-    def offers(self, projects: Iterable[str], tiered: Iterable[str] = ()) -> dict[str, list[Offer]]:
+    def offers(
+        self, projects: Iterable[str], tiered: Iterable[str] = ()
+    ) -> dict[str, list[ListedFile]]:
         """Leaves out a project that is not listed, unless it is known to have been `tiered`:
         upstream's stock wheel can still replace a release that the index has deleted.
         """
@@ -70,7 +54,7 @@ class Catalogue:
             return isinstance(error, NotOnIndex)
         return False
 
-    def _fetch(self, project: str) -> list[Offer]:
+    def _fetch(self, project: str) -> list[ListedFile]:
         try:
             return list(read_page(self.client.get_json(_page_of(project))))
         except NotOnIndex:
@@ -83,15 +67,15 @@ def _page_of(project: str) -> str:
     return f"all/simple/{quote(project, safe='')}/"
 
 
-def read_page(page: dict[str, Any]) -> Iterator[Offer]:
-    """Passes over sdists, and over a tier that is newer than this client."""
+def read_page(page: dict[str, Any]) -> Iterator[ListedFile]:
     for file in page["files"]:
-        tier = TIER_BY_NAME.get(file["_tier"])
         sha256 = file["hashes"].get("sha256", "").lower()
-        try:
-            name = WheelName.parse(file["filename"])
-        except InvalidDistribution:
-            continue
-        if tier and re.fullmatch(r"[0-9a-f]{64}", sha256):
+        if file["filename"].endswith(".whl") and re.fullmatch(r"[0-9a-f]{64}", sha256):
             yanked = file.get("yanked") or None
-            yield Offer(name, tier, sha256, "" if yanked is True else yanked)
+            name = WheelName.parse(file["filename"])
+            yield ListedFile(
+                name,
+                tier_named(file["_tier"]),
+                {"sha256": sha256},
+                "" if yanked is True else yanked,
+            )

@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from client_plugin.environment.interpreter import Interpreter
 from client_plugin.index.network import Network
 from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.python.interpreter import Interpreter
 from tierwheel.settings import setting
 
 

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from client_plugin.environment.interpreter import Interpreter
 from client_plugin.index.client import IndexClient
 from client_plugin.index.credentials import lend_token
 from client_plugin.installers.arguments import Arguments
@@ -16,6 +15,7 @@ from client_plugin.installers.child import running
 from client_plugin.installers.programs import Command, Installer
 from client_plugin.installers.requirements import Request
 from tierwheel.errors import TierwheelError
+from tierwheel.python.interpreter import Interpreter
 from tierwheel.tiers import Tier
 
 _SITE_FOLDERS = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")

@@ -10,7 +10,7 @@ from packaging.version import Version
 from index_server.catalog.distributions import Distribution, identity
 from index_server.catalog.manifest import HostedFile, Manifest
 from index_server.errors import BadRequest, Conflict
-from index_server.storage.shelf import Blob
+from index_server.storage.repository import Blob
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.name import WheelName

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import NormalizedName, parse_sdist_filename
+from packaging.utils import NormalizedName
 from packaging.version import Version
 
 from index_server.errors import NotFound
@@ -18,10 +18,9 @@ from tierwheel.wheels import archive
 from tierwheel.wheels.archive import Refused
 from tierwheel.wheels.marker import Marker
 from tierwheel.wheels.metadata import MAX_METADATA_BYTES, CoreMetadata
-from tierwheel.wheels.name import SAFE_FILENAME, WheelName
+from tierwheel.wheels.name import FileName
 from tierwheel.wheels.reader import read_wheel
 
-SUFFIXES = (".whl", ".tar.gz", ".zip")
 _TAR_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError)
 
 
@@ -41,27 +40,17 @@ class Distribution:
 
 
 def parse_filename(filename: str) -> tuple[NormalizedName, Version]:
+    name = FileName.parse(filename)
     try:
-        if filename.endswith(".whl"):
-            name = WheelName.parse(filename)
-            return parse_project(name.project), name.version
-        if SAFE_FILENAME.fullmatch(filename):
-            project, version = parse_sdist_filename(filename)
-            return parse_project(project), version
-    except (ValueError, NotFound):
-        pass
-    raise InvalidDistribution(
-        f"{filename[:300]!r} is not the name of a wheel or an sdist (.tar.gz, .zip). "
-        "Keep the name that its build gave it"
-    )
+        return parse_project(name.project), name.version
+    except NotFound as error:
+        raise InvalidDistribution(f"{filename} cannot be hosted: {error}") from None
 
 
 def identity(filename: str) -> Hashable:
     """Equal for two spellings that installers take for the same file of one project."""
-    if filename.endswith(".whl"):
-        name = WheelName.parse(filename)
-        return name.version, name.build, name.tags
-    return parse_sdist_filename(filename)[1], Path(filename).suffix
+    name = FileName.parse(filename)
+    return name.version, name.build, name.tags, Path(filename).suffix
 
 
 def inspect(filename: str, path: Path, sha256: str) -> Distribution:

@@ -12,23 +12,23 @@ from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.errors import BadRequest, Conflict
 from index_server.names import matches
 from index_server.storage.interface import Store
-from index_server.storage.shelf import Shelf
+from index_server.storage.repository import Repository
 from index_server.storage.spool import Spool
-from index_server.upstream.listing import upstream_shelf
+from index_server.upstream.listing import upstream_repository
 
 MAX_SUMMARY_LENGTH = 512
 
 
-def hosted_shelf(store: Store) -> Shelf[Manifest]:
-    return Shelf(store, Manifest())
+def hosted_repository(store: Store) -> Repository[Manifest]:
+    return Repository(store, Manifest())
 
 
 class HostedProjects:
     def __init__(
         self, store: Store, *, reserved: Sequence[str] = (), require_audit: bool = False
     ) -> None:
-        self.shelf = hosted_shelf(store)
-        self._upstream = upstream_shelf(store)
+        self.repository = hosted_repository(store)
+        self._upstream = upstream_repository(store)
         self._reserved = reserved
         self._require_audit = require_audit
 
@@ -37,7 +37,7 @@ class HostedProjects:
     ) -> list[str]:
         """Commit one project's files, all or none. Returns the names of those that are new."""
         project = _only_project(uploads)
-        seen = self.shelf.read(project).value
+        seen = self.repository.read(project).value
         self._check_overlay_choice(project, seen, overlay)
         fresh = admission.new_among(seen, uploads)
         if seen.overlay if overlay is None else overlay:
@@ -53,12 +53,12 @@ class HostedProjects:
                 manifest = changes.set_overlay(manifest, overlay, by)
             return _join_releases(manifest, [stored[new.filename] for new in still_fresh], by)
 
-        self.shelf.commit(project, seen, commit)
+        self.repository.commit(project, seen, commit)
         return list(stored)
 
     def set_overlay(self, project: NormalizedName, enabled: bool, by: str) -> None:
-        self._check_overlay_choice(project, self.shelf.read(project).value, enabled)
-        self.shelf.update(project, lambda manifest: changes.set_overlay(manifest, enabled, by))
+        self._check_overlay_choice(project, self.repository.read(project).value, enabled)
+        self.repository.update(project, lambda manifest: changes.set_overlay(manifest, enabled, by))
 
     def admits_upstream(self, project: NormalizedName, manifest: Manifest) -> bool:
         return manifest.admits_upstream and not matches(project, self._reserved)
@@ -84,14 +84,14 @@ class HostedProjects:
             )
 
     def _store(self, upload: Distribution, by: str) -> HostedFile:
-        with Spool(self.shelf.store) as spool:
+        with Spool(self.repository.store) as spool:
             spool.write(upload.metadata.content)
-            metadata = self.shelf.put(upload.project, spool.path, spool.sha256)
+            metadata = self.repository.put(upload.project, spool.path, spool.sha256)
         return HostedFile(
             filename=upload.filename,
             version=str(upload.version),
             tier=upload.tier.name,
-            content=self.shelf.put(upload.project, upload.path, upload.sha256),
+            content=self.repository.put(upload.project, upload.path, upload.sha256),
             metadata=metadata,
             uploaded_at=datetime.now(UTC),
             uploaded_by=by,

@@ -5,8 +5,11 @@ from enum import StrEnum
 from typing import Any
 
 from index_server.storage.documents import Record
-from index_server.storage.shelf import METADATA_SUFFIX, Blob, ProjectDocument
+from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument
+from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
+from tierwheel.tiers import tier_named
+from tierwheel.wheels.name import FileName
 
 
 class Action(StrEnum):
@@ -49,6 +52,20 @@ class HostedFile(Record, frozen=True):
     @property
     def is_wheel(self) -> bool:
         return self.filename.endswith(".whl")
+
+    @property
+    def listed(self) -> ListedFile:
+        return ListedFile(
+            FileName.parse(self.filename),
+            tier_named(self.tier),
+            {"sha256": self.content.sha256},
+            self.yanked,
+            self.requires_python,
+            self.content.size,
+            self.uploaded_at,
+            # An sdist's PKG-INFO need not state what its build will require.
+            metadata_digests={"sha256": self.metadata.sha256} if self.is_wheel else None,
+        )
 
 
 class StoredResults(Record, frozen=True):

@@ -14,9 +14,8 @@ from index_server.access.tokens import Scope
 from index_server.catalog.changes import Selection, withdraw
 from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.catalog.results import add_results, results_of
-from index_server.catalog.views import ListedFile
 from index_server.errors import BadRequest, NotFound, TooLarge
-from index_server.names import parse_project
+from index_server.names import parse_project, path_of
 from index_server.projects import Projects
 from tierwheel.results import MAX_RESULTS_BYTES, Results
 from tierwheel.tiers import parse_tier
@@ -111,7 +110,7 @@ class Api:
     async def _apply(
         self, name: NormalizedName, change: Callable[[Manifest], Manifest], selection: Selection
     ) -> Response:
-        update = partial(self._projects.hosted.shelf.update, name, change)
+        update = partial(self._projects.hosted.repository.update, name, change)
         manifest = await self._projects.write(name, update)
         selected = list(filter(selection.includes, manifest.files))
         return json_response(_details(name, manifest, selected))
@@ -148,7 +147,7 @@ def _details(name: NormalizedName, manifest: Manifest, files: list[HostedFile]) 
     return {
         "name": name,
         "overlay": manifest.overlay,
-        "files": [_file_details(name, file) for file in files],
+        "files": [_file_details(file) for file in files],
         "history": [
             msgspec.structs.asdict(change)
             for change in manifest.history
@@ -162,14 +161,14 @@ def _details(name: NormalizedName, manifest: Manifest, files: list[HostedFile]) 
     }
 
 
-def _file_details(name: NormalizedName, file: HostedFile) -> object:
+def _file_details(file: HostedFile) -> object:
     return {
         "filename": file.filename,
         "version": file.version,
         "tier": file.tier,
         "sha256": file.content.sha256,
         "size": file.content.size,
-        "path": ListedFile.of(file).path(name),
+        "path": path_of(file.listed),
         "uploaded_at": file.uploaded_at,
         "uploaded_by": file.uploaded_by,
         "yanked": file.yanked is not None,

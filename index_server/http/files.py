@@ -13,7 +13,7 @@ from index_server.names import parse_project
 from index_server.options import Options
 from index_server.projects import Projects
 from index_server.storage.blob_cache import SMALL_BYTES, BlobCache
-from index_server.storage.shelf import Blob
+from index_server.storage.repository import Blob
 from index_server.upstream.download import Download
 
 # A download from upstream that takes longer is passed on as it arrives, or installers time out.

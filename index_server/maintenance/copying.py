@@ -14,13 +14,13 @@ from packaging.version import Version
 from index_server.access.tokens import Tokens
 from index_server.catalog import changes
 from index_server.catalog.distributions import identity
-from index_server.catalog.hosted import hosted_shelf
+from index_server.catalog.hosted import hosted_repository
 from index_server.catalog.manifest import HostedFile, Manifest
 from index_server.errors import Conflict, Damaged
 from index_server.storage.interface import ChangedBlob, Store
-from index_server.storage.shelf import Blob, Shelf
+from index_server.storage.repository import Blob, Repository
 from index_server.storage.spool import Spool
-from index_server.upstream.listing import Listing, upstream_shelf
+from index_server.upstream.listing import Listing, upstream_repository
 from tierwheel.console import progress
 
 
@@ -34,15 +34,15 @@ class Copied:
 class Copier:
     def __init__(self, source: Store, target: Store) -> None:
         self._source, self._target = source, target
-        self._manifests = hosted_shelf(target)
-        self._listings = upstream_shelf(target)
+        self._manifests = hosted_repository(target)
+        self._listings = upstream_repository(target)
         self._copied = Copied()
 
     def copy(self) -> Copied:
         """What is damaged or in conflict is reported and skipped; the rest is still copied."""
         with self._reporting():
             Tokens(self._target).merge(Tokens(self._source).read().value)
-        manifests, listings = hosted_shelf(self._source), upstream_shelf(self._source)
+        manifests, listings = hosted_repository(self._source), upstream_repository(self._source)
         for name in manifests.names():
             problems = len(self._copied.problems)
             with self._reporting():
@@ -97,12 +97,12 @@ class Copier:
                 )
                 self._count(filename, blob)
 
-    def _copy_blob(self, shelf: Shelf[Any], name: NormalizedName, blob: Blob) -> Blob:
+    def _copy_blob(self, repository: Repository[Any], name: NormalizedName, blob: Blob) -> Blob:
         with Spool(self._target) as spool:
             spool.fill(self._source.chunks(blob.key))
             if spool.sha256 != blob.sha256:
                 raise ChangedBlob(blob.key)
-            return shelf.put(name, spool.path, spool.sha256)
+            return repository.put(name, spool.path, spool.sha256)
 
     def _count(self, filename: str, blob: Blob) -> None:
         progress(f"copied {filename}")

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from index_server.catalog.distributions import SUFFIXES, Distribution, inspect, parse_filename
+from index_server.catalog.distributions import Distribution, inspect, parse_filename
 from index_server.catalog.hosted import HostedProjects
 from index_server.errors import BadRequest, Conflict, Damaged
 from index_server.storage.interface import CHUNK_BYTES, Store
 from index_server.storage.spool import Spool
 from tierwheel.console import progress
 from tierwheel.errors import InvalidDistribution, TierwheelError
+from tierwheel.wheels.name import SUFFIXES
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import Any
 from packaging.utils import NormalizedName
 
 from index_server.access.tokens import Tokens
-from index_server.catalog.hosted import hosted_shelf
+from index_server.catalog.hosted import hosted_repository
 from index_server.errors import Damaged
 from index_server.storage.interface import ChangedBlob, Store
-from index_server.storage.shelf import Blob, Shelf
-from index_server.upstream.listing import upstream_shelf
+from index_server.storage.repository import Blob, Repository
+from index_server.upstream.listing import upstream_repository
 from tierwheel.console import progress
 
 
@@ -31,13 +31,13 @@ def verify(store: Store) -> Verification:
         Tokens(store).read()
     except Damaged as error:
         found.problems.append(str(error))
-    hosted = hosted_shelf(store)
-    for shelf in (hosted, upstream_shelf(store)):
-        for name in shelf.names():
-            progress(f"verifying {shelf.blob_prefix}{name}")
+    hosted = hosted_repository(store)
+    for repository in (hosted, upstream_repository(store)):
+        for name in repository.names():
+            progress(f"verifying {repository.blob_prefix}{name}")
             found.projects += 1
             try:
-                _verify_project(shelf, name, found)
+                _verify_project(repository, name, found)
             except Damaged as error:
                 found.problems.append(str(error))
     owners = {hosted.owner_of(entry.key) for entry in store.entries(hosted.blob_prefix)}
@@ -45,11 +45,11 @@ def verify(store: Store) -> Verification:
     return found
 
 
-def _verify_project(shelf: Shelf[Any], name: NormalizedName, found: Verification) -> None:
-    for filename, blob in shelf.read(name).value.blobs.items():
-        problem = _problem_with(shelf.store, blob)
+def _verify_project(repository: Repository[Any], name: NormalizedName, found: Verification) -> None:
+    for filename, blob in repository.read(name).value.blobs.items():
+        problem = _problem_with(repository.store, blob)
         # A file may have been deleted and collected since the document was read.
-        if problem and filename in shelf.read(name).value.blobs:
+        if problem and filename in repository.read(name).value.blobs:
             found.problems.append(f"{filename}: {problem}")
         found.blobs += 1
         found.bytes += blob.size

@@ -15,13 +15,13 @@ from packaging.utils import NormalizedName
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from index_server.catalog import views
 from index_server.errors import NotFound
 from index_server.http.headers import audience, matches_etag
 from index_server.names import parse_project
 from index_server.projects import Projects
 from index_server.simple.negotiation import JSON, accepts_gzip, media_type_for
 from index_server.simple.rendering import render_project, render_root
+from tierwheel import ranking
 from tierwheel.errors import UnknownTier
 from tierwheel.tiers import BASELINE, TIER_BY_NAME, parse_tier
 
@@ -87,8 +87,8 @@ class SimplePages:
             page = self._pages.get(key) or await self._render_once(
                 key, lambda: _render(name, project.files(), view, media_type), media_type, compress
             )
-        scope["repeatable"] = page.messages(headers.get(b"if-none-match", b""))
-        for message in scope["repeatable"]:
+        scope["cacheable"] = page.messages(headers.get(b"if-none-match", b""))
+        for message in scope["cacheable"]:
             await send(message)
         return None
 
@@ -138,9 +138,9 @@ def _redirect(path: str, view: str | None, name: NormalizedName | None) -> Redir
     return RedirectResponse("../" * (path.count("/") - 1) + target, status_code=301)
 
 
-def _render(name: str, files: list[views.ListedFile], view: str | None, media_type: str) -> bytes:
+def _render(name: str, files: list[ranking.ListedFile], view: str | None, media_type: str) -> bytes:
     if view == ALL:
-        listed = views.everything(files)
+        listed = ranking.best_first(files)
     else:
-        listed = views.view(files, TIER_BY_NAME[view] if view else BASELINE)
+        listed = ranking.view(files, TIER_BY_NAME[view] if view else BASELINE)
     return render_project(name, listed, "../../../" if view else "../../", media_type)

@@ -6,8 +6,9 @@ from html import escape
 
 import msgspec
 
-from index_server.catalog.views import ListedFile
+from index_server.names import path_of
 from index_server.simple.negotiation import JSON
+from tierwheel.ranking import ListedFile
 
 API_VERSION = "1.4"
 # From 1.1 on every file states its size, which an upstream page in HTML does not tell.
@@ -24,20 +25,21 @@ def render_root(names: Sequence[str], media_type: str) -> bytes:
 def render_project(name: str, files: Sequence[ListedFile], root: str, media_type: str) -> bytes:
     """`root` is the relative way from the page to the index's root."""
     if media_type != JSON:
-        return _html(f"Links for {name}", (_anchor(file, root + file.path(name)) for file in files))
+        return _html(f"Links for {name}", (_anchor(file, root + path_of(file)) for file in files))
     has_sizes = all(file.size is not None for file in files)
     return msgspec.json.encode(
         {
             "meta": {"api-version": API_VERSION if has_sizes else _API_VERSION_WITHOUT_SIZES},
             "name": name,
-            "versions": list(map(str, sorted({file.version for file in files}))),
-            "files": [_entry(file, root + file.path(name)) for file in files],
+            "versions": list(map(str, sorted({file.name.version for file in files}))),
+            "files": [_entry(file, root + path_of(file)) for file in files],
         }
     )
 
 
 def _entry(file: ListedFile, url: str) -> dict[str, object]:
-    metadata = {"sha256": file.metadata_sha256} if file.metadata_sha256 else file.has_metadata
+    sha256 = (file.metadata_digests or {}).get("sha256")
+    metadata = {"sha256": sha256} if sha256 else file.metadata_digests is not None
     uploaded_at = file.uploaded_at and file.uploaded_at.astimezone(UTC)
     entry = {
         "filename": file.filename,
@@ -49,22 +51,23 @@ def _entry(file: ListedFile, url: str) -> dict[str, object]:
         "size": file.size,
         "upload-time": uploaded_at and uploaded_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "yanked": file.yanked or file.yanked is not None,
-        "_tier": file.tier_name,
-        "_cpu-features": file.tier and file.tier.features,
+        "_tier": file.tier.name,
+        "_cpu-features": file.tier.features if file.tier.is_known else None,
     }
     return {key: value for key, value in entry.items() if value is not None}
 
 
 def _anchor(file: ListedFile, url: str) -> str:
-    metadata = f"sha256={file.metadata_sha256}" if file.metadata_sha256 else "true"
+    sha256 = (file.metadata_digests or {}).get("sha256")
+    metadata = None if file.metadata_digests is None else f"sha256={sha256}" if sha256 else "true"
     attributes = {
         "href": f"{url}#sha256={file.sha256}" if file.sha256 else url,
         "data-requires-python": file.requires_python or None,
-        "data-core-metadata": metadata if file.has_metadata else None,
-        "data-dist-info-metadata": metadata if file.has_metadata else None,
+        "data-core-metadata": metadata,
+        "data-dist-info-metadata": metadata,
         "data-yanked": file.yanked,
-        "data-tier": file.tier_name,
-        "data-cpu-features": " ".join(file.tier.features) if file.tier else None,
+        "data-tier": file.tier.name,
+        "data-cpu-features": " ".join(file.tier.features) if file.tier.is_known else None,
     }
     written = (f'{key}="{escape(value)}"' for key, value in attributes.items() if value is not None)
     return f"<a {' '.join(written)}>{escape(file.filename)}</a>"

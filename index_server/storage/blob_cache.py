@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from index_server.storage.interface import ChangedBlob, Store
 from index_server.storage.mapping import mapped
-from index_server.storage.shelf import Blob
+from index_server.storage.repository import Blob
 
 SMALL_BYTES = 1024**2
 MEMORY_BYTES = 24 * 1024**2

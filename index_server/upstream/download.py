@@ -11,7 +11,7 @@ from pathlib import PurePath
 
 from index_server.errors import UpstreamFailed
 from index_server.storage.interface import CHUNK_BYTES
-from index_server.storage.shelf import Blob
+from index_server.storage.repository import Blob
 from index_server.storage.spool import Spool
 from index_server.upstream.remote import Remote
 

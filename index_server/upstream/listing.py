@@ -3,13 +3,13 @@
 from datetime import datetime
 
 from msgspec.structs import replace
-from packaging.version import Version
 
-from index_server.catalog.views import ListedFile
 from index_server.storage.documents import Record
 from index_server.storage.interface import Store
-from index_server.storage.shelf import METADATA_SUFFIX, Blob, ProjectDocument, Shelf
-from tierwheel.tiers import BASELINE
+from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument, Repository
+from tierwheel.ranking import ListedFile
+from tierwheel.tiers import BASELINE, tier_named
+from tierwheel.wheels.name import FileName
 
 
 class UpstreamFile(Record, frozen=True):
@@ -42,21 +42,18 @@ class Listing(ProjectDocument, frozen=True):
     def listed(self, file: UpstreamFile) -> ListedFile:
         content = self.cached.get(file.filename)
         metadata = self.cached.get(file.filename + METADATA_SUFFIX)
+        promised = file.metadata_digests
         return ListedFile(
-            filename=file.filename,
-            version=Version(file.version),
-            tier_name=file.tier,
-            sha256=content.sha256 if content else file.digests.get("sha256"),
-            size=content.size if content else file.size,
-            uploaded_at=file.uploaded_at,
-            requires_python=file.requires_python,
-            has_metadata=file.metadata_digests is not None,
-            metadata_sha256=(
-                metadata.sha256 if metadata else (file.metadata_digests or {}).get("sha256")
-            ),
-            yanked=file.yanked,
+            FileName.parse(file.filename),
+            tier_named(file.tier),
+            {"sha256": content.sha256} if content else file.digests,
+            file.yanked,
+            file.requires_python,
+            content.size if content else file.size,
+            file.uploaded_at,
+            {"sha256": metadata.sha256} if metadata and promised is not None else promised,
         )
 
 
-def upstream_shelf(store: Store) -> Shelf[Listing]:
-    return Shelf(store, Listing(), "upstream/")
+def upstream_repository(store: Store) -> Repository[Listing]:
+    return Repository(store, Listing(), "upstream/")

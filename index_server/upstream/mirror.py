@@ -14,10 +14,10 @@ from index_server.errors import DiskFull, Unavailable, UpstreamFailed
 from index_server.freshness import FreshCache
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
-from index_server.storage.shelf import METADATA_SUFFIX, Blob
+from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.storage.spool import Spool
 from index_server.upstream.download import Download, Wanted
-from index_server.upstream.listing import Listing, UpstreamFile, upstream_shelf
+from index_server.upstream.listing import Listing, UpstreamFile, upstream_repository
 from index_server.upstream.remote import Remote
 from tierwheel.wheels.metadata import MAX_METADATA_BYTES
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 class Mirror:
     def __init__(self, store: Store, remote: Remote, *, ttl: float, max_file_size: int) -> None:
-        self._shelf = upstream_shelf(store)
+        self._repository = upstream_repository(store)
         self._remote = remote
         self._ttl = ttl
         self._max_file_size = max_file_size
@@ -91,12 +91,12 @@ class Mirror:
     async def _load(
         self, project: NormalizedName, known: Snapshot[Listing] | None
     ) -> Snapshot[Listing]:
-        return await asyncio.to_thread(self._shelf.read, project, known)
+        return await asyncio.to_thread(self._repository.read, project, known)
 
     async def _refresh(self, project: NormalizedName) -> None:
         def fetch_page() -> None:
             files = self._remote.files_of(project)
-            self._shelf.update(project, lambda listing: replace(listing, files=files))
+            self._repository.update(project, lambda listing: replace(listing, files=files))
 
         try:
             await asyncio.get_running_loop().run_in_executor(self._page_threads, fetch_page)
@@ -112,11 +112,11 @@ class Mirror:
             self._resting[project] = self._ttl
 
     def _fetch(self, project: NormalizedName, wanted: Wanted, download: Download) -> Blob:
-        seen = self._shelf.read(project).value
+        seen = self._repository.read(project).value
         if wanted.name in seen.cached:  # Another process was quicker.
             return seen.cached[wanted.name]
-        with Spool(self._shelf.store) as spool:
+        with Spool(self._repository.store) as spool:
             download.receive(self._remote, wanted, spool)
-            blob = self._shelf.put(project, spool.path, spool.sha256)
-        listing = self._shelf.commit(project, seen, lambda old: old.caching(wanted.name, blob))
+            blob = self._repository.put(project, spool.path, spool.sha256)
+        listing = self._repository.commit(project, seen, lambda old: old.caching(wanted.name, blob))
         return listing.cached[wanted.name]

@@ -17,8 +17,6 @@ from index_server.storage.interface import CHUNK_BYTES
 from index_server.upstream.listing import UpstreamFile
 from tierwheel import __version__
 from tierwheel.errors import InvalidDistribution, UsageError
-from tierwheel.tiers import BASELINE, TIERS
-from tierwheel.wheels.name import WheelName
 
 # To connect, and between bytes. The stored page must be served before pip gives up.
 _PAGE_TIMEOUT = (3, 7)
@@ -96,24 +94,12 @@ def _adopt(project: NormalizedName, found: pypi_simple.DistributionPackage) -> U
         version=str(version),
         url=found.url,
         digests=_checkable(found.digests),
-        tier=_tier_claimed_by(found.filename),
         size=found.size,
         uploaded_at=found.upload_time,
         requires_python=found.requires_python or "",
         metadata_digests=_checkable(found.metadata_digests or {}) if found.has_metadata else None,
         yanked=(found.yanked_reason or "") if found.is_yanked else None,
     )
-
-
-def _tier_claimed_by(filename: str) -> str:
-    """Upstream may be another Tierwheel, even one with tiers that are newer than ours."""
-    if not filename.endswith(".whl"):
-        return BASELINE.name
-    wheel = WheelName.parse(filename)
-    newer = re.match(r"(\d)([a-z][a-z0-9]+)", wheel.build_tag)
-    if newer and int(newer[1]) > max(TIERS).level:
-        return newer[2]
-    return (wheel.claimed_tier or BASELINE).name
 
 
 def _checkable(digests: dict[str, str]) -> dict[str, str]:

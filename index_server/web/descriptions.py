@@ -13,7 +13,7 @@ from cachetools import TTLCache
 from packaging.metadata import RawMetadata, parse_email
 
 from index_server.storage.interface import Store
-from index_server.storage.shelf import Blob
+from index_server.storage.repository import Blob
 
 MAX_READ_BYTES = 256 * 1024
 MAX_HTML_BYTES = 4 * 1024**2

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from packaging.tags import Tag
 
-from index_server.web.releases import Release, ShownFile, in_tier_order
-from tierwheel.tiers import TIER_BY_NAME, TIERS, Tier
-from tierwheel.wheels.name import WheelName
-from tierwheel.wheels.tags import Platform, covers
+from index_server.web.releases import Release, ShownFile
+from tierwheel.ranking import Host, best_choice
+from tierwheel.tiers import TIERS, Tier, in_order
+from tierwheel.wheels.name import FileName
+from tierwheel.wheels.tags import Platform, tags_taken_by
 
 _INTERPRETERS = {"cp": "CPython", "pp": "PyPy", "py": "Python", "graalpy": "GraalPy"}
 # A platform tag's system: its name, and what the version in the tag is a version of.
@@ -40,10 +41,9 @@ class Target:
     tag: Tag = field(compare=False)
 
     @classmethod
-    def of(cls, wheel: WheelName) -> "Target":
-        pythons, abis, platforms = (part.split(".") for part in wheel.filename[:-4].split("-")[-3:])
-        platform = min(platforms, key=lambda tag: Platform.parse(tag.lower()).oldest)
-        tag = Tag(max(pythons), abis[0], platform)
+    def of(cls, wheel: FileName) -> "Target":
+        oldest = min(wheel.tags, key=lambda tag: (Platform.parse(tag.platform).oldest, str(tag)))
+        tag = Tag(max(tag.interpreter for tag in wheel.tags), oldest.abi, oldest.platform)
         found = re.fullmatch(r"([a-z]+)(\d)(\d*)", tag.interpreter)
         interpreter, *digits = found.groups() if found else (tag.interpreter,)
         version = tuple(int(part) for part in digits if part)
@@ -79,40 +79,35 @@ class Grid:
     """Cells are worked out on demand, so that a page pays for its own rows alone."""
 
     def __init__(self, release: Release) -> None:
+        self.sdists = [file for file in release.files if not file.listed.name.is_wheel]
+        self._offered = [file.listed for file in release.files if file.state == "available"]
         by_target = defaultdict(list)
-        self.sdists = [file for file in release.files if not file.listed.wheel]
-        self._offered: dict[frozenset[Tag], set[Tier]] = defaultdict(set)
-        for file in sorted(release.files, key=lambda file: file.listed.rank):
-            if wheel := file.listed.wheel:
-                by_target[Target.of(wheel)].append(file)
-                if file.state == "available" and file.listed.tier:
-                    self._offered[wheel.tags].add(file.listed.tier)
+        for file in sorted(release.files, key=lambda file: file.listed.merit):
+            if file.listed.name.is_wheel:
+                by_target[Target.of(file.listed.name)].append(file)
         self.rows = [Row(target, by_target[target]) for target in sorted(by_target)]
         self.has_source = any(file.state == "available" for file in self.sdists)
-        self.tier_names = in_tier_order(
-            {tier.name for tier in TIERS if tier.built_by_default}
-            | {file.listed.tier_name for file in release.files}
-        )
+        usual = (tier for tier in TIERS if tier.built_by_default)
+        self.tiers = in_order([*usual, *(file.listed.tier for file in release.files)])
 
     def cells(self, row: Row) -> list[Cell]:
         architectures = Platform.parse(row.target.tag.platform).architectures
-        reaching: set[Tier] = set()
-        for tags, tiers in self._offered.items():
-            if not tiers <= reaching and covers(tags, {row.target.tag}):
-                reaching |= tiers
+        tags = tags_taken_by(row.target.tag)
         best_last = sorted(row.files, key=lambda file: _STATE_ORDER.index(file.state))
-        own = {file.listed.tier_name: file for file in best_last}
-        yanked = {file.listed.tier for file in row.files if file.state == "yanked"}
+        own = {file.listed.tier: file for file in best_last}
+        yanked = [file.listed.tier for file in row.files if file.state == "yanked"]
 
-        def cell(name: str) -> Cell:
-            if (tier := TIER_BY_NAME.get(name)) is None:
-                return Cell(name, applies=name in own, file=own.get(name), served=None)
-            served = max((other for other in reaching if other <= tier), default=None)
-            applies = name in own or tier.architecture in (None, *architectures)
-            has_yanked = any(other and other <= tier for other in yanked)
-            return Cell(name, applies, own.get(name), served.name if served else None, has_yanked)
+        def cell(tier: Tier) -> Cell:
+            served = best_choice(self._offered, Host(tier, tags))
+            return Cell(
+                tier.name,
+                applies=tier in own or tier.architecture in (None, *architectures),
+                file=own.get(tier),
+                served=served.tier.name if served else None,
+                has_yanked=any(map(tier.runs, yanked)),
+            )
 
-        return list(map(cell, self.tier_names))
+        return list(map(cell, self.tiers))
 
 
 def _platform_words(platform: Platform) -> tuple[str, str]:

@@ -9,11 +9,12 @@ from functools import cached_property
 from packaging.version import Version
 
 from index_server.catalog.manifest import Action, Change, HostedFile
-from index_server.catalog.views import ListedFile
 from index_server.projects import Project
-from index_server.storage.shelf import METADATA_SUFFIX, Blob
-from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS
+from index_server.storage.repository import METADATA_SUFFIX, Blob
+from tierwheel.ranking import ListedFile
+from tierwheel.tiers import in_order
 from tierwheel.wheels.marker import InvalidMarker, Marker
+from tierwheel.wheels.name import WheelName
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,22 @@ class ShownFile:
 
     @cached_property
     def marker(self) -> Marker | None:
-        """Its tier is not to be used: the file's own may be one that this server does not know."""
         if not self.hosted or not self.hosted.marker:
             return None
         try:
-            return Marker.from_json(self.hosted.marker | {"tier": BASELINE.name})
+            return Marker.from_json(self.hosted.marker)
         except InvalidMarker:
             return None
 
     @property
     def assurance(self) -> str:
         """In a word or two, what is known of the CPUs that it runs on."""
-        if not self.listed.wheel:
+        if not isinstance(name := self.listed.name, WheelName):
             return "source"
         audit = self.marker.audit if self.marker else None
         if audit and audit.passed:
             return "waivers" if audit.waivers else "audited"
-        return "pure Python" if self.listed.wheel.is_pure else "unaudited"
+        return "pure Python" if name.is_pure else "unaudited"
 
     @property
     def is_adopted(self) -> bool:
@@ -101,7 +101,7 @@ class Release:
     def tier_names(self) -> list[str]:
         """Those with a wheel that installers are offered, lowest first."""
         offered = (file.listed for file in self.files if file.state == "available")
-        return in_tier_order({file.tier_name for file in offered if file.filename.endswith(".whl")})
+        return list(map(str, in_order(file.tier for file in offered if file.name.is_wheel)))
 
     @property
     def spokesfile(self) -> ShownFile:
@@ -112,13 +112,9 @@ class Release:
                 file.metadata is not None,
                 file.hosted is not None,
                 file.state == "available",
-                file.listed.has_metadata,
+                file.listed.metadata_digests is not None,
             ),
         )
-
-
-def in_tier_order(names: set[str]) -> list[str]:
-    return [tier.name for tier in TIERS if tier.name in names] + sorted(names - set(TIER_BY_NAME))
 
 
 def releases_of(project: Project) -> list[Release]:
@@ -132,7 +128,7 @@ def releases_of(project: Project) -> list[Release]:
     }
     files = {
         file.filename: ShownFile(
-            ListedFile.of(file),
+            file.listed,
             hosted=file,
             metadata=None if file.deleted else file.metadata,
             withdrawal=withdrawals.get(file.filename),
@@ -144,7 +140,7 @@ def releases_of(project: Project) -> list[Release]:
         files.setdefault(listed.filename, ShownFile(listed, metadata=metadata))
     by_version = defaultdict(list)
     for file in files.values():
-        by_version[file.listed.version].append(file)
+        by_version[file.listed.name.version].append(file)
     return [Release(version, by_version[version]) for version in sorted(by_version, reverse=True)]
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from index_server.names import path_of
 from index_server.simple.negotiation import accepts_gzip
 from tierwheel import __version__
 from tierwheel.console import printable
@@ -67,7 +68,12 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {"shell": shlex.quote, "printable": printable, "utc": _in_utc}
+    environment.filters |= {
+        "shell": shlex.quote,
+        "printable": printable,
+        "utc": _in_utc,
+        "path": path_of,
+    }
     environment.globals |= {
         "style": _style(),
         "script": _script(),

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from client_plugin.steering.edits import set_line, take_back
+from client_plugin.configuring.edits import set_line, take_back
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.programs import TIERWHEEL, program, refusal, run, tierwheel
 

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from client_plugin.cpu import probes
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.client_plugin.listings import MAC_HASWELL, linux_flags, proc_cpuinfo
 from tests.support.cpus import QEMU_CPUS, emulator, host_tier, needs_tier
 from tests.support.programs import TIERWHEEL, refusal, run, tierwheel
+from tierwheel.cpu import probes
 from tierwheel.tiers import TIERS
 
 needs_glibc_probe = pytest.mark.skipif(
@@ -45,7 +45,7 @@ def test_detect_and_url_load_no_slow_library():
     for command in (["detect"], ["url", "--index", "http://127.0.0.1"]):
         imports = run(sys.executable, "-X", "importtime", *TIERWHEEL[1:], *command).stderr
         loaded = {line.split()[-1] for line in imports.splitlines()}
-        assert "client_plugin.cpu.probes" in loaded
+        assert "tierwheel.cpu.probes" in loaded
         assert loaded.isdisjoint({"cpuinfo", "packaging", "urllib.request", "json"})
 
 

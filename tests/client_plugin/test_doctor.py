@@ -9,13 +9,13 @@ from packaging.tags import compatible_tags, cpython_tags, mac_platforms
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.cpu.diagnosis import Surroundings, likely_causes
-from client_plugin.cpu.listing import parse_listing
 from client_plugin.wheel_fit import Host, misfits
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.client_plugin.listings import proc_cpuinfo
 from tests.support.cpus import emulator, host_tier, needs_tier
 from tests.support.programs import TIERWHEEL, refusal, run, tierwheel
 from tests.support.wheels import make_wheel
+from tierwheel.cpu.listing import parse_listing
 from tierwheel.tiers import BASELINE
 from tierwheel.wheels.name import WheelName
 
@@ -58,7 +58,7 @@ CASES = [
 @pytest.mark.parametrize(("host", "tags", "aspect", "words"), CASES)
 def test_the_one_thing_that_does_not_fit_is_named(host, tags, aspect, words):
     name = WheelName.parse(f"demo-1.0-{tags}.whl")
-    [misfit] = misfits(name, name.claimed_tier or BASELINE, "", HOSTS[host])
+    [misfit] = misfits(name, name.claim.tier or BASELINE, "", HOSTS[host])
     assert misfit.aspect == aspect
     assert words in misfit.message
 

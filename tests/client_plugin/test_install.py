@@ -8,7 +8,7 @@ from pathlib import Path
 import packaging
 import pytest
 
-from client_plugin.environment.interpreter import find_interpreter
+from client_plugin.environment.python import find_interpreter
 from tests.client_plugin.environments import drives_installers, tier_in
 from tests.support.cpus import host_tier
 from tests.support.programs import TIERWHEEL, make_environment, run, tierwheel

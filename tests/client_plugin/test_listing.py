@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from client_plugin.cpu.listing import UnreadableListing, parse_listing
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.client_plugin.listings import MAC_HASWELL, MAC_ROSETTA, linux_flags, proc_cpuinfo
 from tests.support.cpus import LINUX_FLAGS, TIER_NAMES, host_tier
 from tests.support.programs import program, refusal, run, tierwheel
+from tierwheel.cpu.listing import UnreadableListing, parse_listing
 
 WRAPPED = textwrap.fill(linux_flags("avx512"), 40, subsequent_indent=" " * 12)
 AVX512_SWITCHES = "".join(

@@ -4,28 +4,29 @@ from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.tags import Tag
 
 from client_plugin.environment.installed import Installed
-from client_plugin.index.catalogue import Offer, read_page
-from client_plugin.retier.rules import Problem, fit_by_rank, judge
+from client_plugin.replacing.rules import Problem, judge
+from tierwheel.ranking import Host, ListedFile
 from tierwheel.tiers import BASELINE, TIERS
 from tierwheel.wheels.marker import Marker
 from tierwheel.wheels.name import WheelName
 
-RANKS = {"cp311-cp311-manylinux_2_28_x86_64": 0, "cp311-cp311-manylinux_2_17_x86_64": 1}
-FIT = fit_by_rank(RANKS)
+RANKS = ["cp311-cp311-manylinux_2_28_x86_64", "cp311-cp311-manylinux_2_17_x86_64"]
+TAGS = [Tag(*tag.split("-")) for tag in RANKS]
 
 
 def make_offer(version, tier, rebuild, tag, is_yanked):
     name = WheelName.parse(f"demo-{version}-{tag}.whl")
     name = name.with_tier(tier, rebuild) if tier else name
-    return Offer(name, tier or BASELINE, name.filename, "" if is_yanked else None)
+    return ListedFile(name, tier or BASELINE, yanked="" if is_yanked else None)
 
 
 def installed_from(offer):
     marker = None if offer.is_stock else Marker(offer.tier)
     name = offer.name
-    return Installed("demo", str(name.version), Path(), name.tags, name.build_tag, marker)
+    return Installed("demo", str(name.version), Path(), name.tags, name.claim, marker)
 
 
 offers = st.builds(
@@ -46,37 +47,28 @@ def test_a_replacement_is_the_highest_allowed_wheel_that_the_host_can_run(was, p
     usable = [
         offer
         for offer in allowed
-        if offer.tier <= tier
+        if offer.tier.height <= tier.height
         and offer.yanked is None
         and offer.name.version == was.name.version
         and "win" not in offer.name.filename
     ]
-    finding = judge(installed_from(was), page, tier, FIT, allowed.__contains__)
+    finding = judge(installed_from(was), page, Host(tier, TAGS), allowed.__contains__)
     ends_with = finding.replacement if finding and finding.replacement else was
     assert ends_with is was or ends_with in usable
     assert all(offer.name.build <= ends_with.name.build for offer in usable)
-    assert ends_with.tier <= tier or not usable
+    assert ends_with.tier.height <= tier.height or not usable
 
 
 @given(offers, pages, tiers)
 def test_a_wheel_above_the_tier_is_always_reported(was, page, tier):
-    finding = judge(installed_from(was), page, tier, FIT)
-    assert (finding is not None and finding.problem is Problem.ABOVE) == (was.tier > tier)
+    finding = judge(installed_from(was), page, Host(tier, TAGS))
+    assert (finding is not None and finding.problem is Problem.ABOVE) == (
+        was.tier.height > tier.height
+    )
 
 
 @given(offers, pages, tiers)
 def test_one_replacement_settles_it(was, page, tier):
-    finding = judge(installed_from(was), page, tier, FIT)
+    finding = judge(installed_from(was), page, Host(tier, TAGS))
     if finding and finding.replacement:
-        assert judge(installed_from(finding.replacement), page, tier, FIT) is None
-
-
-def test_a_page_may_hold_sdists_and_tiers_newer_than_the_client():
-    names = {"demo-1.tar.gz": "baseline", "demo-1-5amx-py3-none-any.whl": "amx"}
-    names["demo-1-py3-none-any.whl"] = "baseline"
-    files = [
-        {"filename": name, "_tier": tier, "hashes": {"sha256": "a" * 64}, "yanked": True}
-        for name, tier in names.items()
-    ]
-    [offer] = read_page({"files": files})
-    assert (offer.label, offer.yanked) == ("stock", "")
+        assert judge(installed_from(finding.replacement), page, Host(tier, TAGS)) is None

@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from index_server.access.tokens import Tokens
-from index_server.catalog.hosted import hosted_shelf
+from index_server.catalog.hosted import hosted_repository
 from index_server.errors import Unavailable
 from index_server.maintenance.collecting import collect
 from index_server.maintenance.copying import Copier
@@ -47,7 +47,7 @@ class FailingStore:
 
 
 def files_in(store, version):
-    files = hosted_shelf(store).read("demo").value.live_files
+    files = hosted_repository(store).read("demo").value.live_files
     return [file for file in files if file.version == version]
 
 

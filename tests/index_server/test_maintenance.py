@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from index_server.access.tokens import Tokens
-from index_server.catalog.hosted import hosted_shelf
+from index_server.catalog.hosted import hosted_repository
 from index_server.maintenance.collecting import collect
 from index_server.maintenance.copying import Copier
 from index_server.maintenance.verifying import verify
@@ -80,7 +80,7 @@ def test_gc_spares_a_project_whose_manifest_came_from_another_store(
 def test_a_name_that_failed_to_copy_is_still_not_upstreams(client, store, backup, tmp_path):
     blob_of(store, client.published(make_wheel(tmp_path))[0]).unlink()
     assert Copier(store, backup).copy().problems
-    assert not hosted_shelf(backup).read("demo").value.admits_upstream
+    assert not hosted_repository(backup).read("demo").value.admits_upstream
 
 
 def test_gc_clears_uploads_that_a_killed_server_left(store):

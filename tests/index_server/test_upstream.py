@@ -62,7 +62,7 @@ class StaticIndex:
 @pytest.fixture(autouse=True)
 def every_request_is_answered_anew(monkeypatch):
     """These tests change upstream between two requests that follow each other at once."""
-    monkeypatch.setattr("index_server.http.repeats.REPEAT_SECONDS", 0)
+    monkeypatch.setattr("index_server.http.response_cache.CACHE_SECONDS", 0)
 
 
 @pytest.fixture

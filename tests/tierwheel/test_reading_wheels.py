@@ -38,7 +38,7 @@ def test_a_changed_byte_is_harmless_or_refused_but_never_a_crash(sample, data):
         ({"files": {"demo\\..\\..\\x": ""}}, "leaves it"),
         ({"files": {"other-1.0.dist-info/METADATA": ""}}, "2 .dist-info folders"),
         ({"requires": ["not a requirement !"]}, "invalid metadata"),
-        ({"build": "1AVX_512"}, "build tag for avx512"),
+        ({"build": "1AVX_512"}, "build tag for 1AVX_512"),
         ({"tier": "avx2", "marker": {"format": 2}}, "Upgrade Tierwheel"),
         ({"tier": "avx2", "marker": {"source": "x" * 70_000}}, "above the limit"),
         ({"tier": "avx2", "tag": f"{PYTHON}-{PYTHON}-manylinux_2_17_aarch64"}, "x86_64 alone"),

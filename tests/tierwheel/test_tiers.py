@@ -32,9 +32,9 @@ def test_an_unknown_tier_lists_the_known_ones(typed):
 
 @given(st.sets(st.sampled_from(EVERY_FEATURE), max_size=3))
 def test_a_host_has_the_tier_below_the_first_that_it_lacks_a_feature_of(missing):
-    lacking = [tier.level for tier in TIERS if missing & set(tier.added_features)]
+    lacking = [tier.height for tier in TIERS if missing & set(tier.added_features)]
     expected = min(lacking, default=len(TIERS) + 1) - 1
-    assert best_tier(X86_64, set(EVERY_FEATURE) - missing).level == expected
+    assert best_tier(X86_64, set(EVERY_FEATURE) - missing).height == expected
 
 
 def test_another_architecture_has_baseline_alone():

@@ -7,7 +7,7 @@ from packaging import tags
 from packaging.utils import parse_wheel_filename
 
 from tierwheel.errors import InvalidDistribution, UsageError
-from tierwheel.tiers import TIERS
+from tierwheel.tiers import TIERS, tier_named
 from tierwheel.wheels.name import MAX_REBUILD, WheelName
 from tierwheel.wheels.tags import covers, overlap
 
@@ -22,7 +22,7 @@ def installer_rank(name):
 @given(builds, builds)
 def test_installers_rank_by_tier_then_by_rebuild_and_all_above_stock(one, other):
     ranks = [installer_rank(STOCK.with_tier(*build)) for build in (one, other)]
-    assert (ranks[0] < ranks[1]) == (one < other)
+    assert (ranks[0] < ranks[1]) == ((one[0].height, one[1]) < (other[0].height, other[1]))
     assert installer_rank(STOCK) < ranks[0]
 
 
@@ -30,8 +30,32 @@ def test_installers_rank_by_tier_then_by_rebuild_and_all_above_stock(one, other)
 def test_a_tier_changes_the_build_tag_alone(first, second):
     name = STOCK.with_tier(*first).with_tier(*second)
     assert (name.project, name.version, name.tags) == (STOCK.project, STOCK.version, STOCK.tags)
-    assert [tier for tier in TIERS if name.has_build_tag_of(tier)] == [name.claimed_tier]
-    assert name.claimed_tier == second[0]
+    assert name.claim == second
+
+
+@pytest.mark.parametrize(
+    "tag",
+    ["1", "20240101", "7cb3a1f", "7f16c0a", "7cuda12", "1noavx2", "1_no_avx2", "1sse2", "2v3"],
+)
+def test_other_peoples_build_tags_are_stock(tag):
+    assert WheelName.parse(f"demo-1-{tag}-py3-none-any.whl").claim.tier is None
+
+
+@pytest.mark.parametrize(
+    "tag",
+    [
+        *("5avx10", "3sve", "5amx_r02", "1_x86_64_v3", "7cuda12_avx512", "20240101.avx"),
+        *("1avx2", "3AVX2", "3avx2_r2", "3avx2_fast", "03avx2"),
+    ],
+)
+def test_any_other_tag_that_names_an_instruction_set_runs_nowhere(tag):
+    claimed = WheelName.parse(f"demo-1-{tag}-py3-none-any.whl").claim.tier
+    assert not any(host.runs(tier_named(claimed.name)) for host in [*TIERS, claimed])
+
+
+@given(st.from_regex(r"[0-9][0-9a-f]{0,39}", fullmatch=True))
+def test_no_commit_hash_or_date_claims_a_tier(tag):
+    assert WheelName.parse(f"demo-1-{tag}-py3-none-any.whl").claim.tier is None
 
 
 def test_a_rebuild_is_spelled_with_two_digits():

@@ -1,5 +1,6 @@
 """Opens a wheel's zip archive within stated limits, trusting nothing that it says of itself."""
 
+import hashlib
 import io
 import zlib
 from collections import Counter
@@ -66,6 +67,11 @@ def check_checksums(archive: ZipFile) -> None:
         with archive.open(member) as file:
             while file.read(CHUNK_BYTES):
                 pass
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _check_members(members: list[ZipInfo]) -> None:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from tierwheel.errors import InvalidDistribution
-from tierwheel.tiers import TIER_BY_NAME, Tier
+from tierwheel.tiers import Tier, tier_named
 
 MARKER_FILENAME = "tierwheel.json"
 MARKER_FORMAT = 1
@@ -66,6 +66,7 @@ class AuditRecord:
 
 @dataclass(frozen=True)
 class Marker:
+    # It may be one that this release does not know.
     tier: Tier
     source: str | None = None
     source_sha256: str | None = None
@@ -95,14 +96,9 @@ class Marker:
                 f"has a marker of format {found}, and this Tierwheel reads format "
                 f"{MARKER_FORMAT}. Upgrade Tierwheel"
             )
-        if (tier := _required(fields, "tier", str)) not in TIER_BY_NAME:
-            raise InvalidMarker(
-                f"has a marker for the unknown tier {tier!r}. Upgrade Tierwheel, "
-                f"or rebuild the wheel for one of: {', '.join(TIER_BY_NAME)}"
-            )
         audit = _optional(fields, "audit", dict)
         return cls(
-            tier=TIER_BY_NAME[tier],
+            tier=tier_named(_required(fields, "tier", str)),
             source=_optional(fields, "source", str),
             source_sha256=_optional(fields, "source_sha256", str),
             compiler=_optional(fields, "compiler", str),

@@ -6,7 +6,8 @@ from zipfile import ZipFile
 
 from packaging.utils import canonicalize_name
 
-from tierwheel.tiers import BASELINE, Tier
+from tierwheel.errors import InvalidDistribution
+from tierwheel.tiers import BASELINE, TIER_BY_NAME, Tier
 from tierwheel.wheels.archive import Refused, check_checksums, open_archive, read_member
 from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
 from tierwheel.wheels.metadata import MAX_METADATA_BYTES, CoreMetadata
@@ -29,13 +30,20 @@ class Wheel:
 
 def read_wheel(path: Path, filename: str | None = None, *, checksums: bool = False) -> Wheel:
     """`filename` stands in for the name of a temporary file. `checksums` reads every member."""
+    wheel = read_unchecked(path, filename, checksums=checksums)
+    if problem := _disagreement(wheel.name, wheel.marker):
+        raise InvalidDistribution(f"{wheel.name} {problem}")
+    return wheel
+
+
+def read_unchecked(path: Path, filename: str | None = None, *, checksums: bool = False) -> Wheel:
+    """A wheel as its maker left it. Its build tag need not agree with a marker yet."""
     name = WheelName.parse(path.name if filename is None else filename)
     with open_archive(path, name.filename) as archive:
         dist_info = find_dist_info(archive, name)
         content = read_member(archive, f"{dist_info}/METADATA", MAX_METADATA_BYTES)
         metadata = CoreMetadata.parse(content, name.project, name.version)
         marker = read_marker(archive, dist_info)
-        _check_tier(name, marker)
         if checksums:
             check_checksums(archive)
     return Wheel(path, name, dist_info, metadata, marker)
@@ -61,26 +69,32 @@ def read_marker(archive: ZipFile, dist_info: str) -> Marker | None:
     if member not in archive.namelist():
         return None
     try:
-        return Marker.from_bytes(read_member(archive, member, MAX_MARKER_BYTES))
+        marker = Marker.from_bytes(read_member(archive, member, MAX_MARKER_BYTES))
     except InvalidMarker as error:
         raise Refused(str(error)) from error
-
-
-def _check_tier(name: WheelName, marker: Marker | None) -> None:
-    if marker is None:
-        if name.claimed_tier:
-            raise Refused(
-                f"has a build tag for {name.claimed_tier}, but no marker confirms it. "
-                "Renaming gives a wheel no tier: make it with `tierwheel build`, "
-                "or give it one with `tierwheel adopt`"
-            )
-    elif not name.has_build_tag_of(marker.tier):
+    if not marker.tier.is_known:
         raise Refused(
+            f"has a marker for the unknown tier {marker.tier.name!r}. Upgrade Tierwheel, "
+            f"or rebuild the wheel for one of: {', '.join(TIER_BY_NAME)}"
+        )
+    return marker
+
+
+def _disagreement(name: WheelName, marker: Marker | None) -> str | None:
+    if marker is None and name.claim.tier:
+        return (
+            f"has a build tag for {name.claim.tier}, but no marker confirms it. "
+            "Renaming gives a wheel no tier: make it with `tierwheel build`, "
+            "or give it one with `tierwheel adopt`"
+        )
+    if marker and name.claim.tier != marker.tier:
+        return (
             f"has a marker for {marker.tier}, which its name does not match. "
             f"Its name should be {name.with_tier(marker.tier)}"
         )
-    elif marker.tier.architecture not in (None, *architectures_of(name.tags)):
-        raise Refused(
+    if marker and marker.tier.architecture not in (None, *architectures_of(name.tags)):
+        return (
             f"has a marker for {marker.tier}, a tier of {marker.tier.architecture} alone, "
             "which its platform tag does not match. Build it for baseline"
         )
+    return None

@@ -4,11 +4,13 @@ import re
 from collections.abc import Set
 from dataclasses import dataclass
 
-from packaging.tags import Tag
+from packaging.tags import Tag, compatible_tags, cpython_tags, generic_tags, mac_platforms
 
 from tierwheel.tiers import normalise_architecture
 
 _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+# A tag is anybody's text, and each version up to the one in it is listed.
+_NEWEST = 99
 _FAT_MACOS = {
     "universal2": {"x86_64", "aarch64"},
     "intel": {"x86_64", "i386"},
@@ -80,10 +82,35 @@ def overlap(tags: Set[Tag], others: Set[Tag]) -> bool:
     )
 
 
+def tags_taken_by(host: Tag) -> list[Tag]:
+    """All that an installer takes, most preferred first, where `host` is the most specific."""
+    version, platforms = python_version(host), _platforms_taken_by(host.platform)
+    if host.interpreter.startswith("cp") and version[1:]:
+        abi = host.interpreter if host.abi in ("abi3", "none") else host.abi
+        own = cpython_tags(version, [abi], platforms)
+    else:
+        own = generic_tags(host.interpreter, [host.abi], platforms)
+    return [*own, *compatible_tags(version or (3,), host.interpreter, platforms), host]
+
+
+def _platforms_taken_by(tag: str) -> list[str]:
+    platform = Platform.parse(tag)
+    if platform.system == "macosx" and platform.oldest:
+        major, minor = (min(part, _NEWEST) for part in platform.oldest)
+        return list(mac_platforms((major, minor), tag.split("_", 3)[3]))
+    if not platform.system.endswith("linux") or not platform.oldest:
+        return [tag]
+    (major, newest), machine, taken = platform.oldest, min(platform.architectures), []
+    for minor in range(min(newest, _NEWEST), -1, -1):
+        taken.append(f"{platform.system}_{major}_{minor}_{machine}")
+        taken += [f"{old}_{machine}" for old, at in _LEGACY_GLIBC.items() if at == (major, minor)]
+    return [*taken, f"linux_{machine}"]
+
+
 def _python_covers(tag: Tag, other: Tag) -> bool:
     if tag.interpreter == other.interpreter and tag.abi in (other.abi, "none"):
         return True
-    ours, theirs = _python_version(tag), _python_version(other)
+    ours, theirs = python_version(tag), python_version(other)
     from_an_earlier_version = ours[:1] == theirs[:1] and ours <= theirs
     if tag.interpreter.startswith("py") and tag.abi == "none":
         return from_an_earlier_version
@@ -92,6 +119,6 @@ def _python_covers(tag: Tag, other: Tag) -> bool:
     return tag.abi == "abi3" and loads_stable_abi and from_an_earlier_version
 
 
-def _python_version(tag: Tag) -> tuple[int, ...]:
+def python_version(tag: Tag) -> tuple[int, ...]:
     digits = re.sub(r"\D", "", tag.interpreter)
-    return tuple(int(part) for part in (digits[:1], digits[1:]) if part)
+    return tuple(min(int(part), _NEWEST) for part in (digits[:1], digits[1:]) if part)

@@ -1,6 +1,7 @@
 """ELF. pyelftools reads the headers; tables that can have a million rows are unpacked whole."""
 
 import struct
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,9 @@ def _read_isa_note(binary: Binary, segment: Any) -> None:
         for entry in note["n_desc"] if note["n_type"] == "NT_GNU_PROPERTY_TYPE_0" else ():
             if entry["pr_type"] == "GNU_PROPERTY_X86_ISA_1_NEEDED":
                 level = max(entry["pr_data"].bit_length(), 1)
-                binary.declared_tier = max(tier for tier in TIERS if tier.level <= level)
+                binary.declared_tier = [
+                    tier for tier in TIERS if (tier.psabi_level or inf) <= level
+                ][-1]
 
 
 def _read_dynamic(binary: Binary, segment: Any, sections: list[Any]) -> None:

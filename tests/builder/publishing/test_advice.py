@@ -1,6 +1,7 @@
 import pytest
 
 from builder.publishing.advice import warnings_about
+from tierwheel.ranking import ListedFile
 from tierwheel.wheels.name import WheelName
 
 OLD, NEW, PLAIN = (
@@ -9,7 +10,9 @@ OLD, NEW, PLAIN = (
 
 
 def warnings(*endings):
-    return warnings_about([WheelName.parse(f"demo-1.0-{ending}.whl") for ending in endings])
+    return warnings_about(
+        [ListedFile(WheelName.parse(f"demo-1.0-{ending}.whl")) for ending in endings]
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from bs4 import BeautifulSoup
 from hypothesis import given
 from hypothesis import strategies as st
 
-from index_server.catalog.hosted import hosted_shelf
+from index_server.catalog.hosted import hosted_repository
 from index_server.web import descriptions
 from index_server.web.descriptions import Description, Descriptions, formatted
 from index_server.web.markup import to_html
@@ -140,7 +140,7 @@ def test_readers_share_one_formatting_and_do_not_wait_long_for_it(
     client, store, tmp_path, monkeypatch
 ):
     client.published(described(tmp_path, "*text*"))
-    blob = hosted_shelf(store).read("demo").value.files[0].metadata
+    blob = hosted_repository(store).read("demo").value.files[0].metadata
     calls, may_finish = [], threading.Event()
 
     def held_up(plain):

@@ -3,12 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from index_server.catalog.views import ListedFile, view
 from index_server.web.grid import Grid
 from index_server.web.releases import Release, ShownFile
 from tests.index_server.web.conftest import CLEAN, grid, visit
 from tests.support.wheels import BUILD_TAGS, make_release, make_sdist, make_wheel
+from tierwheel.ranking import ListedFile, view
 from tierwheel.tiers import TIER_BY_NAME
+from tierwheel.wheels.name import FileName
 
 LINUX = "manylinux_2_17_x86_64"
 WHEEL, ABSENT = "Wheel audited", "\N{EN DASH}Does not apply"
@@ -16,7 +17,7 @@ WHEEL, ABSENT = "Wheel audited", "\N{EN DASH}Does not apply"
 
 def listed(tag, tier="baseline", yanked=None):
     name = f"demo-1.0-{BUILD_TAGS[tier]}-{tag}.whl"
-    return ListedFile(name, Version("1.0"), tier, None, yanked=yanked)
+    return ListedFile(FileName.parse(name), yanked=yanked)
 
 
 def grid_of(files):
@@ -86,6 +87,6 @@ def test_a_cell_names_the_wheel_that_its_tiers_view_offers_first(yanked_by_tier)
     table = grid_of(files)
     for cell in table.cells(table.rows[0]):
         offered = view(files, TIER_BY_NAME[cell.tier_name])
-        unyanked = (file.tier_name for file in offered if file.yanked is None)
+        unyanked = (file.tier.name for file in offered if file.yanked is None)
         assert cell.served == next(unyanked, None)
         assert bool(cell.served or cell.has_yanked) == bool(offered)

@@ -13,8 +13,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from client_plugin.environment.installed import Installed
-from client_plugin.index.catalogue import Offer
 from client_plugin.installers.requirements import Request, Wanted
+from tierwheel.ranking import ListedFile
 
 _ARCHIVE = re.compile(r"\.(whl|zip|tar\.\w+|tgz)(\[.*\])?$")
 
@@ -61,7 +61,7 @@ class Scope:
         from_source = not self.source_only.isdisjoint({":all:", package.project})
         return not from_source and package.project not in self.named_directly
 
-    def hashes_allow(self, offer: Offer) -> bool:
+    def hashes_allow(self, offer: ListedFile) -> bool:
         lists = self.hash_lists.get(offer.name.project)
         if not lists:
             return not self.requires_hashes

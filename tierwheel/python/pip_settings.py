@@ -10,9 +10,10 @@ from tierwheel.errors import UsageError
 FILENAME = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
 
-def read_pip_settings(prefix: Path | None = None) -> dict[str, str]:
+def read_pip_settings(prefix: Path | None = None, *, downloading: bool = False) -> dict[str, str]:
     """What `pip install` would use in the environment at `prefix`, by option name."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    sections |= {"download": {}} if downloading else {}
     for path in _files(prefix):
         parser = configparser.RawConfigParser()
         try:

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from client_plugin.index.credentials import host_of, netrc_line, netrc_path, read_netrc
-from client_plugin.installers import pip_settings
-from client_plugin.steering import uv_settings
-from client_plugin.steering.edits import (
+from client_plugin.configuring import uv_settings
+from client_plugin.configuring.edits import (
     Edit,
     append_line,
     read_text,
@@ -16,8 +14,10 @@ from client_plugin.steering.edits import (
     take_back,
     write_text,
 )
+from client_plugin.index.credentials import host_of, netrc_line, netrc_path, read_netrc
 from tierwheel.errors import TierwheelError
 from tierwheel.index_access import IndexAccess
+from tierwheel.python import pip_settings
 from tierwheel.settings import config_path
 
 

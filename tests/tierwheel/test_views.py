@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
-from packaging.version import Version
 
-from index_server.catalog.views import ListedFile, everything, view
 from tests.support.wheels import BUILD_TAGS
-from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS
+from tierwheel.ranking import ListedFile, best_first, view
+from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS, tier_named
+from tierwheel.wheels.name import FileName
 
 LEVELS = list(BUILD_TAGS)
 # For each tag, the hosts that take it, written out with none of the product's logic.
@@ -21,7 +21,7 @@ LINUX = next(iter(HOSTS))
 def wheel(tier, version="1.0", tag=LINUX, rebuild="", yanked=None):
     build = f"{BUILD_TAGS.get(tier, '5amx')}{rebuild}-" if tier else ""
     filename = f"demo-{version}-{build}{tag}.whl"
-    return ListedFile(filename, Version(version), tier or "baseline", "0" * 64, yanked=yanked)
+    return ListedFile(FileName.parse(filename), tier_named(tier or "baseline"), yanked=yanked)
 
 
 def hosts_of(file):
@@ -46,13 +46,13 @@ tiers = st.sampled_from(TIERS)
 @given(projects, tiers)
 def test_nothing_above_the_tier_is_listed(files, tier):
     runnable = LEVELS[: LEVELS.index(tier.name) + 1]
-    assert all(file.tier_name in runnable for file in view(files, tier))
+    assert all(file.tier.name in runnable for file in view(files, tier))
 
 
 @given(projects, tiers)
 def test_every_unyanked_file_at_or_below_the_tier_is_listed(files, tier):
     runnable = LEVELS[: LEVELS.index(tier.name) + 1]
-    expected = {file for file in files if file.tier_name in runnable and file.yanked is None}
+    expected = {file for file in files if file.tier.name in runnable and file.yanked is None}
     assert {file for file in view(files, tier) if file.yanked is None} == expected
 
 
@@ -63,7 +63,7 @@ def test_a_pin_that_works_on_the_baseline_view_works_on_every_view(files, tier):
 
 @given(projects, tiers)
 def test_newer_versions_come_first_and_then_higher_tiers(files, tier):
-    order = [(file.version, LEVELS.index(file.tier_name)) for file in view(files, tier)]
+    order = [(file.name.version, LEVELS.index(file.tier.name)) for file in view(files, tier)]
     assert order == sorted(order, reverse=True)
 
 
@@ -75,16 +75,16 @@ def test_the_order_of_uploads_does_not_matter(files, random):
 @given(projects)
 def test_a_yanked_wheel_is_hidden_if_a_lower_tier_serves_its_hosts_and_never_strands_one(files):
     listed = view(files, TIERS[-1])
-    for yanked in (file for file in files if file.yanked is not None and file.tier):
+    for yanked in (file for file in files if file.yanked is not None and file.tier.is_known):
         stand_ins = [
             file
             for file in listed
             if file.yanked is None
-            and file.version == yanked.version
-            and file.tier <= yanked.tier
+            and file.name.version == yanked.name.version
+            and yanked.tier.runs(file.tier)
             and hosts_of(file) >= hosts_of(yanked)
         ]
-        if any(file.tier < yanked.tier for file in stand_ins):
+        if any(file.tier != yanked.tier for file in stand_ins):
             assert yanked not in listed
         if not stand_ins:
             assert yanked in listed
@@ -92,7 +92,7 @@ def test_a_yanked_wheel_is_hidden_if_a_lower_tier_serves_its_hosts_and_never_str
 
 @given(projects)
 def test_the_full_list_has_every_file_even_of_a_newer_tier(files):
-    assert set(everything(files)) == set(files)
+    assert set(best_first(files)) == set(files)
 
 
 def test_a_yanked_rebuild_gives_way_to_the_build_before_it():

@@ -1,7 +1,7 @@
-"""A script for the interpreter that is served, which may be as old as Python 3.7.
+"""A script for another interpreter, which may be as old as Python 3.7.
 
 Run with -S, it sets up the import path as usual but executes no installed code:
-a package of the wrong tier would kill it.
+a package of the wrong tier would kill it. Its arguments: a question, and where `packaging` is.
 """
 
 import os
@@ -20,6 +20,7 @@ def set_up_path() -> None:
 
 
 def layout() -> "dict[str, object]":
+    set_up_path()
     folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
     return {
         "absent": [folder for folder in folders if folder not in sys.path],
@@ -30,29 +31,33 @@ def layout() -> "dict[str, object]":
     }
 
 
-def borrow_packaging(folder: str) -> None:
-    """Makes Tierwheel's copy importable, and nothing that lies beside it."""
-    package = type(sys)("packaging")
-    package.__path__ = [folder]
-    sys.modules["packaging"] = package
+def build() -> "dict[str, object]":
+    import sysconfig
+
+    get = sysconfig.get_config_var
+    return {
+        "base": getattr(sys, "_base_executable", sys.executable),
+        "version": sys.version_info[:3],
+        "has_no_gil": bool(get("Py_GIL_DISABLED")),
+        "kind": [sys.implementation.name, sysconfig.get_platform(), sys.maxsize],
+        "identity": repr([sys.version, sysconfig.get_platform(), get("SOABI"), get("CFLAGS")]),
+        "variables": {name: get(name) for name in ("CC", "CXX", "CFLAGS") if get(name)},
+    }
 
 
 def abilities() -> "dict[str, object]":
-    """pip's copy of `packaging` stands in where this Python is too old for Tierwheel's."""
-    from importlib import import_module
-
-    names = ("packaging.tags", "packaging.markers")
+    """Empty where this Python is too old for Tierwheel's `packaging`."""
     try:
-        tags, markers = [import_module(name) for name in names]
+        from packaging import markers, tags
     except (ImportError, SyntaxError, TypeError, AttributeError):
-        tags, markers = [import_module("pip._vendor." + name) for name in names]
+        return {}
     return {"tags": list(map(str, tags.sys_tags())), "markers": markers.default_environment()}
 
 
 if __name__ == "__main__":
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):  # noqa: PTH120
         del sys.path[0]
-    set_up_path()
-    if sys.argv[1:]:
-        borrow_packaging(sys.argv[1])
-    print(ascii(abilities() if sys.argv[1:] else layout()))
+    # Tierwheel's copy becomes importable, and nothing that lies beside it.
+    sys.modules["packaging"] = type(sys)("packaging")
+    sys.modules["packaging"].__path__ = [sys.argv[2]]
+    print(ascii(globals()[sys.argv[1]]()))

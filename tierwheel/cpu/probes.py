@@ -4,10 +4,11 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
-from client_plugin.cpu.model import Cpu, feature_names
-from tierwheel.tiers import TIERS, X86_64, normalise_architecture
+from tierwheel.cpu.model import Cpu, feature_names
+from tierwheel.tiers import BASELINE, X86_64, Tier, normalise_architecture, tiers_for
 
 PROC_CPUINFO = Path("/proc/cpuinfo")
 NO_ANSWER = "no probe answered"
@@ -49,12 +50,18 @@ Probe = Callable[[], frozenset[str] | None]
 def detect_cpu() -> Cpu:
     """The first probe that answers decides. With no answer, the CPU is baseline."""
     architecture = process_architecture()
-    if architecture != X86_64:
+    if tiers_for(architecture) == (BASELINE,):
         return Cpu(architecture, frozenset(), "the architecture")
     for source, probe in probes_for(sys.platform).items():
         if (features := probe()) is not None:
             return Cpu(architecture, features, source)
     return Cpu(architecture, frozenset(), NO_ANSWER)
+
+
+@cache
+def host_tier() -> Tier:
+    """This CPU's own, whatever TIERWHEEL_TIER may ask for."""
+    return detect_cpu().tier
 
 
 def probes_for(system: str) -> dict[str, Probe]:
@@ -85,16 +92,23 @@ def ask_glibc() -> frozenset[str] | None:
         return None
     # Four registers as the CPU gave them, then the same four with only the usable bits.
     leaf.restype = ctypes.POINTER(ctypes.c_uint32 * 8)
-    return frozenset(
+    usable = frozenset(
         feature
         for (index, register), bits in CPUID_BITS.items()
         for feature, bit in bits.items()
         if leaf(index).contents[4 + register] >> bit & 1
     )
+    # A new row may name a feature that has no bit above. The kernel's word stands for that one.
+    unasked = _x86_features().difference(*CPUID_BITS.values())
+    return usable | unasked.intersection(ask_proc() or ()) if unasked else usable
+
+
+def _x86_features() -> set[str]:
+    return {feature for tier in tiers_for(X86_64) for feature in tier.added_features}
 
 
 def ask_proc() -> frozenset[str] | None:
-    from client_plugin.cpu.listing import UnreadableListing, parse_listing
+    from tierwheel.cpu.listing import UnreadableListing, parse_listing
 
     try:
         return parse_listing(PROC_CPUINFO.read_text(errors="replace"), str(PROC_CPUINFO)).features
@@ -103,10 +117,10 @@ def ask_proc() -> frozenset[str] | None:
 
 
 def ask_macos() -> frozenset[str] | None:
-    from client_plugin.cpu.listing import MACOS_FLAG_LISTS, MACOS_SWITCH, macos_features
+    from tierwheel.cpu.listing import MACOS_FLAG_LISTS, MACOS_SWITCH, macos_features
 
     # macOS enables AVX-512 on first use, so only its own switches tell whether it will.
-    switches = [MACOS_SWITCH + name for name in TIERS[-1].features if name.startswith("avx512")]
+    switches = [MACOS_SWITCH + name for name in _x86_features() if name.startswith("avx512")]
     fields = [(name, sysctl(name).rstrip(b"\0").decode()) for name in MACOS_FLAG_LISTS]
     fields += [(name, "1" if any(sysctl(name)) else "0") for name in switches]
     return macos_features(fields) or None

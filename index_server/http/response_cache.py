@@ -12,12 +12,12 @@ from index_server.access.callers import Caller
 from index_server.http.journal import Journal
 
 # On top of FRESH_SECONDS, this is still within the two seconds that a change may take to show.
-REPEAT_SECONDS = 0.5
+CACHE_SECONDS = 0.5
 MAX_ANSWERS = 4096
 
 
-class Repeats:
-    """A route offers its answer by putting its two messages in the scope, as `repeatable`."""
+class ResponseCache:
+    """A route offers its answer by putting its two messages in the scope, as `cacheable`."""
 
     def __init__(self, app: ASGIApp, journal: Journal) -> None:
         self._app = app
@@ -28,7 +28,7 @@ class Repeats:
     def forget(self) -> None:
         """A request that is still running adds its answer to the old table, and so to none."""
         self._answers = {}
-        self._expires = monotonic() + REPEAT_SECONDS
+        self._expires = monotonic() + CACHE_SECONDS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] != "GET":
@@ -53,6 +53,6 @@ class Repeats:
             self._journal.note(scope, start["status"], len(body["body"]), monotonic() - started)
         else:
             await self._app(scope, receive, send)
-            if "repeatable" in scope and len(answers) < MAX_ANSWERS:
-                answers[key] = (*scope["repeatable"], scope["caller"])
+            if "cacheable" in scope and len(answers) < MAX_ANSWERS:
+                answers[key] = (*scope["cacheable"], scope["caller"])
         return None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed
-from client_plugin.retier.rules import Finding, Problem
-from client_plugin.retier.wording import describe
+from client_plugin.replacing.messages import describe
+from client_plugin.replacing.rules import Finding, Problem
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Report:
             else:
                 advice = "The index has no wheel of that version to take its place: install another"
             yield f"{describe(finding, self.choice)}. {advice}"
-        tiered = sum(bool(package.level) for package in self.installed.values())
+        tiered = sum(bool(package.tier) for package in self.installed.values())
         yield (
             f"{len(self.installed)} installed, {tiered} with a tier, {len(self.above)} above "
             f"{self.choice.tier}, {len(self.unaudited)} compiled and never audited"

@@ -42,7 +42,7 @@ class ProjectDocument(Record, frozen=True):
 D = TypeVar("D", bound=ProjectDocument)
 
 
-class Shelf(Generic[D]):
+class Repository(Generic[D]):
     def __init__(self, store: Store, empty: D, prefix: str = "") -> None:
         self.store = store
         self._documents = Documents(store, empty)

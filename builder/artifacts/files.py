@@ -1,27 +1,28 @@
 """Finds the wheels and sdists to publish, and reads each before anything is sent."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import NormalizedName, parse_sdist_filename
-from packaging.version import Version
-
 from tierwheel.errors import InvalidDistribution, TierwheelError
+from tierwheel.ranking import ListedFile
+from tierwheel.wheels.archive import sha256_of
+from tierwheel.wheels.name import SUFFIXES, FileName
 from tierwheel.wheels.reader import Wheel, read_wheel
-
-_SUFFIXES = (".whl", ".tar.gz", ".zip")
 
 
 @dataclass(frozen=True)
 class LocalFile:
     path: Path
-    project: NormalizedName
-    version: Version
+    name: FileName
     sha256: str
     # None for an sdist.
     wheel: Wheel | None
+
+    @property
+    def listed(self) -> ListedFile:
+        """As an index would list it."""
+        return ListedFile(self.name, digests={"sha256": self.sha256})
 
 
 def collect(paths: Iterable[Path]) -> list[LocalFile]:
@@ -46,7 +47,7 @@ def _distributions_at(path: Path) -> list[Path]:
         child
         for child in sorted(path.iterdir())
         # macOS leaves a hidden ._ twin of each file on other systems' disks.
-        if child.name.endswith(_SUFFIXES) and not child.name.startswith(".") and child.is_file()
+        if child.name.endswith(SUFFIXES) and not child.name.startswith(".") and child.is_file()
     ]
     if not inside:
         raise TierwheelError(f"{path} holds no wheel or sdist. Run `tierwheel build` first")
@@ -55,14 +56,5 @@ def _distributions_at(path: Path) -> list[Path]:
 
 def _read(path: Path) -> LocalFile:
     wheel = read_wheel(path, checksums=True) if path.suffix == ".whl" else None
-    try:
-        project, version = (
-            (wheel.name.project, wheel.name.version) if wheel else parse_sdist_filename(path.name)
-        )
-    except ValueError:
-        raise InvalidDistribution(
-            f"{path} is not named as a wheel or an sdist is. Leave it out, or restore its name"
-        ) from None
-    with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    return LocalFile(path, project, version, sha256, wheel)
+    name = wheel.name if wheel else FileName.parse(path.name)
+    return LocalFile(path, name, sha256_of(path), wheel)

@@ -4,7 +4,8 @@ import argparse
 import shlex
 
 from client_plugin.cpu.choice import TierChoice
-from client_plugin.retier.rules import Finding, Problem
+from client_plugin.replacing.rules import Finding, Problem
+from tierwheel.tiers import BASELINE
 
 
 def fix_command(args: argparse.Namespace) -> str:
@@ -18,7 +19,7 @@ def describe(finding: Finding, choice: TierChoice) -> str:
     package = finding.package
     match finding.problem:
         case Problem.ABOVE:
-            shortfall = choice.shortfall(package.tier)
+            shortfall = choice.shortfall(package.tier or BASELINE)
             damage = f", and it {package.damage}" if package.damage else ""
             return f"{package} is installed for {package.label}, but {shortfall}{damage}"
         case Problem.DAMAGED:

@@ -10,12 +10,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+from client_plugin.configuring import uv_settings
+from client_plugin.configuring.edits import read_text, write_text
 from client_plugin.index.network import Network
-from client_plugin.installers.pip_settings import system_config_folders
 from client_plugin.installers.programs import Command, pip_variables
-from client_plugin.steering import uv_settings
-from client_plugin.steering.edits import read_text, write_text
 from tierwheel.errors import TierwheelError
+from tierwheel.python.pip_settings import system_config_folders
 
 _WRAPPER = """#!/bin/sh
 if [ "$1" = pip ]; then export {assignments}; fi
@@ -27,7 +27,7 @@ class CommandNotFound(TierwheelError):
     exit_code = 127
 
 
-def steer(words: list[str], view: str, network: Network, scratch: Path) -> Command:
+def pointed_at(words: list[str], view: str, network: Network, scratch: Path) -> Command:
     program = shutil.which(words[0])
     if program is None:
         raise CommandNotFound(f"there is no program {words[0]!r}. Check its name, and PATH")

@@ -23,7 +23,7 @@ from packaging.utils import canonicalize_name
 from tierwheel.wheels.archive import CHUNK_BYTES, open_archive, read_member
 from tierwheel.wheels.marker import MARKER_FILENAME, Marker
 from tierwheel.wheels.name import WheelName
-from tierwheel.wheels.reader import find_dist_info, read_wheel
+from tierwheel.wheels.reader import Wheel, read_wheel
 
 MAX_WHEEL_FILE_BYTES = 1024**2
 # A signature covers the old RECORD, so it goes too.
@@ -32,42 +32,27 @@ _UNIX = 3
 
 
 def repack(
-    wheel: Path,
-    folder: Path,
-    marker: Marker,
-    rebuild: int = 0,
-    *,
-    project: str | None = None,
-    metadata: bytes | None = None,
+    wheel: Wheel, folder: Path, name: WheelName, marker: Marker, metadata: bytes | None = None
 ) -> Path:
-    """Write `wheel` into `folder` as the marker's tier, and return the new file.
-
-    `project` is a new name, spelled as in a file's name, and `metadata` a new METADATA.
-    """
-    name = WheelName.parse(wheel.name)
-    new_name = name.with_tier(marker.tier, rebuild)
-    if project:
-        new_name = WheelName.parse(f"{project}-{new_name.filename.partition('-')[2]}")
-    target = folder / new_name.filename
-    with appearing_whole(target) as draft:
-        with open_archive(wheel) as source, ZipFile(draft, "w") as archive:
-            old_dist_info = find_dist_info(source, name)
-            dist_info = _renamed(old_dist_info, name, project)
+    """Write `wheel` into `folder` under a new name, with a new METADATA if one is given."""
+    with appearing_whole(folder / name.filename) as draft:
+        with open_archive(wheel.path) as source, ZipFile(draft, "w") as archive:
+            dist_info = _renamed(wheel.dist_info, wheel.name, name)
             writer = _RecordingWriter(archive)
-            for member in _kept_members(source, old_dist_info):
-                path = _renamed(member.filename, name, project)
+            for member in _kept_members(source, wheel.dist_info):
+                path = _renamed(member.filename, wheel.name, name)
                 if metadata and path == f"{dist_info}/METADATA":
                     writer.write(path, metadata)
                     continue
                 with source.open(member) as content:
                     writer.copy(path, content, member.file_size, _mode_of(member))
-            headers = read_member(source, f"{old_dist_info}/WHEEL", MAX_WHEEL_FILE_BYTES)
-            writer.write(f"{dist_info}/WHEEL", _with_build_tag(headers, new_name.build_tag))
+            headers = read_member(source, f"{wheel.dist_info}/WHEEL", MAX_WHEEL_FILE_BYTES)
+            writer.write(f"{dist_info}/WHEEL", _with_tags(headers, wheel.name, name))
             writer.write(f"{dist_info}/{MARKER_FILENAME}", marker.to_bytes())
             writer.finish(f"{dist_info}/RECORD")
         # What the index would refuse is refused here.
-        read_wheel(draft, new_name.filename)
-    return target
+        read_wheel(draft, name.filename)
+    return folder / name.filename
 
 
 @contextmanager
@@ -121,12 +106,12 @@ def _kept_members(source: ZipFile, dist_info: str) -> list[ZipInfo]:
     )
 
 
-def _renamed(member: str, name: WheelName, project: str | None) -> str:
+def _renamed(member: str, old: WheelName, new: WheelName) -> str:
     """The dist-info and data folders carry the project's name, and installers check it."""
     folder = re.match(r"([^/]+)-[^/-]+\.(dist-info|data)(?=/|$)", member)
-    if not project or not folder or canonicalize_name(folder[1]) != name.project:
+    if old.project == new.project or not folder or canonicalize_name(folder[1]) != old.project:
         return member
-    return f"{project}-{name.filename.split('-')[1]}.{folder[2]}{member[folder.end() :]}"
+    return f"{new.stem}.{folder[2]}{member[folder.end() :]}"
 
 
 def _mode_of(member: ZipInfo) -> int:
@@ -135,7 +120,9 @@ def _mode_of(member: ZipInfo) -> int:
     return (stat.S_IFMT(mode) or stat.S_IFREG) | (mode & 0o777 or 0o644)
 
 
-def _with_build_tag(headers: bytes, build_tag: str) -> bytes:
-    # After a blank line, the new header would be read as the body.
-    kept = [line for line in headers.splitlines() if line and not re.match(rb"(?i)build:", line)]
-    return b"\n".join([*kept, f"Build: {build_tag}\n".encode()])
+def _with_tags(headers: bytes, old: WheelName, new: WheelName) -> bytes:
+    tags = [] if old.platforms == new.platforms else sorted(f"Tag: {tag}" for tag in new.tags)
+    replaced = (b"build:", b"tag:") if tags else b"build:"
+    # After a blank line, the new headers would be read as the body.
+    kept = [line for line in headers.splitlines() if line and not line.lower().startswith(replaced)]
+    return b"\n".join([*kept, *map(str.encode, tags), f"Build: {new.build_tag}\n".encode()])

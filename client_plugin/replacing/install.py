@@ -4,32 +4,32 @@ from dataclasses import dataclass, field
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed, read_installed
-from client_plugin.index.catalogue import Catalogue, Offer
+from client_plugin.index.catalogue import Catalogue
 from client_plugin.installers.requirements import Request
 from client_plugin.installers.session import Session
-from client_plugin.retier import swap
-from client_plugin.retier.rules import (
+from client_plugin.replacing import swap
+from client_plugin.replacing.messages import describe
+from client_plugin.replacing.rules import (
     Finding,
     Problem,
-    fit_by_installed_tags,
-    fit_by_rank,
     judge,
     same_version,
+    tags_like,
 )
-from client_plugin.retier.scope import Scope
-from client_plugin.retier.wording import describe
+from client_plugin.replacing.scope import Scope
+from tierwheel.ranking import Host, ListedFile
 
 
 @dataclass
 class Outcome:
     # The compiled packages of the request, each with the wheel that replaced it, if one did.
-    packages: list[tuple[Installed, Offer | None]] = field(default_factory=list)
+    packages: list[tuple[Installed, ListedFile | None]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The requested packages that stay above the tier.
     failures: list[str] = field(default_factory=list)
 
 
-class Retierer:
+class Replacer:
     def __init__(self, session: Session, request: Request, choice: TierChoice) -> None:
         """Made while the installer runs: asking the index and the interpreter then is free."""
         self.session, self.request, self.choice = session, request, choice
@@ -37,9 +37,7 @@ class Retierer:
         session.interpreter.learn_layout()
         self.catalogue = Catalogue(session.client)
         self.catalogue.offers(Scope(request, {}, self.markers).requested)
-        is_foreign = session.arguments.is_for_another_platform
-        ranks = session.interpreter.tags
-        self.fit = fit_by_installed_tags if is_foreign else fit_by_rank(ranks)
+        self.host = Host(choice.tier, session.interpreter.tags)
 
     def absent_projects(self) -> list[str]:
         """Some of the requested projects that the index cannot supply."""
@@ -52,7 +50,7 @@ class Retierer:
         scope = Scope(self.request, installed, self.markers)
         packages = scope.packages(with_dependencies=not arguments.is_on("no-deps"))
         requested = {package.project for package in packages}
-        offers = self.catalogue.offers(requested, (each.project for each in packages if each.level))
+        offers = self.catalogue.offers(requested, (each.project for each in packages if each.tier))
         outcome, findings = Outcome(), []
         for package in packages:
             finding = self._judge(package, offers.get(package.project, []), scope, outcome)
@@ -63,18 +61,20 @@ class Retierer:
         if not arguments.is_on("dry-run"):
             swap.apply(findings, self.session)
         for package in installed.values():
-            if package.level > self.choice.tier.level and package.project not in requested:
+            if not package.runs_on(self.choice.tier) and package.project not in requested:
                 problem = describe(Finding(package, Problem.ABOVE), self.choice)
                 outcome.warnings.append(f"{problem}. Run: {fix_command}")
         return outcome
 
     def _judge(
-        self, package: Installed, offers: list[Offer], scope: Scope, outcome: Outcome
+        self, package: Installed, offers: list[ListedFile], scope: Scope, outcome: Outcome
     ) -> Finding | None:
-        tier = self.choice.tier
+        host = self.host
+        if self.session.arguments.is_for_another_platform:
+            host = Host(host.tier, tags_like(package, offers))
         is_open = scope.leaves_open(package) and package.is_replaceable
-        finding = judge(package, offers if is_open else [], tier, self.fit, scope.hashes_allow)
-        ideal = judge(package, offers if is_open else [], tier, self.fit)
+        finding = judge(package, offers if is_open else [], host, scope.hashes_allow)
+        ideal = judge(package, offers if is_open else [], host)
         best = ideal and ideal.replacement
         if best and best != (finding and finding.replacement):
             outcome.warnings.append(
@@ -93,5 +93,5 @@ class Retierer:
         return finding
 
 
-def _has_tiers(offers: list[Offer]) -> bool:
+def _has_tiers(offers: list[ListedFile]) -> bool:
     return not all(offer.is_stock for offer in offers)

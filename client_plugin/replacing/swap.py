@@ -9,14 +9,14 @@ from pathlib import Path
 
 from client_plugin.environment.installed import Installed, read_installed
 from client_plugin.environment.record import remove_files
-from client_plugin.index.catalogue import Offer
 from client_plugin.installers.arguments import LOCATION_OPTIONS, Arguments
 from client_plugin.installers.child import exit_code
 from client_plugin.installers.session import Session, absolute
-from client_plugin.retier.rules import Finding
+from client_plugin.replacing.rules import Finding
 from tierwheel.errors import TierwheelError
+from tierwheel.ranking import ListedFile
 
-Swap = tuple[Installed, Offer]
+Swap = tuple[Installed, ListedFile]
 
 
 def apply(findings: Sequence[Finding], session: Session) -> None:

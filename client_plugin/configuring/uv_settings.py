@@ -6,9 +6,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from client_plugin.installers.pip_settings import system_config_folders, user_config_folder
-from client_plugin.steering.edits import Edit, set_line
+from client_plugin.configuring.edits import Edit, set_line
 from tierwheel.errors import TierwheelError
+from tierwheel.python.pip_settings import system_config_folders, user_config_folder
 
 INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 

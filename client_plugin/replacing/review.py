@@ -4,15 +4,16 @@ import argparse
 from collections.abc import Mapping
 
 from client_plugin.environment.installed import Installed
-from client_plugin.environment.interpreter import Interpreter
 from client_plugin.index.catalogue import Catalogue
 from client_plugin.index.client import IndexClient
 from client_plugin.installers.arguments import Arguments
-from client_plugin.installers.pip_settings import read_pip_settings
 from client_plugin.installers.programs import find_installer
 from client_plugin.installers.session import Session, scratch_folder
-from client_plugin.retier import swap
-from client_plugin.retier.rules import Finding, fit_by_rank, judge
+from client_plugin.replacing import swap
+from client_plugin.replacing.rules import Finding, judge
+from tierwheel.python.interpreter import Interpreter
+from tierwheel.python.pip_settings import read_pip_settings
+from tierwheel.ranking import Host
 from tierwheel.tiers import Tier
 
 # A container may be waiting to start.
@@ -29,13 +30,11 @@ class Review:
 
     def findings(self, installed: Mapping[str, Installed]) -> list[Finding]:
         listed = self.catalogue.offers(
-            installed, (name for name in installed if installed[name].level)
+            installed, (name for name in installed if installed[name].tier)
         )
         offers = {name: listed[name] for name in listed if installed[name].is_replaceable}
-        fit = fit_by_rank(self.interpreter.tags if offers else {})
-        judged = (
-            judge(installed[name], offers.get(name, []), self.tier, fit) for name in installed
-        )
+        host = Host(self.tier, self.interpreter.tags if offers else [])
+        judged = (judge(installed[name], offers.get(name, []), host) for name in installed)
         return list(filter(None, judged))
 
     def fix(self, findings: list[Finding]) -> list[Finding]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from builder.repack import appearing_whole
+from builder.artifacts.repack import appearing_whole
 from tierwheel.errors import TierwheelError
 from tierwheel.results import MAX_RESULTS_BYTES, Results
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from client_plugin.cpu.model import Cpu, feature_names
+from tierwheel.cpu.model import Cpu, feature_names
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64, normalise_architecture
 
 MAX_LISTING_BYTES = 16 * 1024**2
 MACOS_FLAG_LISTS = ("machdep.cpu.features", "machdep.cpu.leaf7_features", "machdep.cpu.extfeatures")
 MACOS_SWITCH = "hw.optional."
+_FEATURE_KEYS = ("features", "flags")
 
 
 class UnreadableListing(TierwheelError):
@@ -19,7 +20,8 @@ class UnreadableListing(TierwheelError):
 def parse_listing(text: str, source: str) -> Cpu:
     fields = _fields(text)
     if architecture := _other_architecture(fields):
-        return Cpu(architecture, frozenset(), source)
+        cores = [feature_names(value.split()) for key, value in fields if key in _FEATURE_KEYS]
+        return Cpu(architecture, frozenset.intersection(*cores or [frozenset()]), source)
     features = macos_features(fields) or _linux_features(value for _, value in fields)
     # Every x86-64 CPU has SSE2, so a listing without it is empty, cut short or something else.
     if "sse2" not in features:

@@ -1,0 +1,1 @@
+"""What lies in `dist/`: wheels, sdists and the results of `tierwheel bench`."""

@@ -1,0 +1,70 @@
+"""Decides which wheel a package should have. Pure functions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from packaging.tags import Tag
+from packaging.version import InvalidVersion, Version
+
+from client_plugin.environment.installed import Installed
+from tierwheel.ranking import Host, ListedFile, best_choice
+from tierwheel.tiers import Tier
+from tierwheel.wheels.tags import covers
+
+
+class Problem(StrEnum):
+    ABOVE = "above"
+    DAMAGED = "damaged"
+    YANKED = "yanked"
+    BETTER = "better"
+
+
+@dataclass(frozen=True)
+class Finding:
+    package: Installed
+    problem: Problem
+    replacement: ListedFile | None = None
+    yank_reason: str | None = None
+
+
+def tags_like(package: Installed, offers: Sequence[ListedFile]) -> list[Tag]:
+    """For another platform than the interpreter's: what fits wherever the present wheel does."""
+    fitting = (offer.name.tags for offer in offers if covers(offer.name.tags, package.tags))
+    return sorted(frozenset().union(*fitting), key=str) if package.tags else []
+
+
+def same_version(package: Installed, offers: Sequence[ListedFile]) -> list[ListedFile]:
+    try:
+        version = Version(package.version)
+    except InvalidVersion:
+        return []
+    return [offer for offer in offers if offer.name.version == version]
+
+
+def judge(
+    package: Installed,
+    offers: Sequence[ListedFile],
+    host: Host,
+    is_allowed: Callable[[ListedFile], bool] = lambda _: True,
+) -> Finding | None:
+    """A replacement has the same version, so that nothing needs to be resolved again."""
+    offers = same_version(package, offers)
+    best = best_choice(filter(is_allowed, offers), host)
+    if not package.runs_on(host.tier):
+        return Finding(package, Problem.ABOVE, best)
+    if package.damage:
+        return Finding(package, Problem.DAMAGED, best)
+    origins = [
+        each for each in offers if each.merit == package.merit and each.name.tags & package.tags
+    ]
+    if origins and all(offer.yanked is not None for offer in origins):
+        return Finding(package, Problem.YANKED, best, origins[0].yanked)
+    if best and best.merit > package.merit:
+        return Finding(package, Problem.BETTER, best)
+    return None
+
+
+def judge_offline(installed: Mapping[str, Installed], tier: Tier) -> list[Finding]:
+    """What the markers alone reveal."""
+    return list(filter(None, (judge(each, [], Host(tier, [])) for each in installed.values())))

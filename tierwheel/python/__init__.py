@@ -1,0 +1,1 @@
+"""A Python interpreter, and pip's settings for it."""

@@ -1,0 +1,123 @@
+"""Which file a host gets. Pure functions, for the index's views and pages and for every command."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from packaging.tags import Tag
+from packaging.utils import BuildTag
+
+from tierwheel.tiers import BASELINE, Tier, highest
+from tierwheel.wheels.name import FileName
+from tierwheel.wheels.tags import covers
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    """A file on a project's page."""
+
+    name: FileName
+    # By its marker, or by the page. It is `tier` that counts.
+    stated_tier: Tier = BASELINE
+    digests: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # The reason, which may be empty, or None for a file that is not yanked.
+    yanked: str | None = None
+    requires_python: str = ""
+    size: int | None = None
+    uploaded_at: datetime | None = None
+    # None when no metadata is served beside the file.
+    metadata_digests: Mapping[str, str] | None = field(default=None, hash=False)
+    url: str = ""
+
+    @property
+    def filename(self) -> str:
+        return self.name.filename
+
+    @property
+    def sha256(self) -> str | None:
+        return self.digests.get("sha256")
+
+    @cached_property
+    def tier(self) -> Tier:
+        """Where the build tag and the stated tier disagree, the one that asks more."""
+        return highest([self.stated_tier, self.name.claim.tier or BASELINE])
+
+    @property
+    def is_stock(self) -> bool:
+        return self.tier == BASELINE and not self.name.claim.tier
+
+    @property
+    def label(self) -> str:
+        return "stock" if self.is_stock else self.tier.name
+
+    @cached_property
+    def merit(self) -> tuple[int, int]:
+        """Within a version, higher is better: stock, then each tier and its rebuilds."""
+        return (0, 0) if self.is_stock else (self.tier.height, self.name.claim.rebuild)
+
+
+@dataclass(frozen=True)
+class Host:
+    tier: Tier
+    # Those of the wheels that its Python takes, the most preferred first.
+    tags: Sequence[Tag]
+
+    @cached_property
+    def _ranks(self) -> dict[Tag, int]:
+        return {tag: rank for rank, tag in enumerate(reversed(self.tags))}
+
+    def takes(self, file: ListedFile) -> bool:
+        return self.tier.runs(file.tier) and any(tag in self._ranks for tag in file.name.tags)
+
+    def preference(self, file: ListedFile) -> tuple[int, BuildTag]:
+        """An installer's: by the best of a wheel's tags, and by build tag only among equals."""
+        return max(self._ranks.get(tag, -1) for tag in file.name.tags), file.name.build
+
+
+def best_first(files: Iterable[ListedFile]) -> list[ListedFile]:
+    """The order of a page, for installers that follow it."""
+    return sorted(files, key=lambda f: (f.name.version, _place(f), f.filename), reverse=True)
+
+
+def view(files: Iterable[ListedFile], tier: Tier) -> list[ListedFile]:
+    """What a tier's page lists."""
+    runnable = [file for file in files if tier.runs(file.tier)]
+    unyanked = defaultdict(list)
+    for file in runnable:
+        if file.yanked is None:
+            unyanked[file.name.version].append(file)
+    return best_first(
+        file
+        for file in runnable
+        # uv installs a yanked wheel for an `==` pin, so one with a stand-in must not be seen.
+        if file.yanked is None or not _has_stand_in(file, unyanked[file.name.version])
+    )
+
+
+def installer_choice(release: Iterable[ListedFile], host: Host) -> ListedFile | None:
+    """The wheel of one version that plain pip or uv takes from the host's view."""
+    return max(_candidates(release, host), key=host.preference, default=None)
+
+
+def best_choice(release: Iterable[ListedFile], host: Host) -> ListedFile | None:
+    """The wheel that the host should have. Unlike in an installer, the tier outranks the tags."""
+    candidates = _candidates(release, host)
+    return max(candidates, key=lambda file: (file.merit, host.preference(file)), default=None)
+
+
+def _candidates(release: Iterable[ListedFile], host: Host) -> Iterable[ListedFile]:
+    return (file for file in release if file.yanked is None and host.takes(file))
+
+
+def _place(file: ListedFile) -> tuple[int, bool, BuildTag]:
+    return file.tier.height, file.name.is_wheel, file.name.build
+
+
+def _has_stand_in(yanked: ListedFile, others: Iterable[ListedFile]) -> bool:
+    """A lower tier, or an earlier build of the same one, that reaches all the same hosts."""
+    return yanked.name.is_wheel and any(
+        _place(other) < _place(yanked) and covers(other.name.tags, yanked.name.tags)
+        for other in others
+    )
