@@ -13,11 +13,13 @@ from starlette.types import ASGIApp
 
 from index_server.access.callers import Authenticator
 from index_server.catalog.manifest import Action
+from index_server.http.access_log import AccessLog
 from index_server.http.api import Api
 from index_server.http.files import Files
 from index_server.http.gate import Gate
-from index_server.http.journal import Journal
+from index_server.http.metrics import Metrics
 from index_server.http.operations import Operations
+from index_server.http.recording import Recorders, flushing
 from index_server.http.response_cache import ResponseCache
 from index_server.http.uploads import Uploads
 from index_server.options import Options
@@ -33,29 +35,30 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 def create_app(store: Store, options: Options) -> ASGIApp:
     projects = Projects(store, options)
-    journal = Journal(options)
+    metrics = Metrics(options.metrics_folder)
+    recorders: Recorders = [metrics, AccessLog()] if options.access_log else [metrics]
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(READ_THREADS, "read"))
-        async with journal.flushing():
+        async with flushing(recorders):
             yield
 
     # Starlette's own redirects are absolute, and would lose a proxy's prefix.
-    router = Router(routes(projects, journal, options), redirect_slashes=False, lifespan=lifespan)
+    router = Router(routes(projects, metrics, options), redirect_slashes=False, lifespan=lifespan)
     pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
     authenticator = Authenticator(store, anonymous_read=options.anonymous_read)
-    cache = ResponseCache(Gate(pages, authenticator, journal, options.prefix), journal)
+    cache = ResponseCache(Gate(pages, authenticator, recorders, options.prefix), recorders)
     projects.on_write = cache.forget
     return cache
 
 
-def routes(projects: Projects, journal: Journal, options: Options) -> list[Route]:
+def routes(projects: Projects, metrics: Metrics, options: Options) -> list[Route]:
     """All but the simple API's, which `SimplePages` answers first."""
     files = Files(projects, options)
     uploads = Uploads(projects, options.max_file_size)
     api = Api(projects, options.max_file_size)
-    operations = Operations(projects.store, journal)
+    operations = Operations(projects.store, metrics)
     web = WebPages(projects, options)
     project = "/api/v1/projects/{name}"
     release = project + "/releases/{version}"

@@ -1,9 +1,11 @@
 """Runs the app under uvicorn, in one process or several."""
 
 import errno
+import logging
 import os
 import signal
 import socket
+import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,7 +16,6 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from index_server.app import create_app
-from index_server.http.connections import JoiningProtocol
 from index_server.options import Options
 from index_server.storage.opening import open_store
 from tierwheel.errors import TierwheelError
@@ -23,16 +24,6 @@ BACKLOG = 4096
 SHUTDOWN_SECONDS = 60
 # Longer than load balancers keep theirs, so that they never reuse one that is being closed.
 KEEP_ALIVE_SECONDS = 75
-
-_LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(levelname)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "loggers": {
-        name: {"handlers": ["stderr"], "level": "WARNING"} for name in ("uvicorn", "index_server")
-    },
-}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -61,10 +52,10 @@ def serve(listener: socket.socket, location: str, options: Options, workers: int
             factory=True,
             workers=workers,
             lifespan="on",
-            http=JoiningProtocol,
+            http="httptools",
             ws="none",
             backlog=BACKLOG,
-            log_config=_LOGGING,
+            log_config=None,
             access_log=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
@@ -74,13 +65,10 @@ def serve(listener: socket.socket, location: str, options: Options, workers: int
             Multiprocess(config, sockets=[listener]).run()
         else:
             # uvicorn raises the signal again once it has stopped, but a clean stop is a success.
-            signal.signal(signal.SIGTERM, _exit_cleanly)
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
             uvicorn.Server(config).run([listener])
 
 
 def _open_app(location: str, options: Options) -> ASGIApp:
+    logging.basicConfig(format="%(levelname)s: %(message)s")
     return create_app(open_store(location), options)
-
-
-def _exit_cleanly(*_: object) -> None:
-    raise SystemExit(0)

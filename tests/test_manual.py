@@ -8,7 +8,6 @@ from tests.support.programs import ROOT
 from tierwheel import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SUBCOMMANDS = {"token": ["create", "list", "revoke"], "store": ["verify", "gc", "copy", "import"]}
 
 
 def anchors_of(page):
@@ -16,20 +15,44 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+def links_of(page):
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+
+
+def test_the_readme_links_to_every_page():
+    assert len(PAGES) > 1
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {path for path, _ in links_of(PAGES[0])}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in links_of(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
-    assert page == PAGES[0] or f"docs/{page.name}" in PAGES[0].read_text()
+
+
+def options_of(capsys, *command):
+    """From its --help, and from that of each subcommand."""
+    with pytest.raises(SystemExit):
+        cli.main([*command, "--help"])
+    text = capsys.readouterr().out
+    # An option's entry is indented by two spaces, and two more end its spellings.
+    entries = re.findall(r"^  (-\S+(?: \S+)*)", text, re.MULTILINE)
+    options = set(re.findall(r"(?<!\S)--[a-z0-9-]+", " ".join(entries)))
+    assert "--help" in options, text
+    for choices in re.findall(r"^  \{(.+)\}$", text, re.MULTILINE):
+        for subcommand in choices.split(","):
+            options |= options_of(capsys, *command, subcommand)
+    return options
+
+
+def test_options_are_found_beside_short_forms_and_in_subcommands(capsys):
+    assert "--jobs" in options_of(capsys, "build")
+    assert "--grace" in options_of(capsys, "store")
 
 
 @pytest.mark.parametrize("command", cli.COMMANDS)
 def test_every_option_is_in_the_manual(command, capsys):
-    for subcommand in SUBCOMMANDS.get(command, [None]):
-        with pytest.raises(SystemExit):
-            cli.main([command, *filter(None, [subcommand]), "--help"])
-    usages = " ".join(re.findall(r"usage:.*?\n\n", capsys.readouterr().out, re.DOTALL))
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [flag for flag in re.findall(r"--[a-z-]+", usages) if flag not in manual] == []
+    manual = set(re.findall(r"--[a-z0-9-]+", " ".join(page.read_text() for page in PAGES)))
+    assert options_of(capsys, command) - manual == set()

@@ -98,11 +98,11 @@ class Tokens:
 
         self._documents.update(TOKENS_KEY, mark)
 
-    def merge(self, others: TokenTable) -> None:
+    def merge(self, others: Snapshot[TokenTable]) -> None:
         """A token that either side has revoked stays revoked."""
 
         def union(table: TokenTable) -> TokenTable:
             revoked = {key: token for key, token in table.by_sha256.items() if token.revoked_at}
-            return TokenTable(table.by_sha256 | others.by_sha256 | revoked)
+            return TokenTable(table.by_sha256 | others.value.by_sha256 | revoked)
 
-        self._documents.update(TOKENS_KEY, union)
+        self._documents.update(TOKENS_KEY, union, others.unknown)

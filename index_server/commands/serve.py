@@ -6,7 +6,7 @@ import shlex
 
 from index_server.access.tokens import Tokens
 from index_server.commands.values import parse_count, parse_duration, parse_size
-from index_server.errors import Unavailable
+from index_server.errors import NeedsUpgrade, Unavailable
 from index_server.names import parse_patterns
 from index_server.options import Options
 from index_server.serving import listen, serve
@@ -91,8 +91,9 @@ def _advise(store: Store, location: str, options: Options) -> None:
         store.check_writable()
     except Unavailable as error:
         warn(f"uploads will be refused: {error}")
-    if not any(token.state == "active" for token in Tokens(store).all()):
-        progress(
-            "This store has no token yet. Make one with:\n"
-            f"  tierwheel token create admin --scope admin --store {shlex.quote(location)}"
-        )
+    try:
+        if not any(token.state == "active" for token in Tokens(store).all()):
+            command = f"tierwheel token create admin --scope admin --store {shlex.quote(location)}"
+            progress(f"This store has no token yet. Make one with:\n  {command}")
+    except NeedsUpgrade as error:
+        warn(f"every token will be refused: {error}")

@@ -1,4 +1,4 @@
-"""tierwheel store verify, gc, copy, import"""
+"""tierwheel store verify, gc, copy, import, migrate"""
 
 import argparse
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from index_server.maintenance.collecting import DEFAULT_GRACE, collect
 from index_server.maintenance.copying import Copier
 from index_server.maintenance.importing import import_folder
 from index_server.maintenance.verifying import verify
+from index_server.storage.migrations import current_format, migrate
 from index_server.storage.opening import add_store_argument, open_store, store_location
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
@@ -33,10 +34,10 @@ def main(argv: list[str]) -> int:
 def _parser() -> CommandParser:
     parser = CommandParser(
         "tierwheel store",
-        "Maintain a store. Every action is safe while servers run, and safe to repeat.",
+        "Maintain a store. Every action is safe to repeat, and all but migrate while servers run.",
         "tierwheel store copy s3://backups/index --store /srv/tierwheel",
     )
-    actions = parser.add_subparsers(required=True, metavar="{verify,gc,copy,import}")
+    actions = parser.add_subparsers(required=True, metavar="{verify,gc,copy,import,migrate}")
 
     def add(usage: str, run: Callable[[argparse.Namespace], Report], job: str) -> CommandParser:
         example = f"tierwheel store {usage}"
@@ -54,6 +55,7 @@ def _parser() -> CommandParser:
     copy.add_argument("to", metavar="TO", help="a folder, or s3://BUCKET/PREFIX")
     bring = add("import ~/packages", _import, "publish a pypiserver folder or a wheelhouse")
     bring.add_argument("folder", metavar="DIR", type=Path)
+    add("migrate", _migrate, "bring an older store to this format; stop its servers first")
     return parser
 
 
@@ -91,6 +93,11 @@ def _import(args: argparse.Namespace) -> Report:
     for path in found.ignored:
         warn(f"ignored {path}: it is not a wheel or an sdist")
     return asdict(found), [f"added: {len(found.added):,}, already there: {len(found.existing):,}"]
+
+
+def _migrate(args: argparse.Namespace) -> Report:
+    migrate(open_store(store_location(args), outdated=True))
+    return {"format": current_format(), "problems": []}, [f"format: {current_format()}"]
 
 
 def _megabytes(size: int) -> str:

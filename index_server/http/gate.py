@@ -1,4 +1,4 @@
-"""The layer that every request passes: who asks, what a failure becomes, and a note of it."""
+"""The layer that every request passes: who asks, what a failure becomes, and its record."""
 
 import logging
 from collections.abc import Awaitable
@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Authenticator
 from index_server.errors import Forbidden, ServerError, Unauthorized, Unavailable
-from index_server.http.journal import Journal
+from index_server.http.recording import Recorders
 from tierwheel.console import printable
 from tierwheel.errors import TierwheelError
 
@@ -27,11 +27,11 @@ class Gate:
     """
 
     def __init__(
-        self, app: ASGIApp, authenticator: Authenticator, journal: Journal, prefix: str
+        self, app: ASGIApp, authenticator: Authenticator, recorders: Recorders, prefix: str
     ) -> None:
         self._app = app
         self._authenticator = authenticator
-        self._journal = journal
+        self._recorders = recorders
         self._prefix = prefix
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,7 +40,7 @@ class Gate:
         started, status, sent = perf_counter(), 0, 0
         scope["label"], scope["caller"] = "other", None
 
-        def noting_send(message: Message) -> Awaitable[None]:
+        def counting_send(message: Message) -> Awaitable[None]:
             nonlocal status, sent
             if "status" in message:
                 status = message["status"]
@@ -50,7 +50,7 @@ class Gate:
 
         try:
             app = await self._admit(scope)
-            await app(scope, receive, noting_send)
+            await app(scope, receive, counting_send)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except TierwheelError as error:
@@ -59,10 +59,11 @@ class Gate:
                 logger.error("%s", error)
             # Once a body has begun, all that is left is to end the connection short of its length.
             if not status:
-                await failure(scope, receive, noting_send)
+                await failure(scope, receive, counting_send)
         finally:
             sent = 0 if scope["method"] == "HEAD" else sent
-            self._journal.note(scope, status or 500, sent, perf_counter() - started)
+            for recorder in self._recorders:
+                recorder.record(scope, status or 500, sent, perf_counter() - started)
         return None
 
     async def _admit(self, scope: Scope) -> ASGIApp:

@@ -1,4 +1,4 @@
-"""The short path: a request for a page that was just answered gets that answer again.
+"""Keeps the answers for pages for half a second, ahead of every other layer.
 
 A fleet that deploys asks for the same few pages with the same token, thousands of times a second.
 """
@@ -9,7 +9,7 @@ from time import monotonic
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Caller
-from index_server.http.journal import Journal
+from index_server.http.recording import Recorders
 
 # On top of FRESH_SECONDS, this is still within the two seconds that a change may take to show.
 CACHE_SECONDS = 0.5
@@ -19,9 +19,9 @@ MAX_ANSWERS = 4096
 class ResponseCache:
     """A route offers its answer by putting its two messages in the scope, as `cacheable`."""
 
-    def __init__(self, app: ASGIApp, journal: Journal) -> None:
+    def __init__(self, app: ASGIApp, recorders: Recorders) -> None:
         self._app = app
-        self._journal = journal
+        self._recorders = recorders
         self._answers: dict[Hashable, tuple[Message, Message, Caller]] = {}
         self._expires = 0.0
 
@@ -50,7 +50,8 @@ class ResponseCache:
             scope["label"] = "simple"
             await send(start)
             await send(body)
-            self._journal.note(scope, start["status"], len(body["body"]), monotonic() - started)
+            for recorder in self._recorders:
+                recorder.record(scope, start["status"], len(body["body"]), monotonic() - started)
         else:
             await self._app(scope, receive, send)
             if "cacheable" in scope and len(answers) < MAX_ANSWERS:

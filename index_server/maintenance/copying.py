@@ -1,10 +1,10 @@
 """Merges one store into another, a release at a time, so that a copy can stop and go on."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +16,10 @@ from index_server.catalog import changes
 from index_server.catalog.distributions import identity
 from index_server.catalog.hosted import hosted_repository
 from index_server.catalog.manifest import HostedFile, Manifest
-from index_server.errors import Conflict, Damaged
+from index_server.errors import Conflict, NeedsUpgrade
+from index_server.maintenance.outcome import Outcome
+from index_server.storage.documents import Snapshot
+from index_server.storage.encoding import UnknownFields
 from index_server.storage.interface import ChangedBlob, Store
 from index_server.storage.repository import Blob, Repository
 from index_server.storage.spool import Spool
@@ -25,10 +28,9 @@ from tierwheel.console import progress
 
 
 @dataclass
-class Copied:
+class Copied(Outcome):
     files: int = 0
     bytes: int = 0
-    problems: list[str] = field(default_factory=list)
 
 
 class Copier:
@@ -40,32 +42,37 @@ class Copier:
 
     def copy(self) -> Copied:
         """What is damaged or in conflict is reported and skipped; the rest is still copied."""
-        with self._reporting():
-            Tokens(self._target).merge(Tokens(self._source).read().value)
+        with self._copied.noting_problems():
+            Tokens(self._target).merge(Tokens(self._source).read())
         manifests, listings = hosted_repository(self._source), upstream_repository(self._source)
         for name in manifests.names():
             problems = len(self._copied.problems)
-            with self._reporting():
-                self._copy_hosted(name, manifests.read(name).value)
+            with self._copied.noting_problems():
+                self._copy_hosted(name, manifests.read(name))
             if len(self._copied.problems) > problems:
-                with self._reporting():
+                with self._copied.noting_problems():
                     self._manifests.update(name, _closed_to_upstream)
         for name in listings.names():
-            with self._reporting():
-                self._copy_upstream(name, listings.read(name).value)
+            with self._copied.noting_problems():
+                self._copy_upstream(name, listings.read(name))
         return self._copied
 
-    def _copy_hosted(self, name: NormalizedName, source: Manifest) -> None:
+    def _copy_hosted(self, name: NormalizedName, document: Snapshot[Manifest]) -> None:
+        source = document.value
         # Yanks and deletions go first: they need no bytes, and must not wait for any.
         target = self._manifests.update(name, lambda manifest: changes.merge(manifest, source, []))
-        known = {identity(file.filename): file.content.sha256 for file in target.files}
+        known = _hashes(target)
         releases = defaultdict(list)
         for file in source.files:
             if known.get(identity(file.filename)) != file.content.sha256:
                 releases[Version(file.version)].append(file)
         for files in releases.values():
-            with self._reporting():
+            with self._copied.noting_problems():
                 self._copy_release(name, source, files)
+        # What is said of the source's file does not hold for other bytes of that name.
+        clashes = {f.filename for f in chain(*releases.values()) if identity(f.filename) in known}
+        unknown = {path: each for path, each in document.unknown.items() if not clashes & {*path}}
+        _copy_unknown(self._manifests, name, unknown)
 
     def _copy_release(
         self, name: NormalizedName, source: Manifest, files: list[HostedFile]
@@ -84,18 +91,20 @@ class Copier:
         self._count(file.filename, content)
         return replace(file, content=content, metadata=metadata)
 
-    def _copy_upstream(self, name: NormalizedName, source: Listing) -> None:
+    def _copy_upstream(self, name: NormalizedName, document: Snapshot[Listing]) -> None:
+        source = document.value
         target = self._listings.update(
             name, lambda listing: replace(listing, files=listing.files or source.files)
         )
         for filename in sorted(source.cached.keys() - target.cached.keys()):
-            with self._reporting():
+            with self._copied.noting_problems():
                 seen = self._listings.read(name).value
                 blob = self._copy_blob(self._listings, name, source.cached[filename])
                 self._listings.commit(
                     name, seen, partial(Listing.caching, name=filename, blob=blob)
                 )
                 self._count(filename, blob)
+        _copy_unknown(self._listings, name, document.unknown)
 
     def _copy_blob(self, repository: Repository[Any], name: NormalizedName, blob: Blob) -> Blob:
         with Spool(self._target) as spool:
@@ -109,12 +118,16 @@ class Copier:
         self._copied.files += 1
         self._copied.bytes += blob.size
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except (Conflict, Damaged) as error:
-            self._copied.problems.append(str(error))
+
+def _copy_unknown(target: Repository[Any], name: NormalizedName, unknown: UnknownFields) -> None:
+    if unknown:
+        target.update(name, lambda document: document, unknown)
+    if f"{target.blob_prefix}{name}/" in str([*unknown.values()]):
+        raise NeedsUpgrade(name, "a field whose blob could not be copied")
+
+
+def _hashes(manifest: Manifest) -> dict[Hashable, str]:
+    return {identity(file.filename): file.content.sha256 for file in manifest.files}
 
 
 def _closed_to_upstream(manifest: Manifest) -> Manifest:
@@ -124,7 +137,7 @@ def _closed_to_upstream(manifest: Manifest) -> Manifest:
 
 
 def _lacking(manifest: Manifest, files: list[HostedFile]) -> list[HostedFile]:
-    known = {identity(file.filename): file.content.sha256 for file in manifest.files}
+    known = _hashes(manifest)
     for file in files:
         if known.get(identity(file.filename), file.content.sha256) != file.content.sha256:
             raise Conflict(

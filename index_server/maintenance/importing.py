@@ -8,7 +8,8 @@ from pathlib import Path
 
 from index_server.catalog.distributions import Distribution, inspect, parse_filename
 from index_server.catalog.hosted import HostedProjects
-from index_server.errors import BadRequest, Conflict, Damaged
+from index_server.errors import BadRequest, Conflict, Unreadable
+from index_server.maintenance.outcome import Outcome
 from index_server.storage.interface import CHUNK_BYTES, Store
 from index_server.storage.spool import Spool
 from tierwheel.console import progress
@@ -17,12 +18,11 @@ from tierwheel.wheels.name import SUFFIXES
 
 
 @dataclass
-class Imported:
+class Imported(Outcome):
     added: list[str] = field(default_factory=list)
     existing: list[str] = field(default_factory=list)
     # Eggs, signatures and other files that the index does not host.
     ignored: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
 
 
 def import_folder(store: Store, folder: Path, by: str) -> Imported:
@@ -48,7 +48,7 @@ def import_folder(store: Store, folder: Path, by: str) -> Imported:
         try:
             with ExitStack() as spools:
                 added = hosted.publish([_read(store, path, spools) for path in paths], by)
-        except (InvalidDistribution, BadRequest, Conflict, Damaged, OSError) as error:
+        except (InvalidDistribution, BadRequest, Conflict, Unreadable, OSError) as error:
             found.problems.append(f"{project} {version} was left out: {error}")
         else:
             found.added += added

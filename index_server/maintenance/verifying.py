@@ -9,6 +9,7 @@ from packaging.utils import NormalizedName
 from index_server.access.tokens import Tokens
 from index_server.catalog.hosted import hosted_repository
 from index_server.errors import Damaged
+from index_server.maintenance.outcome import Outcome
 from index_server.storage.interface import ChangedBlob, Store
 from index_server.storage.repository import Blob, Repository
 from index_server.upstream.listing import upstream_repository
@@ -16,30 +17,25 @@ from tierwheel.console import progress
 
 
 @dataclass
-class Verification:
+class Verification(Outcome):
     projects: int = 0
     blobs: int = 0
     bytes: int = 0
-    problems: list[str] = field(default_factory=list)
     # Blobs but no manifest: a first publish that failed or is running, or a manifest that is lost.
     without_manifest: list[str] = field(default_factory=list)
 
 
 def verify(store: Store) -> Verification:
     found = Verification()
-    try:
+    with found.noting_problems():
         Tokens(store).read()
-    except Damaged as error:
-        found.problems.append(str(error))
     hosted = hosted_repository(store)
     for repository in (hosted, upstream_repository(store)):
         for name in repository.names():
             progress(f"verifying {repository.blob_prefix}{name}")
             found.projects += 1
-            try:
+            with found.noting_problems():
                 _verify_project(repository, name, found)
-            except Damaged as error:
-                found.problems.append(str(error))
     owners = {hosted.owner_of(entry.key) for entry in store.entries(hosted.blob_prefix)}
     found.without_manifest = sorted(set(filter(None, owners)) - set(hosted.names()))
     return found

@@ -6,19 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from index_server.errors import Damaged
 from index_server.storage.folder import LOCK_PREFIX, SPOOL_PREFIX, FolderStore
 from index_server.storage.interface import FORMAT_KEY, PROBE_PREFIX, LostRace, Store
+from index_server.storage.migrations import Format, current_format, stored_format
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.settings import setting
 
-STORE_FORMAT = 1
 DEFAULT_STORE = "tierwheel-store"
-
-
-class _Format(msgspec.Struct):
-    format: int
 
 
 def add_store_argument(parser: argparse.ArgumentParser) -> None:
@@ -33,24 +28,15 @@ def store_location(args: argparse.Namespace) -> str:
     return setting("store", args.store) or DEFAULT_STORE
 
 
-def open_store(location: str, *, create: bool = False) -> Store:
+def open_store(location: str, *, create: bool = False, outdated: bool = False) -> Store:
     store = _connect(location)
-    found = store.read(FORMAT_KEY)
-    if found is None and not create:
-        raise TierwheelError(f"there is no store at {store}. Pass its place with --store")
-    if found is None:
+    if not (found := stored_format(store)):
+        if not create:
+            raise TierwheelError(f"there is no store at {store}. Pass its place with --store")
         _create(store)
         progress(f"made a new, empty store at {store}")
-        return open_store(location)
-    try:
-        stored_format = msgspec.json.decode(found[0], type=_Format).format
-    except msgspec.DecodeError as error:
-        raise Damaged(f"{store}/{FORMAT_KEY} is damaged") from error
-    if stored_format > STORE_FORMAT:
-        raise TierwheelError(
-            f"the store at {store} has format {stored_format}, and this Tierwheel knows "
-            f"format {STORE_FORMAT}. Upgrade Tierwheel"
-        )
+    elif found < current_format() and not outdated:
+        raise TierwheelError(f"{store} has the older format {found}. Run: tierwheel store migrate")
     return store
 
 
@@ -74,4 +60,4 @@ def _create(store: Store) -> None:
             "`tierwheel store import` brings wheels in from a folder"
         )
     with suppress(LostRace):
-        store.swap(FORMAT_KEY, msgspec.json.encode(_Format(STORE_FORMAT)), None)
+        store.swap(FORMAT_KEY, msgspec.json.encode(Format(current_format())), None)

@@ -12,9 +12,10 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 from packaging.utils import NormalizedName
 
-from index_server.errors import Unavailable
+from index_server.errors import NeedsUpgrade, Unavailable
 from index_server.storage.documents import Documents, Record, Snapshot
-from index_server.storage.interface import Store
+from index_server.storage.encoding import UnknownFields
+from index_server.storage.interface import MissingBlob, Store
 
 METADATA_SUFFIX = ".metadata"
 
@@ -57,8 +58,10 @@ class Repository(Generic[D]):
     def read(self, project: NormalizedName, known: Snapshot[D] | None = None) -> Snapshot[D]:
         return self._documents.read(self._key(project), known)
 
-    def update(self, project: NormalizedName, change: Callable[[D], D]) -> D:
-        return self._documents.update(self._key(project), change)
+    def update(
+        self, project: NormalizedName, change: Callable[[D], D], *copied: UnknownFields
+    ) -> D:
+        return self._documents.update(self._key(project), change, *copied)
 
     def put(self, project: NormalizedName, spooled: Path, sha256: str) -> Blob:
         key = f"{self.blob_prefix}{project}/{uuid.uuid4().hex}"
@@ -82,10 +85,26 @@ class Repository(Generic[D]):
 
         return self.update(project, unless_swept)
 
+    def unnamed(self, project: NormalizedName, keys: Set[str]) -> set[str]:
+        """Those of `keys` that the project's document does not name."""
+        document = self.read(project)
+        if document.version is None:
+            return set()  # If it was lost, these blobs are all that is left of the project.
+        named = document.value.blob_keys
+        if keys - named and document.unknown:
+            raise NeedsUpgrade(self._key(project), "a field that may name blobs")
+        # A manifest from another store names other keys, and would make every blob look unused.
+        if keys - named and (absent := named - self._stored_keys(project)):
+            raise MissingBlob(min(absent))
+        return set(keys) - named
+
     def release(self, project: NormalizedName, keys: Set[str]) -> set[str]:
         """Those of `keys` that are not named, and that no commit can name from now on."""
-        swept = self.update(project, lambda document: replace(document, sweeps=document.sweeps + 1))
-        return set(keys) - swept.blob_keys
+        self.update(project, lambda document: replace(document, sweeps=document.sweeps + 1))
+        return self.unnamed(project, keys)
+
+    def _stored_keys(self, project: NormalizedName) -> set[str]:
+        return {entry.key for entry in self.store.entries(f"{self.blob_prefix}{project}/")}
 
     def _key(self, project: NormalizedName) -> str:
         return f"{self._document_prefix}{project}.json"

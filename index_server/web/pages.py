@@ -16,7 +16,7 @@ from starlette.responses import Response
 from index_server.access.callers import Caller
 from index_server.catalog.manifest import Manifest
 from index_server.catalog.results import results_of
-from index_server.errors import Damaged, NotFound
+from index_server.errors import NeedsUpgrade, NotFound, Unreadable
 from index_server.names import MAX_NAME_LENGTH, matches, parse_project
 from index_server.options import Options
 from index_server.projects import Project, Projects
@@ -42,6 +42,7 @@ class Entry:
     name: NormalizedName
     # None when it cannot be read.
     manifest: Manifest | None
+    needs_upgrade: bool = False
 
     @property
     def release(self) -> Release | None:
@@ -113,8 +114,8 @@ class WebPages:
     async def _entry(self, name: NormalizedName, caller: Caller) -> Entry:
         try:
             return Entry(name, await self._projects.manifest(name, caller))
-        except (Damaged, NotFound):  # One bad manifest must not hide the other projects.
-            return Entry(name, None)
+        except (Unreadable, NotFound) as error:  # One manifest must not hide the other projects.
+            return Entry(name, None, isinstance(error, NeedsUpgrade))
 
     def _upstream_name(self, query: str, found: list[NormalizedName], caller: Caller) -> str | None:
         """A name to offer a link for. A search itself never goes upstream."""

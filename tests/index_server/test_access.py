@@ -7,7 +7,7 @@ import pytest
 
 from index_server.access.tokens import Tokens
 from index_server.app import routes
-from index_server.http.journal import Journal
+from index_server.http.metrics import Metrics
 from index_server.options import Options
 from index_server.projects import Projects
 from tests.index_server.conftest import bearer, new_token
@@ -70,7 +70,7 @@ def call(client, method, template, wheel, token, **headers):
 
 
 def test_the_table_has_every_route(store):
-    served = routes(Projects(store, Options()), Journal(Options()), Options())
+    served = routes(Projects(store, Options()), Metrics(None), Options())
     pairs = {(method, route.path) for route in served for method in route.methods - {"HEAD"}}
     assert pairs <= ROUTES.keys()
 

@@ -73,7 +73,9 @@ def test_a_listing_goes_past_a_thousand_keys(any_store):
     assert len(list(any_store.entries("projects/"))) == 1005
 
 
-@pytest.mark.parametrize("content", [b"", b"{", b"[]", b'{"count": "1"}', b'{"later": 1}'])
+@pytest.mark.parametrize(
+    "content", [b"", b"{", b"[]", b'{"count": "1"}', b'{"later": 1, "count": []}']
+)
 def test_a_damaged_document_is_never_overwritten(store, content):
     store.swap("tally.json", content, None)
     with pytest.raises(Damaged, match=r"tally\.json .* backup"):
@@ -84,7 +86,7 @@ def test_a_damaged_document_is_never_overwritten(store, content):
 def test_a_newer_format_is_refused_and_left_alone(any_store, location):
     any_store.swap(FORMAT_KEY, json.dumps({"format": 2}).encode(), any_store.version_of(FORMAT_KEY))
     before = list(any_store.entries(""))
-    with pytest.raises(TierwheelError, match=r"has format 2.*Upgrade"):
+    with pytest.raises(TierwheelError, match=r"has format 2.*upgrade this server"):
         open_store(location, create=True)
     assert list(any_store.entries("")) == before
 

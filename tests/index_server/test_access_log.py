@@ -2,8 +2,8 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from index_server.http.journal import FLUSH_SECONDS, Journal
-from index_server.options import Options
+from index_server.http.access_log import AccessLog
+from index_server.http.recording import FLUSH_SECONDS, flushing
 
 REQUEST = {"label": "simple", "method": "GET", "raw_path": b"/x", "client": None, "caller": None}
 
@@ -13,11 +13,11 @@ def test_stopping_keeps_the_lines_that_still_wait_for_a_thread(capsys):
         threads = ThreadPoolExecutor(1)
         threads.submit(time.sleep, 3 * FLUSH_SECONDS)
         asyncio.get_running_loop().set_default_executor(threads)
-        journal = Journal(Options())
-        async with journal.flushing():
-            journal.note(REQUEST, 200, 0, 0)
+        log = AccessLog()
+        async with flushing([log]):
+            log.record(REQUEST, 200, 0, 0)
             await asyncio.sleep(1.5 * FLUSH_SECONDS)
-            journal.note(REQUEST, 404, 0, 0)
+            log.record(REQUEST, 404, 0, 0)
 
     asyncio.run(serve_briefly())
     assert [line.split()[5] for line in capsys.readouterr().err.splitlines()] == ["200", "404"]

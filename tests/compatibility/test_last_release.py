@@ -1,0 +1,121 @@
+"""The last release, taken from git, against today's code: clients, servers and stores."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import ROOT, make_environment, needs_x86_64, program, run
+from tests.support.results import make_results, save_results
+from tests.support.wheels import make_release, make_wheel
+
+LAST_RELEASE = "b03e9a5"
+PACKAGES = ("tierwheel", "client_plugin", "builder", "index_server")
+
+pytestmark = [pytest.mark.slow, needs_x86_64]
+
+
+@dataclass
+class Tierwheel:
+    """`python -m` takes the code from the current folder, ahead of what is installed."""
+
+    source: Path
+
+    def __call__(self, *args, **options):
+        return run(sys.executable, "-m", "tierwheel", *args, cwd=self.source, **options)
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+    def token(self, store, name):
+        return self("token", "create", name, "--scope", "admin", "--store", store).stdout.strip()
+
+    @contextmanager
+    def serving(self, store, token, *options):
+        """Yields the settings of a client."""
+        command = [sys.executable, "-m", "tierwheel", "serve", "--store", store, "--port", "0"]
+        with subprocess.Popen(
+            [*command, *options], cwd=self.source, stdout=subprocess.PIPE, text=True
+        ) as server:
+            try:
+                url = server.stdout.readline().strip()
+                assert url
+                yield {"TIERWHEEL_INDEX": url, "TIERWHEEL_TOKEN": token}
+            finally:
+                server.terminate()
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    source = tmp_path_factory.mktemp("last-release")
+    archive = source / "source.tar"
+    # A shallow clone lacks the commit: git fetch --unshallow
+    run(program("git"), "archive", "--output", archive, LAST_RELEASE, *PACKAGES, cwd=ROOT)
+    run(program("tar"), "-xf", archive, cwd=source)
+    release = Tierwheel(source)
+    assert "migrate" not in release("store", "--help").stdout, "today's code ran in its place"
+    return release
+
+
+@pytest.fixture(params=["old, new", "new, old"])
+def pair(request, old):
+    return (old, Tierwheel(ROOT))[:: 1 if request.param == "old, new" else -1]
+
+
+def publish_release(client, folder, env):
+    wheels = make_release(folder, tiers=("baseline", "sse4", "avx2"))
+    save_results(folder, make_results(wheels, {"baseline": 4, "sse4": 2, "avx2": 1}))
+    client("publish", folder, env=env)
+
+
+def install(client, folder, name, env):
+    """Returns the tier that an sse4 host gets."""
+    python = make_environment(folder)
+    client("install", "--tier", "sse4", "--python", python, name, env=env)
+    return run(python, "-c", f"import {name}; print({name}.TIER)").stdout.strip()
+
+
+def test_each_client_works_with_the_other_s_server(pair, tmp_path):
+    client, server = pair
+    store = tmp_path / "store"
+    with server.serving(store, server.token(store, "admin")) as env:
+        publish_release(client, tmp_path / "dist", env)
+        assert install(client, tmp_path / "env", "demo", env) == "sse4"
+        client("yank", "demo", "1.0", "--tier", "sse4", "--reason", "slow", env=env)
+        assert install(client, tmp_path / "later", "demo", env) == "baseline"
+        listed = client.json("list", "demo", env=env)
+        assert listed == server.json("list", "demo", env=env)
+        assert len(listed["results"]) == 1
+
+
+def test_each_server_takes_over_the_other_s_store_and_hands_it_back(pair, tmp_path):
+    first, second = pair
+    store, public = tmp_path / "store", tmp_path / "public"
+    second("store", "import", make_wheel(tmp_path / "library", "library").parent, "--store", public)
+    token = first.token(store, "admin")
+    first.token(store, "spare")
+    with second.serving(public, "", "--anonymous-read") as upstream:
+        mirroring = ("--upstream", f"{upstream['TIERWHEEL_INDEX']}simple/")
+        with first.serving(store, token, *mirroring) as env:
+            publish_release(first, tmp_path / "dist", env)
+            first("delete", "demo", "1.0", "--tier", "avx2", env=env)
+            assert install(first, tmp_path / "env", "library", env) == "stock"
+            listed = first.json("list", "demo", env=env)
+
+    with second.serving(store, token, *mirroring) as env:
+        assert second.json("list", "demo", env=env) == listed
+        # Upstream has stopped, so this comes from what the first server cached.
+        assert install(second, tmp_path / "cached", "library", env) == "stock"
+        second("yank", "demo", "1.0", "--reason", "slow", env=env)
+    second("token", "revoke", "spare", "--store", store)
+    assert len(second.json("store", "gc", "--grace", "0", "--store", store)["removed"]) == 2
+    second("store", "copy", tmp_path / "copy", "--store", store)
+
+    for place in (store, tmp_path / "copy"):
+        assert first.json("store", "verify", "--store", place)["blobs"] == 6
+    states = [each["state"] for each in first.json("token", "list", "--store", store)]
+    assert states == ["active", "revoked"]
