@@ -16,10 +16,9 @@ from index_server.catalog.manifest import Action
 from index_server.http.access_log import AccessLog
 from index_server.http.api import Api
 from index_server.http.files import Files
-from index_server.http.gate import Gate
+from index_server.http.gate import Gate, Recorders
 from index_server.http.metrics import Metrics
 from index_server.http.operations import Operations
-from index_server.http.recording import Recorders, flushing
 from index_server.http.response_cache import ResponseCache
 from index_server.http.uploads import Uploads
 from index_server.options import Options
@@ -29,6 +28,7 @@ from index_server.storage.interface import Store
 from index_server.web.pages import WebPages
 
 READ_THREADS = 32
+FLUSH_SECONDS = 0.2
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -37,13 +37,7 @@ def create_app(store: Store, options: Options) -> ASGIApp:
     projects = Projects(store, options)
     metrics = Metrics(options.metrics_folder)
     recorders: Recorders = [metrics, AccessLog()] if options.access_log else [metrics]
-
-    @asynccontextmanager
-    async def lifespan(_: object) -> AsyncIterator[None]:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(READ_THREADS, "read"))
-        async with flushing(recorders):
-            yield
-
+    lifespan = partial(running, recorders)
     # Starlette's own redirects are absolute, and would lose a proxy's prefix.
     router = Router(routes(projects, metrics, options), redirect_slashes=False, lifespan=lifespan)
     pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
@@ -51,6 +45,24 @@ def create_app(store: Store, options: Options) -> ASGIApp:
     cache = ResponseCache(Gate(pages, authenticator, recorders, options.prefix), recorders)
     projects.on_write = cache.forget
     return cache
+
+
+@asynccontextmanager
+async def running(recorders: Recorders, _app: object = None) -> AsyncIterator[None]:
+    async def keep_flushing() -> None:
+        stopped = None
+        while not stopped:
+            stopped, _ = await asyncio.wait([stopping], timeout=FLUSH_SECONDS)
+            for recorder in recorders:
+                await recorder.flush()
+
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(READ_THREADS, "read"))
+    stopping: asyncio.Future[None] = asyncio.Future()
+    flusher = asyncio.create_task(keep_flushing())
+    yield
+    # Not cancelled: that would drop the lines that still wait for a thread.
+    stopping.set_result(None)
+    await flusher
 
 
 def routes(projects: Projects, metrics: Metrics, options: Options) -> list[Route]:
@@ -69,9 +81,9 @@ def routes(projects: Projects, metrics: Metrics, options: Options) -> list[Route
         _route("upload", "POST", "/api/v1/publish", uploads.publish),
         _route("api", "GET", "/api/v1/whoami", api.whoami),
         _route("api", "GET", "/api/v1/projects", api.names),
-        _route("api", "GET", project, api.project),
+        _route("api", "GET", project, api.details),
         _route("api", "PUT", f"{project}/overlay", api.overlay),
-        _route("api", "GET", release, api.release),
+        _route("api", "GET", release, api.details),
         _route("api", "POST", f"{release}/results", api.results),
         *(
             _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))

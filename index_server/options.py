@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass, field
 
-DEFAULT_MAX_FILE_SIZE = 4 * 1024**3
-DEFAULT_CACHE_SIZE = 2 * 1024**3
-DEFAULT_UPSTREAM_TTL = 300
-
 
 @dataclass(frozen=True)
 class Options:
     anonymous_read: bool = False
     require_audit: bool = False
     redirect_downloads: bool = False
-    max_file_size: int = DEFAULT_MAX_FILE_SIZE
-    cache_size: int = DEFAULT_CACHE_SIZE
+    max_file_size: int = 4 * 1024**3
+    cache_size: int = 2 * 1024**3
     # May hold credentials.
     upstream: str | None = field(default=None, repr=False)
-    upstream_ttl: float = DEFAULT_UPSTREAM_TTL
+    upstream_ttl: float = 300
     reserved: tuple[str, ...] = ()
     # Empty, or a path that starts with a slash and does not end with one.
     prefix: str = ""

@@ -13,6 +13,7 @@ from index_server.errors import BadRequest, Conflict
 from index_server.storage.repository import Blob
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.marker import Verdict
+from tierwheel.wheels.metadata import CoreMetadata
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import architectures_of, overlap
 
@@ -23,10 +24,12 @@ def new_among(manifest: Manifest, uploads: Sequence[Distribution]) -> list[Distr
     published = [file for file in manifest.files if Version(file.version) in versions]
     fresh = _unbound(published, uploads)
     _check_no_known_violation(fresh)
-    siblings = [_Sibling.of_file(file) for file in published if file.is_wheel and not file.deleted]
+    wheels = (file for file in published if file.is_wheel and not file.deleted)
+    siblings = [_Sibling(WheelName.parse(f.filename), bool(f.marker), f) for f in wheels]
     for upload in fresh:
         if upload.filename.endswith(".whl"):
-            newcomer = _Sibling.of_upload(upload)
+            name = WheelName.parse(upload.filename)
+            newcomer = _Sibling(name, bool(upload.marker), upload.metadata)
             for sibling in siblings:
                 _check_interchangeable(newcomer, sibling)
             siblings.append(newcomer)
@@ -87,19 +90,7 @@ def _unbound(published: list[HostedFile], uploads: Sequence[Distribution]) -> li
 class _Sibling:
     name: WheelName
     is_tiered: bool
-    requires_python: str
-    requires_dist: tuple[str, ...]
-    extras: tuple[str, ...]
-
-    @classmethod
-    def of_file(cls, file: HostedFile) -> "_Sibling":
-        name = WheelName.parse(file.filename)
-        return cls(name, bool(file.marker), file.requires_python, file.requires_dist, file.extras)
-
-    @classmethod
-    def of_upload(cls, upload: Distribution) -> "_Sibling":
-        name, core = WheelName.parse(upload.filename), upload.metadata
-        return cls(name, bool(upload.marker), core.requires_python, core.requires_dist, core.extras)
+    needs: HostedFile | CoreMetadata
 
 
 def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
@@ -107,7 +98,7 @@ def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
     if (
         (ours.is_tiered or theirs.is_tiered)
         and ours.name.version == theirs.name.version
-        and (differences := _differences(ours, theirs))
+        and (differences := _differences(ours.needs, theirs.needs))
         and overlap(ours.name.tags, theirs.name.tags)
     ):
         raise BadRequest(
@@ -117,7 +108,7 @@ def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
         )
 
 
-def _differences(ours: _Sibling, theirs: _Sibling) -> list[str]:
+def _differences(ours: HostedFile | CoreMetadata, theirs: HostedFile | CoreMetadata) -> list[str]:
     found = [f"the extra {extra}" for extra in sorted({*ours.extras} ^ {*theirs.extras})]
     if ours.requires_python != theirs.requires_python and (
         SpecifierSet(ours.requires_python) != SpecifierSet(theirs.requires_python)

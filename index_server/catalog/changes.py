@@ -59,12 +59,10 @@ def set_overlay(manifest: Manifest, enabled: bool, by: str) -> Manifest:
 
 def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) -> Manifest:
     """Take in another store's changes. Replayed in order, the latest one wins."""
-    files = (*manifest.files, *new_files)
-    ours = {file.filename: file.content.sha256 for file in files}
+    manifest = replace(manifest, files=(*manifest.files, *new_files))
+    ours = manifest.hashes
     # Where one name has other bytes here, what was done to the other file says nothing of ours.
-    shared = {
-        file.filename for file in other.files if ours.get(file.filename) == file.content.sha256
-    }
+    shared = {filename for filename, _ in ours.items() & other.hashes.items()}
     theirs = (change for change in other.history if shared.issuperset(change.files))
     history = sorted({*manifest.history, *theirs}, key=lambda c: (c.at, c.by, c.action, c.files))
     measured = (
@@ -74,7 +72,7 @@ def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) 
         and any(build.filename in ours for build in stored.results.tiers)
     )
     results = latest([*manifest.results, *measured])
-    merged = replace(manifest, files=files, history=tuple(history), results=results)
+    merged = replace(manifest, history=tuple(history), results=results)
     for change in history:
         merged = _apply(merged, change)
     return merged

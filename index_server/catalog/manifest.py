@@ -87,6 +87,10 @@ class Manifest(ProjectDocument, frozen=True):
         return [file for file in self.files if not file.deleted]
 
     @property
+    def hashes(self) -> dict[str, str]:
+        return {file.filename: file.content.sha256 for file in self.files}
+
+    @property
     def blobs(self) -> dict[str, Blob]:
         return {
             file.filename + suffix: blob

@@ -15,7 +15,7 @@ MAX_RESULTS_PER_RELEASE = 50
 
 def add_results(manifest: Manifest, results: Results, by: str) -> Manifest:
     """Safe to repeat. A later run of one command, on one CPU and the same wheels, replaces it."""
-    if changed := results.other_bytes(_hashes(manifest)):
+    if changed := results.other_bytes(manifest.hashes):
         raise Conflict(
             f"these results are for other bytes than the index's {changed[0]}. "
             "Download the published wheels, and run `tierwheel bench` on those"
@@ -38,7 +38,7 @@ def add_results(manifest: Manifest, results: Results, by: str) -> Manifest:
 
 def results_of(manifest: Manifest, *versions: Version) -> list[StoredResults]:
     """Newest first. Results lapse when a wheel that they left out is published with other bytes."""
-    hashes = _hashes(manifest)
+    hashes = manifest.hashes
     return [
         stored
         for stored in reversed(manifest.results)
@@ -54,10 +54,6 @@ def latest(candidates: Iterable[StoredResults]) -> tuple[StoredResults, ...]:
     by_date = sorted(first_added_last, key=lambda each: each.results.date)
     kept = {each.results.experiment: each for each in by_date}
     return tuple(sorted(kept.values(), key=lambda each: (each.results.date, each.added_at)))
-
-
-def _hashes(manifest: Manifest) -> dict[str, str]:
-    return {file.filename: file.content.sha256 for file in manifest.files}
 
 
 def _names_a_live_file(manifest: Manifest, results: Results) -> bool:

@@ -56,18 +56,14 @@ class Api:
     async def names(self, request: Request) -> Response:
         return json_response({"projects": await self._projects.names(request["caller"])})
 
-    async def project(self, request: Request) -> Response:
+    async def details(self, request: Request) -> Response:
+        """Of a project, or of one release."""
         name = parse_project(request.path_params["name"])
         manifest = await self._projects.manifest(name, request["caller"])
-        return json_response(_details(name, manifest, list(manifest.files)))
-
-    async def release(self, request: Request) -> Response:
-        name = parse_project(request.path_params["name"])
-        manifest = await self._projects.manifest(name, request["caller"])
-        selection = Selection(_version_in(request))
-        if not (files := list(filter(selection.includes, manifest.files))):
+        selection = Selection(_version_in(request)) if "version" in request.path_params else None
+        if selection and not any(map(selection.includes, manifest.files)):
             raise NotFound(f"{name} has no {selection}. See: tierwheel list {name}")
-        return json_response(_details(name, manifest, files))
+        return json_response(_details(name, manifest, selection))
 
     async def withdraw(self, request: Request, action: Action) -> Response:
         name = parse_project(request.path_params["name"])
@@ -111,9 +107,7 @@ class Api:
         self, name: NormalizedName, change: Callable[[Manifest], Manifest], selection: Selection
     ) -> Response:
         update = partial(self._projects.hosted.repository.update, name, change)
-        manifest = await self._projects.write(name, update)
-        selected = list(filter(selection.includes, manifest.files))
-        return json_response(_details(name, manifest, selected))
+        return json_response(_details(name, await self._projects.write(name, update), selection))
 
 
 def json_response(content: object) -> Response:
@@ -141,8 +135,9 @@ def _version_in(request: Request) -> Version:
         raise BadRequest(f"{typed!r} is not a version. Write one such as 1.17.3") from None
 
 
-def _details(name: NormalizedName, manifest: Manifest, files: list[HostedFile]) -> object:
+def _details(name: NormalizedName, manifest: Manifest, selection: Selection | None) -> object:
     """Deleted files are described too: their names stay taken."""
+    files = [file for file in manifest.files if not selection or selection.includes(file)]
     filenames = {file.filename for file in files}
     return {
         "name": name,

@@ -1,7 +1,7 @@
 """The layer that every request passes: who asks, what a failure becomes, and its record."""
 
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from time import perf_counter
 
 from starlette.requests import ClientDisconnect
@@ -10,9 +10,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Authenticator
 from index_server.errors import Forbidden, ServerError, Unauthorized, Unavailable
-from index_server.http.recording import Recorders
+from index_server.http.access_log import AccessLog
+from index_server.http.metrics import Metrics
 from tierwheel.console import printable
 from tierwheel.errors import TierwheelError
+
+# Each is told of every request.
+Recorders = Sequence[AccessLog | Metrics]
 
 OPEN_PATHS = ("/healthz", "/readyz")
 _CLIENT_LEFT = 499

@@ -9,7 +9,7 @@ from time import monotonic
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Caller
-from index_server.http.recording import Recorders
+from index_server.http.gate import Recorders
 
 # On top of FRESH_SECONDS, this is still within the two seconds that a change may take to show.
 CACHE_SECONDS = 0.5

@@ -20,7 +20,7 @@ from index_server.errors import Conflict, NeedsUpgrade
 from index_server.maintenance.outcome import Outcome
 from index_server.storage.documents import Snapshot
 from index_server.storage.encoding import UnknownFields
-from index_server.storage.interface import ChangedBlob, Store
+from index_server.storage.interface import Store
 from index_server.storage.repository import Blob, Repository
 from index_server.storage.spool import Spool
 from index_server.upstream.listing import Listing, upstream_repository
@@ -108,9 +108,7 @@ class Copier:
 
     def _copy_blob(self, repository: Repository[Any], name: NormalizedName, blob: Blob) -> Blob:
         with Spool(self._target) as spool:
-            spool.fill(self._source.chunks(blob.key))
-            if spool.sha256 != blob.sha256:
-                raise ChangedBlob(blob.key)
+            spool.fill(blob.chunks_from(self._source))
             return repository.put(name, spool.path, spool.sha256)
 
     def _count(self, filename: str, blob: Blob) -> None:

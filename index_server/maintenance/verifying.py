@@ -1,6 +1,5 @@
 """Reads every blob of a store back, and compares it with what its document says."""
 
-import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +9,8 @@ from index_server.access.tokens import Tokens
 from index_server.catalog.hosted import hosted_repository
 from index_server.errors import Damaged
 from index_server.maintenance.outcome import Outcome
-from index_server.storage.interface import ChangedBlob, Store
-from index_server.storage.repository import Blob, Repository
+from index_server.storage.interface import Store
+from index_server.storage.repository import Repository
 from index_server.upstream.listing import upstream_repository
 from tierwheel.console import progress
 
@@ -43,19 +42,12 @@ def verify(store: Store) -> Verification:
 
 def _verify_project(repository: Repository[Any], name: NormalizedName, found: Verification) -> None:
     for filename, blob in repository.read(name).value.blobs.items():
-        problem = _problem_with(repository.store, blob)
-        # A file may have been deleted and collected since the document was read.
-        if problem and filename in repository.read(name).value.blobs:
-            found.problems.append(f"{filename}: {problem}")
         found.blobs += 1
         found.bytes += blob.size
-
-
-def _problem_with(store: Store, blob: Blob) -> str | None:
-    digest = hashlib.sha256()
-    try:
-        for chunk in store.chunks(blob.key):
-            digest.update(chunk)
-    except Damaged as error:
-        return str(error)
-    return None if digest.hexdigest() == blob.sha256 else str(ChangedBlob(blob.key))
+        try:
+            for _ in blob.chunks_from(repository.store):
+                pass
+        except Damaged as error:
+            # A file may have been deleted and collected since the document was read.
+            if filename in repository.read(name).value.blobs:
+                found.problems.append(f"{filename}: {error}")

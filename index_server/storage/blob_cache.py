@@ -10,8 +10,8 @@ from typing import IO
 
 from cachetools import LRUCache
 
-from index_server.storage.interface import ChangedBlob, Store
-from index_server.storage.mapping import mapped
+from index_server.storage.disk import mapped
+from index_server.storage.interface import Store
 from index_server.storage.repository import Blob
 
 SMALL_BYTES = 1024**2
@@ -40,7 +40,8 @@ class BlobCache:
 
     async def small(self, blob: Blob) -> bytes:
         if (content := self._small.get(blob.key)) is None:
-            content = self._small[blob.key] = await asyncio.to_thread(self._read, blob)
+            chunks = blob.chunks_from(self._store)
+            content = self._small[blob.key] = await asyncio.to_thread(b"".join, chunks)
         return content
 
     def large(self, blob: Blob, part: range) -> Generator[bytes | memoryview, None, None]:
@@ -65,12 +66,6 @@ class BlobCache:
             finally:
                 with self._lock:
                     del self._copying[blob.key]
-
-    def _read(self, blob: Blob) -> bytes:
-        content = b"".join(self._store.chunks(blob.key))
-        if hashlib.sha256(content).hexdigest() != blob.sha256:
-            raise ChangedBlob(blob.key)
-        return content
 
     def _copy_while_sending(self, blob: Blob) -> Iterator[bytes]:
         """A full disk costs the copy, and not the download."""

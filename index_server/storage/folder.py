@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from index_server.errors import Unavailable
-from index_server.storage.disk import disk_errors
+from index_server.storage.disk import disk_errors, mapped
 from index_server.storage.interface import (
     CHUNK_BYTES,
     FORMAT_KEY,
@@ -22,8 +22,8 @@ from index_server.storage.interface import (
     Entry,
     LostRace,
     MissingBlob,
+    Store,
 )
-from index_server.storage.mapping import mapped
 
 SPOOL_PREFIX = "incoming/"
 LOCK_PREFIX = "locks/"
@@ -31,7 +31,7 @@ _LOCK_FILES = 64
 _PLACE = "the store's folder"
 
 
-class FolderStore:
+class FolderStore(Store):
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.spool_folder: Path | None = self.root / SPOOL_PREFIX
@@ -48,10 +48,6 @@ class FolderStore:
                     self._check_mounted()
                 return None
         return content, hashlib.sha256(content).hexdigest()
-
-    def version_of(self, key: str) -> str | None:
-        found = self.read(key)
-        return found[1] if found else None
 
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
         with disk_errors(_PLACE), self._locked(key):
@@ -79,9 +75,6 @@ class FolderStore:
     def chunks_to_send(self, key: str, start: int, stop: int) -> Iterator[memoryview]:
         with disk_errors(_PLACE), self._open(key, stop) as file:
             yield from mapped(file, start, stop)
-
-    def signed_url(self, key: str, filename: str) -> str | None:
-        return None
 
     def entries(self, prefix: str) -> Iterator[Entry]:
         with disk_errors(_PLACE):

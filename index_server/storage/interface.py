@@ -51,6 +51,7 @@ class Store(Protocol):
 
     def version_of(self, key: str) -> str | None:
         """A cheap look at a document. None is only a hint: `read` tells whether it is absent."""
+        return found[1] if (found := self.read(key)) else None
 
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
         """Write a document if its version is still `expected` (None: absent), or raise LostRace."""
@@ -63,9 +64,11 @@ class Store(Protocol):
 
     def chunks_to_send(self, key: str, start: int, stop: int) -> Iterator[bytes | memoryview]:
         """The same bytes, in the form that is cheapest to hand to a socket, and to nothing else."""
+        return self.chunks(key, start, stop)
 
     def signed_url(self, key: str, filename: str) -> str | None:
         """A short-lived URL of a blob, from a store that has them."""
+        return None
 
     def entries(self, prefix: str) -> Iterator[Entry]:
         """All that lies below a prefix, which is empty or ends with a slash."""

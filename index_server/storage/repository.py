@@ -3,6 +3,7 @@
 A blob is written first, under a new key, and exists for readers once the document names it.
 """
 
+import hashlib
 import re
 import uuid
 from collections.abc import Callable, Set
@@ -15,7 +16,7 @@ from packaging.utils import NormalizedName
 from index_server.errors import NeedsUpgrade, Unavailable
 from index_server.storage.documents import Documents, Record, Snapshot
 from index_server.storage.encoding import UnknownFields
-from index_server.storage.interface import MissingBlob, Store
+from index_server.storage.interface import ChangedBlob, Chunks, MissingBlob, Store
 
 METADATA_SUFFIX = ".metadata"
 
@@ -24,6 +25,15 @@ class Blob(Record, frozen=True):
     key: str
     sha256: str
     size: int
+
+    def chunks_from(self, store: Store) -> Chunks:
+        """Raises ChangedBlob after the last one, unless they match the hash."""
+        digest = hashlib.sha256()
+        for chunk in store.chunks(self.key):
+            digest.update(chunk)
+            yield chunk
+        if digest.hexdigest() != self.sha256:
+            raise ChangedBlob(self.key)
 
 
 class ProjectDocument(Record, frozen=True):
@@ -34,10 +44,6 @@ class ProjectDocument(Record, frozen=True):
     def blobs(self) -> dict[str, Blob]:
         """By the name that each is served under."""
         raise NotImplementedError
-
-    @property
-    def blob_keys(self) -> set[str]:
-        return {blob.key for blob in self.blobs.values()}
 
 
 D = TypeVar("D", bound=ProjectDocument)
@@ -90,21 +96,20 @@ class Repository(Generic[D]):
         document = self.read(project)
         if document.version is None:
             return set()  # If it was lost, these blobs are all that is left of the project.
-        named = document.value.blob_keys
-        if keys - named and document.unknown:
-            raise NeedsUpgrade(self._key(project), "a field that may name blobs")
-        # A manifest from another store names other keys, and would make every blob look unused.
-        if keys - named and (absent := named - self._stored_keys(project)):
-            raise MissingBlob(min(absent))
-        return set(keys) - named
+        named = {blob.key for blob in document.value.blobs.values()}
+        if unnamed := set(keys) - named:
+            if document.unknown:
+                raise NeedsUpgrade(self._key(project), "a field that may name blobs")
+            # A manifest from another store names other keys, so every blob would look unused.
+            present = {entry.key for entry in self.store.entries(f"{self.blob_prefix}{project}/")}
+            if absent := named - present:
+                raise MissingBlob(min(absent))
+        return unnamed
 
     def release(self, project: NormalizedName, keys: Set[str]) -> set[str]:
         """Those of `keys` that are not named, and that no commit can name from now on."""
         self.update(project, lambda document: replace(document, sweeps=document.sweeps + 1))
         return self.unnamed(project, keys)
-
-    def _stored_keys(self, project: NormalizedName) -> set[str]:
-        return {entry.key for entry in self.store.entries(f"{self.blob_prefix}{project}/")}
 
     def _key(self, project: NormalizedName) -> str:
         return f"{self._document_prefix}{project}.json"

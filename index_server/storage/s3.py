@@ -16,13 +16,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from index_server.errors import Unavailable
-from index_server.storage.interface import (
-    PROBE_PREFIX,
-    Chunks,
-    Entry,
-    LostRace,
-    MissingBlob,
-)
+from index_server.storage.interface import PROBE_PREFIX, Chunks, Entry, LostRace, MissingBlob, Store
 from tierwheel.errors import UsageError
 
 SIGNED_URL_SECONDS = 600
@@ -48,7 +42,7 @@ _LOST = HTTPStatus.PRECONDITION_FAILED
 _BUSY = (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-class S3Store:
+class S3Store(Store):
     spool_folder: Path | None = None
 
     def __init__(self, url: str) -> None:
@@ -109,9 +103,6 @@ class S3Store:
                 raise MissingBlob(key) from None
             with closing(body):
                 yield from body.iter_chunks(_CHUNK_BYTES)
-
-    def chunks_to_send(self, key: str, start: int, stop: int) -> Chunks:
-        return self.chunks(key, start, stop)
 
     def signed_url(self, key: str, filename: str) -> str | None:
         naming = {"ResponseContentDisposition": f'attachment; filename="{filename}"'}

@@ -5,7 +5,7 @@ import gzip
 import hashlib
 import re
 import shlex
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,7 +71,7 @@ def _environment() -> "Environment":
     environment.filters |= {
         "shell": shlex.quote,
         "printable": printable,
-        "utc": _in_utc,
+        "utc": lambda moment: moment.astimezone(UTC),
         "path": path_of,
     }
     environment.globals |= {
@@ -82,10 +82,6 @@ def _environment() -> "Environment":
         "server_version": __version__,
     }
     return environment
-
-
-def _in_utc(moment: datetime) -> datetime:
-    return moment.astimezone(UTC)
 
 
 # Both travel inside each page. So a page is one request, and never meets another replica's style.

@@ -2,8 +2,8 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from index_server.app import FLUSH_SECONDS, running
 from index_server.http.access_log import AccessLog
-from index_server.http.recording import FLUSH_SECONDS, flushing
 
 REQUEST = {"label": "simple", "method": "GET", "raw_path": b"/x", "client": None, "caller": None}
 
@@ -12,9 +12,9 @@ def test_stopping_keeps_the_lines_that_still_wait_for_a_thread(capsys):
     async def serve_briefly():
         threads = ThreadPoolExecutor(1)
         threads.submit(time.sleep, 3 * FLUSH_SECONDS)
-        asyncio.get_running_loop().set_default_executor(threads)
         log = AccessLog()
-        async with flushing([log]):
+        async with running([log]):
+            asyncio.get_running_loop().set_default_executor(threads)
             log.record(REQUEST, 200, 0, 0)
             await asyncio.sleep(1.5 * FLUSH_SECONDS)
             log.record(REQUEST, 404, 0, 0)
