@@ -15,7 +15,10 @@ def setting(name: str, flag: str | None = None) -> str | None:
 def given_setting(name: str, flag: str | None = None) -> str | None:
     """From a flag or the environment alone."""
     variable = "TIERWHEEL_" + name.upper().replace("-", "_")
-    return (flag or "").strip() or os.environ.get(variable, "").strip() or None
+    value = os.environ.get(variable, "").strip()
+    if variable.endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://")):
+        value = ""  # Not ours: Kubernetes sets it in every pod beside a Service named tierwheel.
+    return (flag or "").strip() or value or None
 
 
 def switch(name: str, flag: bool = False) -> bool:

@@ -117,3 +117,16 @@ def test_a_running_upload_ends_well_when_the_server_is_told_to_stop(tmp_path, wo
         assert index.http.post("legacy/", content=stop_halfway(), headers=headers).is_success
         assert index.process.wait(30) == 0
     assert wheel.name in (tmp_path / "store" / "projects" / "demo.json").read_text()
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "udp", "sctp"])
+def test_the_variables_of_a_kubernetes_service_are_not_settings(tmp_path, monkeypatch, protocol):
+    (tmp_path / "config.toml").write_text("port = 0")
+    link = f"{protocol}://127.0.0.9:80"
+    service = {"PORT": link, "SERVICE_HOST": "127.0.0.9", "SERVICE_PORT": "80"}
+    service |= {f"PORT_80_{protocol.upper()}": link, "UPSTREAM_PORT": link, "STORE_PORT": link}
+    for name, value in (service | {"CONFIG": str(tmp_path / "config.toml")}).items():
+        monkeypatch.setenv(f"TIERWHEEL_{name}", value)
+    with start_index(tmp_path / "store", token="", port="") as index:
+        assert index.url.startswith("http://127.0.0.1:")
+        assert index.http.get("readyz").is_success
