@@ -50,7 +50,7 @@ class Documents(Generic[T]):
         content, version = found
         try:
             value, unknown = decode(key, content, type(self._empty.value))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Damaged(f"{key} in the store is damaged ({error})") from error
         return Snapshot(value, version, len(content), unknown)
 

@@ -36,13 +36,13 @@ def decode(key: str, content: bytes, kind: type[T]) -> tuple[T, UnknownFields]:
 
 def encode(value: object, *unknown: UnknownFields) -> bytes:
     """Where two of `unknown` have the same field, the later one counts."""
-    if any(unknown):
-        stored = msgspec.to_builtins(value)
-        for path, _, fields in _records(value, stored):
-            for each in unknown:
-                fields.update(each.get(path, {}))
-        value = stored
-    return msgspec.json.encode(value)
+    if not any(unknown):
+        return msgspec.json.encode(value)
+    stored = msgspec.to_builtins(value)
+    for path, _, fields in _records(value, stored):
+        for each in unknown:
+            fields.update(each.get(path, {}))
+    return msgspec.json.encode(stored)
 
 
 def _known_part(key: str, stored: Any, kind: inspect.Type) -> Any:

@@ -24,6 +24,17 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 _FOLDER = Path(__file__).parent
+# Both travel inside each page. So a page is one request, and never meets another replica's style.
+_STYLE = "".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("static/*.css")))
+_SCRIPT = (_FOLDER / "static" / "pages.js").read_text("utf-8")
+_STYLE_HASH, _SCRIPT_HASH = (
+    base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+    for source in (_STYLE, _SCRIPT)
+)
+_POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; script-src 'sha256-{_SCRIPT_HASH}'; "
+    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
 
 
 def render(request: Request, template: str, status: int = 200, **context: object) -> Response:
@@ -33,7 +44,7 @@ def render(request: Request, template: str, status: int = 200, **context: object
     page = _environment().get_template(template)
     body = page.render(context, root=root, root_url=_guess_root_url(request)).encode()
     headers = {
-        "content-security-policy": _policy(),
+        "content-security-policy": _POLICY,
         "x-content-type-options": "nosniff",
         # A private project's name must not reach the sites that its description links to.
         "referrer-policy": "no-referrer",
@@ -75,30 +86,10 @@ def _environment() -> "Environment":
         "path": path_of,
     }
     environment.globals |= {
-        "style": _style(),
-        "script": _script(),
+        "style": _STYLE,
+        "script": _SCRIPT,
         "tiers": TIER_BY_NAME,
         "confidence": CONFIDENCE,
         "server_version": __version__,
     }
     return environment
-
-
-# Both travel inside each page. So a page is one request, and never meets another replica's style.
-def _style() -> str:
-    return "".join(path.read_text("utf-8") for path in sorted(_FOLDER.glob("static/*.css")))
-
-
-def _script() -> str:
-    return (_FOLDER / "static" / "pages.js").read_text("utf-8")
-
-
-@cache
-def _policy() -> str:
-    def allowed(source: str) -> str:
-        return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
-    return (
-        f"default-src 'none'; style-src {allowed(_style())}; script-src {allowed(_script())}; "
-        "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    )
