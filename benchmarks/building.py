@@ -19,7 +19,7 @@ from packaging.requirements import Requirement
 
 from builder.sources.fetch import fetch
 from builder.sources.locations import Download
-from tierwheel.wheels.archive import sha256_of
+from tierwheel.files import sha256_of
 
 
 def timed(*arguments: object) -> tuple[float, float]:

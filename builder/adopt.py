@@ -16,8 +16,8 @@ from builder.audit.findings import FileAudit, WheelAudit
 from builder.audit.guard import names, refuse_violation, waivers_by_file
 from builder.audit.wheel import audit_files
 from tierwheel.errors import TierwheelError, UnknownTier, UsageError
+from tierwheel.files import sha256_of
 from tierwheel.tiers import BASELINE, X86_64, Tier, highest, parse_tier, tiers_for
-from tierwheel.wheels.archive import sha256_of
 from tierwheel.wheels.marker import Marker, Waiver
 from tierwheel.wheels.name import WheelName, tier_build_tag
 from tierwheel.wheels.reader import Wheel, read_unchecked

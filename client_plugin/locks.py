@@ -5,8 +5,8 @@ import tomllib
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from client_plugin.saved_text import decode
 from tierwheel.errors import InvalidDistribution, TierwheelError
+from tierwheel.files import decode
 from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.name import WheelName
 

@@ -10,7 +10,7 @@ from packaging.tags import Tag
 from client_plugin.cpu.choice import TierChoice
 from tierwheel.tiers import Tier
 from tierwheel.wheels.name import WheelName
-from tierwheel.wheels.tags import Platform
+from tierwheel.wheels.tags import Platform, dotted, python_name
 
 _SYSTEMS = {
     "linux": "Linux",
@@ -21,7 +21,6 @@ _SYSTEMS = {
 }
 # What the version in a platform tag is a version of.
 _VERSIONED = {"manylinux": "glibc", "musllinux": "musl", "macosx": "macOS"}
-_IMPLEMENTATIONS = {"cp": "CPython", "pp": "PyPy", "py": "Python"}
 
 
 class Misfit(NamedTuple):
@@ -75,8 +74,8 @@ def _python(tag: Tag, host: Host) -> Iterator[Misfit]:
     if tag.interpreter == ours.interpreter or (tag.abi == "abi3" and ours.abi.endswith("t")):
         yield Misfit("abi", f"it is for {_abi_name(tag.abi)}, and this has {_abi_name(ours.abi)}")
     else:
-        wanted = _python_name(tag.interpreter) + (" or later" if tag.abi == "abi3" else "")
-        yield Misfit("python", f"it is for {wanted}, and this is {_python_name(ours.interpreter)}")
+        wanted = python_name(tag) + (" or later" if tag.abi == "abi3" else "")
+        yield Misfit("python", f"it is for {wanted}, and this is {python_name(ours)}")
 
 
 def _platform(tag: Tag, host: Host) -> Iterator[Misfit]:
@@ -92,7 +91,8 @@ def _platform(tag: Tag, host: Host) -> Iterator[Misfit]:
         found.append(Misfit("system", message))
     elif wanted.oldest > ours.oldest:
         part = _VERSIONED.get(wanted.system, wanted.system)
-        message = f"it needs {part} {_dotted(wanted)} or later, and this is {part} {_dotted(ours)}"
+        needs, has = dotted(wanted.oldest), dotted(ours.oldest)
+        message = f"it needs {part} {needs} or later, and this is {part} {has}"
         if (part, ours.oldest) == ("macOS", (10, 16)):
             message += " (as macOS 11 and later tell a Python that was built with an old SDK)"
         found.append(Misfit(part.lower(), message))
@@ -108,18 +108,6 @@ def _parse(platform_tag: str) -> Platform:
 
 def _system_name(platform: Platform) -> str:
     return _SYSTEMS.get(platform.system, platform.system)
-
-
-def _dotted(platform: Platform) -> str:
-    return ".".join(map(str, platform.oldest))
-
-
-def _python_name(interpreter: str) -> str:
-    parts = re.fullmatch(r"([a-z]+)(\d)(\d*)", interpreter)
-    if parts is None:
-        return interpreter
-    version = ".".join(filter(None, parts.groups()[1:]))
-    return f"{_IMPLEMENTATIONS.get(parts[1], parts[1])} {version}"
 
 
 def _abi_name(abi: str) -> str:

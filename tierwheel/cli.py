@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 
 from tierwheel import __version__
 from tierwheel.console import progress
@@ -32,6 +34,7 @@ COMMANDS = {
     "token": ("index_server.commands.token:main", "Create, list and revoke access tokens"),
     "store": ("index_server.commands.store:main", "Verify, clean, copy or fill a store"),
 }
+_ROOT = Path(__file__).parents[1]
 EXTRA_OF_PART = {"builder": "build", "index_server": "server"}
 
 
@@ -74,10 +77,13 @@ def _load(name: str) -> Callable[[list[str]], int]:
     if name not in COMMANDS:
         raise UsageError(f"there is no command {name!r}. Choose from: {', '.join(COMMANDS)}")
     module, _, function = COMMANDS[name][0].partition(":")
+    part = module.partition(".")[0]
+    if (spec := find_spec(part)) and Path(spec.origin or "").parent != _ROOT / part:
+        sys.path.insert(0, str(_ROOT))  # A user's own `builder.py` is in the way.
     try:
         command: Callable[[list[str]], int] = getattr(import_module(module), function)
     except ModuleNotFoundError as error:
-        extra = EXTRA_OF_PART.get(module.partition(".")[0])
+        extra = EXTRA_OF_PART.get(part)
         if extra is None:
             raise
         raise TierwheelError(

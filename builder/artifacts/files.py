@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tierwheel.errors import InvalidDistribution, TierwheelError
+from tierwheel.files import sha256_of
 from tierwheel.ranking import ListedFile
-from tierwheel.wheels.archive import sha256_of
 from tierwheel.wheels.name import SUFFIXES, FileName
 from tierwheel.wheels.reader import Wheel, read_wheel
 

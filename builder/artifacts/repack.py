@@ -8,18 +8,15 @@ import base64
 import csv
 import hashlib
 import io
-import os
 import re
 import stat
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from packaging.utils import canonicalize_name
 
+from tierwheel.files import appearing_whole
 from tierwheel.wheels.archive import CHUNK_BYTES, open_archive, read_member
 from tierwheel.wheels.marker import MARKER_FILENAME, Marker
 from tierwheel.wheels.name import WheelName
@@ -53,18 +50,6 @@ def repack(
         # What the index would refuse is refused here.
         read_wheel(draft, name.filename)
     return folder / name.filename
-
-
-@contextmanager
-def appearing_whole(target: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `target` only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=target.parent) as scratch:
-        draft = Path(scratch) / "draft"
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
 
 
 class _RecordingWriter:

@@ -1,20 +1,19 @@
 """Finds the stock wheel: what a team would install if it did not rebuild."""
 
-import subprocess
-import sys
+from itertools import groupby
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from builder.artifacts.files import LocalFile, collect
-from builder.planning.layout import inherited_variables
-from builder.sources.download import download_sdist
+from builder.sources.download import PipIndexes, download_sdist
 from builder.sources.locations import SDIST_SUFFIXES
-from builder.toolchain.processes import CommandFailed
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter
-from tierwheel.wheels.archive import sha256_of
+from tierwheel.ranking import Host, installer_choice
+from tierwheel.tiers import BASELINE
 
 
 def named_stock(typed: str, interpreter: Interpreter, scratch: Path) -> LocalFile:
@@ -46,8 +45,8 @@ def public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> Lo
     progress(f"looking for the stock wheel of {requirement}")
     try:
         is_public = sha256_of(download_sdist(requirement, scratch)) == marker.source_sha256
-    except TierwheelError:
-        is_public = False
+    except TierwheelError as error:
+        is_public, way_out = False, f"{way_out}. The search ended so: {error}"
     if not is_public:
         warn(f"no stock wheel: pip's indexes did not give the sdist of these wheels. {way_out}")
         return None
@@ -63,22 +62,16 @@ def public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> Lo
 def _download(
     requirement: Requirement, interpreter: Interpreter, scratch: Path
 ) -> LocalFile | None:
-    folder = scratch / "stock"
-    pip = [sys.executable, "-P", "-m", "pip", "--python", interpreter.base, "download"]
-    options = ["--no-input", "--no-deps", "--only-binary", ":all:", "--dest", str(folder)]
-    answer = subprocess.run(
-        [*pip, *options, str(requirement)],
-        env=inherited_variables() | {"PIP_REQUIRE_VIRTUALENV": "0"},
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if wheel := next(folder.glob("*.whl"), None):
-        return collect([wheel])[0]
-    # pip ends with the same words when it could not reach an index.
-    if "No matching distribution" in answer.stderr and "Retrying" not in answer.stderr:
-        return None
-    raise CommandFailed(
-        f"cannot download the stock wheel of {requirement}. Pass --stock WHEEL, or --no-stock",
-        answer.stderr.strip(),
-    )
+    indexes = PipIndexes()
+    if requirement.url:
+        return collect([indexes.download(requirement.url, scratch)])[0]
+    host = Host(BASELINE, interpreter.tags)
+    for _, release in groupby(indexes.matching(requirement), lambda file: file.name.version):
+        if found := installer_choice((file for file in release if file.is_stock), host):
+            return collect([indexes.download(found.url, scratch, found.digests)])[0]
+    if indexes.failures:
+        raise TierwheelError(
+            f"cannot download the stock wheel of {requirement} ({indexes.failures[0]}). "
+            "Pass --stock WHEEL, or --no-stock"
+        )
+    return None

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from builder.artifacts.repack import appearing_whole
+from tierwheel.files import appearing_whole, sha256_of
 from tierwheel.settings import setting
-from tierwheel.wheels.archive import sha256_of
 from tierwheel.wheels.name import WheelName
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from builder.artifacts.repack import appearing_whole, repack
+from builder.artifacts.repack import repack
 from builder.audit.guard import require_passing_audit
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import is_plain
@@ -16,7 +16,7 @@ from builder.planning.inputs import Inputs, digest_of
 from builder.portability.platform_tags import check_can_carry
 from builder.toolchain.processes import Runner
 from tierwheel.errors import TierwheelError
-from tierwheel.wheels.archive import sha256_of
+from tierwheel.files import appearing_whole, sha256_of
 from tierwheel.wheels.marker import AuditRecord, Marker, Waiver
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.reader import read_wheel

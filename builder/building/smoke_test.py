@@ -16,8 +16,8 @@ from builder.recipes.placeholders import fill_command
 from builder.recipes.targets import LINUX, WINDOWS, Target
 from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.cpu.probes import host_tier
+from tierwheel.files import sha256_of
 from tierwheel.tiers import X86_64
-from tierwheel.wheels.archive import sha256_of
 
 
 class Tested(StrEnum):

@@ -20,7 +20,8 @@ from builder.recipes.targets import Target, TargetPattern
 from builder.toolchain.processes import ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
 from tierwheel.tiers import BASELINE, X86_64, lowest, tiers_for
 from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.name import tier_build_tag
@@ -78,7 +79,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_waiver_argument(parser)
     add("--rebuild", type=int, default=0, metavar="N", help="replace a published wheel: 1 to 99")
     add("--skip-published", action="store_true", help="leave out what the index has")
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     add("--cache-dir", metavar="DIR", help="default: TIERWHEEL_CACHE_DIR, or ~/.cache/tierwheel")
     add("--no-cache", action="store_true", help="compile again, whatever the cache holds")
     add("--platform", help="plan for linux, macos, windows, or the like of linux-aarch64")
@@ -140,8 +141,8 @@ def _target(args: argparse.Namespace) -> Target:
 def _published(args: argparse.Namespace) -> Published:
     from builder.publishing.api import IndexApi  # Imported here, to keep a cached build quick.
 
-    api = IndexApi(IndexAccess.from_arguments(args))
-    return Published(lambda name: [f.filename for f in api.published_files(name)], args.rebuild)
+    api = IndexApi(connect(args))
+    return Published(lambda name: [f.filename for f in api.published(name).files], args.rebuild)
 
 
 def _job_as_json(job: Job) -> dict[str, object]:

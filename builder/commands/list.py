@@ -5,7 +5,8 @@ from packaging.version import Version
 
 from builder.publishing.api import IndexApi, PublishedFile
 from tierwheel.console import CommandParser, print_json, print_table, printable
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
 
 
 def main(argv: list[str]) -> int:
@@ -15,11 +16,11 @@ def main(argv: list[str]) -> int:
         "tierwheel list annoy",
     )
     parser.add_argument("name", metavar="NAME", nargs="?")
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
-    api = IndexApi(IndexAccess.from_arguments(args))
+    api = IndexApi(connect(args))
     if args.json:
         print_json(api.details(args.name) if args.name else api.project_names())
     elif args.name:

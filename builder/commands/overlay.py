@@ -2,7 +2,8 @@
 
 from builder.publishing.api import IndexApi
 from tierwheel.console import CommandParser, printable
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
 
 
 def main(argv: list[str]) -> int:
@@ -14,10 +15,10 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("--off", action="store_true", help="serve your own files alone")
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     args = parser.parse_args(argv)
 
-    IndexApi(IndexAccess.from_arguments(args)).set_overlay(args.name, not args.off)
+    IndexApi(connect(args)).set_overlay(args.name, not args.off)
     served = "hosted files alone" if args.off else "upstream's files beside the hosted ones"
     print(printable(f"{args.name}: {served}"))
     return 0

@@ -4,11 +4,12 @@ from argparse import BooleanOptionalAction
 from dataclasses import asdict
 from pathlib import Path
 
+from builder.artifacts.results import gather
 from builder.publishing.api import IndexApi
-from builder.publishing.evidence import gather
 from builder.publishing.publish import publish
 from tierwheel.console import CommandParser, print_json, printable
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
 
 
 def main(argv: list[str]) -> int:
@@ -30,11 +31,11 @@ def main(argv: list[str]) -> int:
         action="store_true",
         help="send a tier that was measured slower (never one whose results differ)",
     )
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
-    api = IndexApi(IndexAccess.from_arguments(args))
+    api = IndexApi(connect(args))
     files, saved = gather(args.paths)
     outcomes = publish(api, files, args.overlay, saved, include_slower=args.include_slower)
     if args.json:

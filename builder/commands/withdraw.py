@@ -2,7 +2,8 @@
 
 from builder.publishing.api import IndexApi
 from tierwheel.console import CommandParser, printable
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
 from tierwheel.tiers import parse_tier
 
 
@@ -38,13 +39,13 @@ def _withdraw(parser: CommandParser, argv: list[str], action: str, done: str) ->
     parser.add_argument("--tier", type=parse_tier, help="the wheels of this tier alone")
     parser.add_argument("--file", metavar="FILENAME", help="this file alone")
     parser.add_argument("--reason", help="recorded; installers show that of a yank")
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     args = parser.parse_args(argv)
     name, _, pinned = args.name.partition("==")
     if bool(pinned) == bool(args.version):
         parser.error("name one release, as NAME VERSION or NAME==VERSION")
 
-    api = IndexApi(IndexAccess.from_arguments(args))
+    api = IndexApi(connect(args))
     choice = {"tier": args.tier, "file": args.file, "reason": args.reason}
     given = {key: str(value) for key, value in choice.items() if value is not None}
     for file in api.withdraw(action, name, pinned or args.version, given):

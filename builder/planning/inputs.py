@@ -19,8 +19,8 @@ from builder.toolchain.compilers import Compiler, find_compilers, rust_compiler,
 from builder.toolchain.interpreters import find_interpreter
 from tierwheel import __version__
 from tierwheel.errors import TierwheelError
+from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter
-from tierwheel.wheels.archive import sha256_of
 
 _READ_BY_BUILDS = re.compile(
     r"(C|CXX|CPP|LD|F|RUST|ARCH)FLAGS|LD(CXX)?SHARED|_?CL_?|(C|LIBRARY_|PKG_CONFIG_)PATH"

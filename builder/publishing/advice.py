@@ -4,9 +4,26 @@ from collections.abc import Iterator, Sequence
 
 from packaging.tags import Tag
 
+from builder.publishing.api import PublishedProject
+from builder.publishing.plan import Plan
+from builder.publishing.selection import objection_to
 from tierwheel.ranking import Host, ListedFile, best_choice, installer_choice
 from tierwheel.tiers import BASELINE, in_order
+from tierwheel.wheels.name import FileName, WheelName
 from tierwheel.wheels.tags import overlap, tags_taken_by
+
+
+def warnings_for(plan: Plan, after: PublishedProject) -> Iterator[str]:
+    """Judges each release as a whole, since a tier may be added to one that is already out."""
+    ours = [file.name for file in plan.files if file.sha256 not in plan.left_out]
+    offered = [ListedFile(FileName.parse(file.filename)) for file in after.offered]
+    for version in sorted({name.version for name in ours}):
+        yield from warnings_about(
+            [f for f in offered if f.name.is_wheel and f.name.version == version]
+        )
+    for name in sorted(set(map(str, ours)) - {file.filename for file in offered}):
+        yield f"{name} is yanked. To offer it, run `tierwheel unyank`"
+    yield from _doubts(plan)
 
 
 def warnings_about(wheels: Sequence[ListedFile]) -> list[str]:
@@ -51,3 +68,27 @@ def _hosts_of(wheels: Sequence[ListedFile]) -> Iterator[Host]:
             plain_first = sorted(usual, key=lambda tag: not tag.platform.startswith("linux_"))
             for tier in in_order(wheel.tier for wheel in wheels):
                 yield from (Host(tier, usual), Host(tier, plain_first))
+
+
+def _doubts(plan: Plan) -> Iterator[str]:
+    """What the results hold against wheels that the index offers all the same."""
+    versions = {str(file.name.version) for file in plan.files}
+    versions |= {each.results.version for each in plan.saved}
+    earlier = {f.sha256: f.filename for f in plan.before.offered if f.version in versions}
+    offered = earlier | {file.sha256: file.path.name for file in plan.to_send}
+    for sha256, filename in offered.items():
+        if objection := objection_to(sha256, offered.keys(), plan.measurements):
+            wheel = WheelName.parse(filename)
+            yank = f"tierwheel yank {wheel.project} {wheel.version} --file {filename}"
+            is_baseline = wheel.claim.tier == BASELINE
+            why = "Baseline always goes up" if is_baseline else f"To withdraw it, run: {yank}"
+            yield f"{filename} is offered, though {objection.reason}. {why}"
+    judged = {(r.version, build.name): build for r in plan.measurements for build in r.measured}
+    hashes = {build.sha256 for results in plan.measurements for build in results.measured}
+    for file in plan.to_send:
+        sibling = file.wheel and judged.get((str(file.name.version), file.wheel.tier.name))
+        if sibling and sibling.sha256 in plan.left_out and file.sha256 not in hashes:
+            yield (
+                f"{file.path.name} goes up unmeasured, while {sibling.filename} is left out. "
+                "Run `tierwheel bench` on it too"
+            )

@@ -1,28 +1,24 @@
 """A client of the index's /api/v1/ routes."""
 
-import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+import uuid
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from io import BytesIO
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import httpx2
 import msgspec
 
 from builder.artifacts.files import LocalFile
-from tierwheel import __version__
-from tierwheel.index_access import IndexAccess, IndexRequestFailed
+from tierwheel.index.client import IndexClient, NotOnIndex
 from tierwheel.results import Results
+from tierwheel.wheels.archive import CHUNK_BYTES
 
 T = TypeVar("T")
 
-# Every request is safe to repeat, so a replica's restart need not fail a CI job.
-RETRY_PAUSES = (0.5, 1, 2)
-_TRY_AGAIN = (502, 503, 504)
 # The answer to an upload waits until gigabytes are checked and stored.
-_TIMEOUT = httpx2.Timeout(60, connect=10)
-_UPLOAD_TIMEOUT = httpx2.Timeout(1800, connect=10)
+_UPLOAD_SECONDS = 1800
 
 
 class Identity(msgspec.Struct):
@@ -52,17 +48,22 @@ class PublishedResults(Results, frozen=True):
 
 
 class PublishedProject(msgspec.Struct):
+    name: str
     # Deleted ones too, since their names stay taken.
     files: list[PublishedFile]
     results: list[PublishedResults] = []
 
+    @property
+    def offered(self) -> list[PublishedFile]:
+        return [file for file in self.files if not file.yanked and not file.deleted]
+
+    @property
+    def runs(self) -> set[object]:
+        return {(results.experiment, results.date) for results in self.results}
+
 
 class _Names(msgspec.Struct):
     projects: list[str]
-
-
-class _Files(msgspec.Struct):
-    files: list[PublishedFile]
 
 
 class _Published(msgspec.Struct):
@@ -70,13 +71,8 @@ class _Published(msgspec.Struct):
 
 
 class IndexApi:
-    def __init__(self, access: IndexAccess) -> None:
-        self.access = access
-        self._http = httpx2.Client(
-            base_url=f"{access.root}api/v1/",
-            headers=access.headers | {"User-Agent": f"tierwheel/{__version__}"},
-            timeout=_TIMEOUT,
-        )
+    def __init__(self, client: IndexClient) -> None:
+        self.client = client
 
     def whoami(self) -> Identity:
         return self.call("GET", "whoami", Identity)
@@ -87,67 +83,68 @@ class IndexApi:
     def details(self, project: str) -> dict[str, Any]:
         return self.call("GET", project_path(project), dict[str, Any])
 
-    def published_files(self, project: str) -> list[PublishedFile]:
-        return self.published(project).files
-
     def published(self, project: str) -> PublishedProject:
         """An unknown project has nothing."""
-        response = self._send(lambda: self._http.get(project_path(project)))
-        if response.status_code == 404:
+        try:
+            return self.call("GET", project_path(project), PublishedProject)
+        except NotOnIndex:
             self.whoami()  # A wrong URL gives 404 too.
-            return PublishedProject([])
-        return self._read(response, PublishedProject)
+            return PublishedProject(project, [])
 
     def publish(self, files: Sequence[LocalFile], overlay: bool | None = None) -> list[str]:
         """One project's files, as one commit. Returns the names of those that were new."""
-        fields = {"sha256_digest": [file.sha256 for file in files]}
-        if overlay is not None:
-            fields["overlay"] = [str(overlay).lower()]
-
-        def upload() -> httpx2.Response:
-            with ExitStack() as stack:
-                parts = [("content", stack.enter_context(file.path.open("rb"))) for file in files]
-                return self._http.post("publish", data=fields, files=parts, timeout=_UPLOAD_TIMEOUT)
-
-        return self._read(self._send(upload), _Published).added
+        form = _Form(files, overlay)
+        request = {"body": form, "headers": form.headers, "timeout": _UPLOAD_SECONDS}
+        return self._ask("POST", "publish", _Published, **request).added
 
     def add_results(self, results: Results) -> PublishedProject:
         path = f"{_release_path(results.project, results.version)}/results"
-        return self.call("POST", path, PublishedProject, msgspec.to_builtins(results))
+        return self.call("POST", path, PublishedProject, results)
 
     def withdraw(
         self, action: str, project: str, version: str, choice: dict[str, str]
     ) -> list[PublishedFile]:
         path = f"{_release_path(project, version)}/{action}"
-        return self.call("POST", path, _Files, choice).files
+        return self.call("POST", path, PublishedProject, choice).files
 
     def set_overlay(self, project: str, enabled: bool) -> None:
         self.call("PUT", f"{project_path(project)}/overlay", dict, {"enabled": enabled})
 
     def call(self, method: str, path: str, answer: type[T], body: object = None) -> T:
-        return self._read(self._send(lambda: self._http.request(method, path, json=body)), answer)
+        content = None if body is None else msgspec.json.encode(body)
+        headers = {"Content-Type": "application/json"}
+        return self._ask(method, path, answer, headers=headers, body=content)
 
-    def _send(self, request: Callable[[], httpx2.Response]) -> httpx2.Response:
-        try:
-            for pause in RETRY_PAUSES:
-                with suppress(httpx2.NetworkError, httpx2.RemoteProtocolError):
-                    if (response := request()).status_code not in _TRY_AGAIN:
-                        return response
-                time.sleep(pause)
-            return request()
-        except httpx2.RequestError as error:
-            raise self.access.unreachable(str(error) or type(error).__name__) from error
+    def _ask(self, method: str, path: str, answer: type[T], **request: object) -> T:
+        body = self.client.ask(f"api/v1/{path}", method=method, **request).body
+        with self.client.reading():
+            return msgspec.json.decode(body, type=answer)
 
-    def _read(self, response: httpx2.Response, answer: type[T]) -> T:
-        if not response.is_success:
-            content_type = response.headers.get("content-type", "")
-            raise self.access.refusal(response.status_code, content_type, response.text)
-        try:
-            return msgspec.json.decode(response.content, type=answer)
-        except msgspec.DecodeError as error:
-            raise IndexRequestFailed(
-                f"{self.access.root} does not answer as a Tierwheel index. Check the URL"
-            ) from error
+
+class _Form:
+    """Read from the disk as it is sent. A file's name was parsed, so it needs no quoting."""
+
+    def __init__(self, files: Sequence[LocalFile], overlay: bool | None) -> None:
+        self._files, self._overlay, self._boundary = files, overlay, uuid.uuid4().hex
+        size = sum(len(p) if isinstance(p, bytes) else p.stat().st_size for p in self._parts())
+        kind = f"multipart/form-data; boundary={self._boundary}"
+        self.headers = {"Content-Type": kind, "Content-Length": str(size)}
+
+    def __iter__(self) -> Iterator[bytes]:
+        for part in self._parts():
+            with BytesIO(part) if isinstance(part, bytes) else part.open("rb") as file:
+                while chunk := file.read(CHUNK_BYTES):
+                    yield chunk
+
+    def _parts(self) -> Iterator[bytes | Path]:
+        field = f"\r\n--{self._boundary}\r\nContent-Disposition: form-data; name="
+        if self._overlay is not None:
+            yield f'{field}"overlay"\r\n\r\n{str(self._overlay).lower()}'.encode()
+        for file in self._files:
+            yield f'{field}"sha256_digest"\r\n\r\n{file.sha256}'.encode()
+            yield f'{field}"content"; filename="{file.name}"\r\n\r\n'.encode()
+            yield file.path
+        yield f"\r\n--{self._boundary}--\r\n".encode()
 
 
 def project_path(project: str) -> str:

@@ -7,16 +7,11 @@ from builder.artifacts.files import LocalFile
 from builder.artifacts.results import SavedResults
 from builder.audit.guard import AuditFailed, refuse_violation
 from builder.audit.wheel import audit_wheel
-from builder.publishing.advice import warnings_about
-from builder.publishing.api import Identity, IndexApi, PublishedFile, PublishedProject
-from builder.publishing.evidence import check_bound
-from builder.publishing.selection import Candidate, Objection, current, leave_out, objection_to
+from builder.publishing.advice import warnings_for
+from builder.publishing.api import IndexApi
+from builder.publishing.plan import Plan, plan_for
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.ranking import ListedFile
-from tierwheel.results import Results
-from tierwheel.tiers import BASELINE
-from tierwheel.wheels.name import FileName, WheelName
 
 
 @dataclass(frozen=True)
@@ -27,19 +22,6 @@ class Outcome:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
-class _Plan:
-    project: str
-    files: list[LocalFile]
-    saved: list[SavedResults]
-    published: PublishedProject
-    # Those at hand and those on the index.
-    measurements: list[Results]
-    # By hash.
-    left_out: dict[str, Objection]
-    to_send: list[LocalFile]
-
-
 def publish(
     api: IndexApi,
     files: Sequence[LocalFile],
@@ -48,43 +30,23 @@ def publish(
     *,
     include_slower: bool = False,
 ) -> Iterator[Outcome]:
-    _check_allowed(api, api.whoami(), files)
+    _check_allowed(api, files)
     projects = {*(file.name.project for file in files), *(each.results.project for each in saved)}
-    plans = [_plan(api, project, files, saved, include_slower) for project in sorted(projects)]
+    plans = [
+        plan_for(api.published(name), files, saved, include_slower) for name in sorted(projects)
+    ]
+    for file in (file for plan in plans for file in plan.to_send):
+        _audit(file)
     for plan in plans:
-        for file in plan.to_send:
-            _audit(file)
-    for plan in plans:
-        yield from _send_files(api, plan, overlay)
+        added = _send_files(api, plan, overlay)
+        # Read again, since a file that joins a yanked release is yanked too.
+        for warning in warnings_for(
+            plan, api.published(plan.before.name) if added else plan.before
+        ):
+            warn(warning)
+        yield from (_outcome_of(file, plan, added) for file in plan.files)
         # After the wheels, which the index checks them against. A repeat makes up for a failure.
-        yield from _send_results(api, plan)
-
-
-def _plan(
-    api: IndexApi,
-    project: str,
-    all_files: Sequence[LocalFile],
-    all_saved: Sequence[SavedResults],
-    include_slower: bool,
-) -> _Plan:
-    files = [file for file in all_files if file.name.project == project]
-    saved = [each for each in all_saved if each.results.project == project]
-    published = api.published(project)
-    present = {file.filename: file.sha256 for file in published.files if not file.deleted}
-    hashes = {file.path.name: file.sha256 for file in files}
-    hashes |= {file.filename: file.sha256 for file in published.files}
-    for each in saved:
-        check_bound(each, hashes)
-    measurements = current([*published.results, *(each.results for each in saved)])
-    missing = [file for file in files if present.get(file.path.name) != file.sha256]
-    left_out = leave_out(
-        (Candidate(file.sha256, file.wheel.tier) for file in missing if file.wheel),
-        {file.sha256 for file in _offered(published)},
-        measurements,
-        include_slower=include_slower,
-    )
-    to_send = [file for file in missing if file.sha256 not in left_out]
-    return _Plan(project, files, saved, published, measurements, left_out, to_send)
+        yield from (_send_results(api, plan, each) for each in plan.saved)
 
 
 def _audit(file: LocalFile) -> None:
@@ -102,80 +64,39 @@ def _audit(file: LocalFile) -> None:
         ) from failure
 
 
-def _send_files(api: IndexApi, plan: _Plan, overlay: bool | None) -> Iterator[Outcome]:
-    added = []
+def _send_files(api: IndexApi, plan: Plan, overlay: bool | None) -> list[str]:
     if plan.to_send:
         size = sum(file.path.stat().st_size for file in plan.to_send)
-        progress(
-            f"{plan.project}: sending {len(plan.to_send)} of {len(plan.files)} files, "
-            f"{size / 1e6:,.1f} MB"
-        )
-        added = api.publish(plan.to_send, overlay)
-    elif overlay is not None:
-        api.set_overlay(plan.project, overlay)
-    # Read again, since a file that joins a yanked release is yanked too.
-    published = api.published_files(plan.project) if added else plan.published.files
-    _advise([file for file in plan.files if file.sha256 not in plan.left_out], published)
-    for warning in _doubts(plan):
-        warn(warning)
-    for file in plan.files:
-        if objection := plan.left_out.get(file.sha256):
-            way_out = "Fix the build" if objection.is_wrong else "--include-slower sends it anyway"
-            yield Outcome(file.path.name, "left out", f"{objection.reason}. {way_out}")
-        else:
-            yield Outcome(file.path.name, "published" if file.path.name in added else "unchanged")
+        count = f"{len(plan.to_send)} of {len(plan.files)} files"
+        progress(f"{plan.before.name}: sending {count}, {size / 1e6:,.1f} MB")
+        return api.publish(plan.to_send, overlay)
+    if overlay is not None:
+        api.set_overlay(plan.before.name, overlay)
+    return []
 
 
-def _send_results(api: IndexApi, plan: _Plan) -> Iterator[Outcome]:
+def _outcome_of(file: LocalFile, plan: Plan, added: list[str]) -> Outcome:
+    if objection := plan.left_out.get(file.sha256):
+        way_out = "Fix the build" if objection.is_wrong else "--include-slower sends it anyway"
+        return Outcome(file.path.name, "left out", f"{objection.reason}. {way_out}")
+    return Outcome(file.path.name, "published" if file.path.name in added else "unchanged")
+
+
+def _send_results(api: IndexApi, plan: Plan, saved: SavedResults) -> Outcome:
     on_index = {file.sha256 for file in plan.to_send}
-    on_index |= {file.sha256 for file in plan.published.files if not file.deleted}
-    for each in plan.saved:
-        if any(build.sha256 in on_index for build in each.results.tiers):
-            before = _runs_in(plan.published)
-            is_new = (each.results.experiment, each.results.date) in (
-                _runs_in(api.add_results(each.results)) - before
-            )
-            yield Outcome(each.path.name, "published" if is_new else "unchanged")
-        else:
-            yield Outcome(each.path.name, "left out", "none of its wheels is published")
+    on_index |= {file.sha256 for file in plan.before.files if not file.deleted}
+    if not any(build.sha256 in on_index for build in saved.results.tiers):
+        return Outcome(saved.path.name, "left out", "none of its wheels is published")
+    new_runs = api.add_results(saved.results).runs - plan.before.runs
+    is_new = (saved.results.experiment, saved.results.date) in new_runs
+    return Outcome(saved.path.name, "published" if is_new else "unchanged")
 
 
-def _runs_in(project: PublishedProject) -> set[object]:
-    return {(results.experiment, results.date) for results in project.results}
-
-
-def _offered(project: PublishedProject) -> list[PublishedFile]:
-    return [file for file in project.files if not file.yanked and not file.deleted]
-
-
-def _doubts(plan: _Plan) -> Iterator[str]:
-    """What the results hold against wheels that the index offers all the same."""
-    versions = {str(file.name.version) for file in plan.files}
-    versions |= {each.results.version for each in plan.saved}
-    earlier = {f.sha256: f.filename for f in _offered(plan.published) if f.version in versions}
-    offered = earlier | {file.sha256: file.path.name for file in plan.to_send}
-    for sha256, filename in offered.items():
-        if objection := objection_to(sha256, offered.keys(), plan.measurements):
-            wheel = WheelName.parse(filename)
-            yank = f"tierwheel yank {wheel.project} {wheel.version} --file {filename}"
-            is_baseline = wheel.claim.tier == BASELINE
-            why = "Baseline always goes up" if is_baseline else f"To withdraw it, run: {yank}"
-            yield f"{filename} is offered, though {objection.reason}. {why}"
-    judged = {(r.version, build.name): build for r in plan.measurements for build in r.measured}
-    hashes = {build.sha256 for results in plan.measurements for build in results.measured}
-    for file in plan.to_send:
-        sibling = file.wheel and judged.get((str(file.name.version), file.wheel.tier.name))
-        if sibling and sibling.sha256 in plan.left_out and file.sha256 not in hashes:
-            yield (
-                f"{file.path.name} goes up unmeasured, while {sibling.filename} is left out. "
-                "Run `tierwheel bench` on it too"
-            )
-
-
-def _check_allowed(api: IndexApi, identity: Identity, files: Sequence[LocalFile]) -> None:
+def _check_allowed(api: IndexApi, files: Sequence[LocalFile]) -> None:
     """The index checks all this too, but only after the bytes have travelled."""
+    identity = api.whoami()
     if identity.name is None:
-        raise api.access.refusal(401, "", "")
+        raise api.client.token_refused()
     if identity.scope == "read":
         raise TierwheelError(
             f"the token {identity.name} can only read. "
@@ -187,16 +108,3 @@ def _check_allowed(api: IndexApi, identity: Identity, files: Sequence[LocalFile]
                 f"{file.path} is above this index's limit of {identity.max_file_size:,} bytes "
                 "for a file. Make it smaller, or raise the index's --max-file-size"
             )
-
-
-def _advise(ours: Sequence[LocalFile], published: Sequence[PublishedFile]) -> None:
-    """Judges each release as a whole, since a tier may be added to one that is already out."""
-    withdrawn = {file.filename for file in published if file.yanked or file.deleted}
-    offered = {file.filename for file in published} | {file.path.name for file in ours}
-    names = map(FileName.parse, sorted(offered - withdrawn))
-    wheels = [ListedFile(name) for name in names if name.is_wheel]
-    for version in sorted({file.name.version for file in ours}):
-        for warning in warnings_about([each for each in wheels if each.name.version == version]):
-            warn(warning)
-    for name in sorted(withdrawn & {file.path.name for file in ours}):
-        warn(f"{name} is yanked. To offer it, run `tierwheel unyank`")

@@ -1,16 +1,10 @@
 """Which wheels the results keep off the index, and what they say of those on it. Pure rules."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from tierwheel.results import STOCK, Build, Results, SpeedVerdict
 from tierwheel.tiers import BASELINE, Tier
-
-
-@dataclass(frozen=True)
-class Candidate:
-    sha256: str
-    tier: Tier
 
 
 @dataclass(frozen=True)
@@ -26,21 +20,21 @@ def current(measurements: Iterable[Results]) -> list[Results]:
 
 
 def leave_out(
-    candidates: Iterable[Candidate],
+    candidates: Mapping[str, Tier],
     offered: Set[str],
     measurements: Sequence[Results],
     *,
     include_slower: bool,
 ) -> dict[str, Objection]:
-    """By hash. `offered` are the hashes that the index offers already."""
+    """Candidates and result go by hash. `offered` are the hashes that the index offers already."""
     going_up, left_out = set(offered), {}
     # Lowest first, because a tier need only beat those below it that do go up.
-    for candidate in sorted(candidates, key=lambda candidate: candidate.tier.height):
-        found = objection_to(candidate.sha256, going_up, measurements)
-        if found and candidate.tier != BASELINE and (found.is_wrong or not include_slower):
-            left_out[candidate.sha256] = found
+    for sha256, tier in sorted(candidates.items(), key=lambda pair: pair[1].height):
+        found = objection_to(sha256, going_up, measurements)
+        if found and tier != BASELINE and (found.is_wrong or not include_slower):
+            left_out[sha256] = found
         else:
-            going_up.add(candidate.sha256)
+            going_up.add(sha256)
     return left_out
 
 

@@ -1,109 +1,118 @@
-"""Finds and downloads an sdist as pip would, but without running its build backend."""
+"""Finds and downloads files where pip would, but never runs a build backend."""
 
-import ast
-import functools
-import logging
-import ssl
-import subprocess
-import sys
-from collections.abc import Mapping
+import hashlib
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from html import escape
 from pathlib import Path
-from typing import Any, cast
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tierwheel.errors import TierwheelError
+from tierwheel.http.credentials import keyring_login
+from tierwheel.http.network import Network
+from tierwheel.http.session import Answer, NoAnswer, Request, Session, basic
+from tierwheel.index.pages import ACCEPT, link_to, read_page
+from tierwheel.python.pip_settings import is_on, read_pip_settings
+from tierwheel.ranking import ListedFile
 
-_SECTIONS_WEAKEST_FIRST = ("global", "install", "download", ":env:")
 
+class PipIndexes:
+    """pip's index, its extra indexes and its find-links."""
 
-@functools.cache
-def pip_settings() -> Mapping[str, str]:
-    """pip's files and variables, merged by pip itself."""
-    command = [sys.executable, "-m", "pip", "config", "list"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        reason = " ".join((result.stderr or result.stdout).split())
-        raise TierwheelError(f"pip cannot read its settings ({reason}). Fix them")
-    listed = dict(line.split("=", 1) for line in result.stdout.splitlines() if "=" in line)
-    return {
-        key.removeprefix(f"{section}."): ast.literal_eval(value)
-        for section in _SECTIONS_WEAKEST_FIRST
-        for key, value in listed.items()
-        if key.startswith(f"{section}.")
-    }
+    def __init__(self) -> None:
+        self.settings = read_pip_settings(downloading=True)
+        self._session = Session(Network.from_settings(self.settings))
+        # Like pip, this goes on without a place that fails. Then "not found" is not known.
+        self.failures: list[str] = []
+
+    def matching(self, requirement: Requirement) -> list[ListedFile]:
+        """Newest first. A yanked file is there only for want of any other."""
+        project, files = canonicalize_name(requirement.name), []
+        for url in self._pages_of(project):
+            try:
+                if (answer := self._get(url)).status == 200:
+                    files += read_page(project, answer.content_type, answer.body, answer.url).files
+                elif answer.status != 404:
+                    self.failures.append(f"{url} answered {answer.status}")
+            except (NoAnswer, ValueError) as error:
+                self.failures.append(f"{url}: {error}")
+        versions = set(requirement.specifier.filter({file.name.version for file in files}))
+        files = [file for file in files if file.name.version in versions]
+        files = [file for file in files if file.yanked is None] or files
+        return sorted(files, key=lambda file: file.name.version, reverse=True)
+
+    def download(self, url: str, folder: Path, digests: Mapping[str, str] | None = None) -> Path:
+        link = link_to(url)
+        path = folder / (Path(link["filename"]).name or "download")
+        try:
+            if url.startswith("file:"):
+                shutil.copyfile(_path_in(url), path)
+            else:
+                with self._session.stream(Request(url)) as response, path.open("wb") as file:
+                    if response.status != 200:
+                        raise NoAnswer(f"status {response.status}")
+                    file.writelines(response.stream())
+            for algorithm, expected in (digests or link["hashes"]).items():
+                with path.open("rb") as file:
+                    if hashlib.file_digest(file, algorithm).hexdigest() != expected:
+                        raise NoAnswer(f"it does not match its {algorithm} hash")
+        except NoAnswer as error:
+            raise TierwheelError(f"cannot download {link['url']} ({error})") from error
+        return path
+
+    def _pages_of(self, project: str) -> Iterator[str]:
+        if not is_on(self.settings.get("no-index")):
+            from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+            main = self.settings.get("index-url", PYPI_SIMPLE_ENDPOINT)
+            for index in [main, *self.settings.get("extra-index-url", "").split()]:
+                yield f"{_as_url(index).rstrip('/')}/{project}/"
+        yield from map(_as_url, self.settings.get("find-links", "").split())
+
+    def _get(self, url: str) -> Answer:
+        if url.startswith("file:"):
+            return _local_page(url)
+        answer = self._session.send(Request(url, headers=ACCEPT))
+        index = answer.url.rstrip("/").rpartition("/")[0] + "/"
+        if answer.status == 401 and (login := keyring_login(index, urlsplit(url).username)):
+            self._session.logins["{}://{}/".format(*urlsplit(index))] = basic(*login)
+            return self._session.send(Request(answer.url, headers=ACCEPT))
+        return answer
 
 
 def download_sdist(requirement: Requirement, folder: Path) -> Path:
-    # Imported here, so that a cached build does not wait for them.
-    import httpx2
-    from unearth import PackageFinder
-    from unearth.auth import MultiDomainBasicAuth
-    from unearth.errors import HashMismatchError, UnpackError, URLError
-    from unearth.fetchers import PyPIClient
-
-    settings = pip_settings()
-    # unearth only logs an index that it cannot read, and then finds nothing there.
-    complaints = _Complaints()
-    logging.getLogger("unearth").addHandler(complaints)
-    trusted_hosts = settings.get("trusted-host", "").split()
-    timeout = float(settings.get("timeout") or settings.get("default-timeout") or 15)
-    try:
-        with PyPIClient(
-            trusted_hosts=trusted_hosts,
-            verify=_certificates(settings),
-            timeout=timeout,
-            proxy=settings.get("proxy") or None,
-        ) as session:
-            # With no index named, the finder starts with the public one.
-            main_index = settings.get("index-url", "").split()
-            finder = PackageFinder(
-                cast(Any, session),  # unearth's own client does not fit its own protocol.
-                index_urls=main_index,
-                no_binary=[":all:"],
-                ignore_compatibility=True,
-            )
-            for url in settings.get("extra-index-url", "").split():
-                finder.add_index_url(url)
-            if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
-                finder.sources.clear()
-            indexes = [source["url"] for source in finder.sources]
-            session.auth = MultiDomainBasicAuth(prompting=False, index_urls=indexes)
-            for place in settings.get("find-links", "").split():
-                if "://" in place or Path(place).expanduser().exists():
-                    finder.add_find_links(
-                        place if "://" in place else str(Path(place).expanduser())
-                    )
-            if best := finder.find_best_match(requirement).best:
-                return finder.download(best.link, folder)
-    except (httpx2.HTTPError, HashMismatchError, UnpackError, URLError) as error:
-        reason = " ".join(str(error).split())
-        raise TierwheelError(f"cannot download {requirement} ({reason})") from error
-    finally:
-        logging.getLogger("unearth").removeHandler(complaints)
+    indexes = PipIndexes()
+    if requirement.url:
+        return indexes.download(requirement.url, folder)
+    for file in indexes.matching(requirement):
+        if not file.name.is_wheel:
+            return indexes.download(file.url, folder, file.digests)
+    failure = f" ({indexes.failures[0]})" if indexes.failures else ""
     raise TierwheelError(
         f"there is no folder {requirement.name!r} here, and no sdist of {requirement} on pip's "
-        f"indexes{complaints}. Check the name and version, or give its git URL"
+        f"indexes{failure}. Check the name and version, or give its git URL"
     )
 
 
-def _certificates(settings: Mapping[str, str]) -> ssl.SSLContext | bool:
-    if not settings.get("cert") and not settings.get("client-cert"):
-        return True
-    context = ssl.create_default_context(cafile=settings.get("cert") or None)
-    if client := settings.get("client-cert"):
-        context.load_cert_chain(client)
-    return context
+def _as_url(place: str) -> str:
+    return place if "://" in place else Path(place).expanduser().absolute().as_uri()
 
 
-class _Complaints(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._messages: list[str] = []
+def _path_in(url: str) -> Path:
+    return Path(url2pathname(urlsplit(url).path))
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if "404" not in (message := " ".join(record.getMessage().split())):
-            self._messages.append(message)
 
-    def __str__(self) -> str:
-        return f" ({self._messages[0]})" if self._messages else ""
+def _local_page(url: str) -> Answer:
+    """An HTML file, or else links to the files that lie there."""
+    path = _path_in(url)
+    for page in (path / "index.html", path):
+        with suppress(OSError):
+            if page.suffix == ".html":
+                return Answer(200, "text/html", page.read_bytes(), page.as_uri())
+    links = (f'<a href="{escape(file.as_uri())}">' for file in [path, *sorted(path.glob("*"))])
+    return Answer(200, "text/html", "</a>".join(links).encode(), url)

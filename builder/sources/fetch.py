@@ -1,7 +1,6 @@
 """Gets a source onto this machine. What was fetched once stays in the cache."""
 
 import hashlib
-import shutil
 import tempfile
 from collections.abc import Callable, Set
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ from pathlib import Path
 from typing import assert_never
 
 from builder.sources import git
-from builder.sources.download import download_sdist, pip_settings
 from builder.sources.locations import Download, Folder, Git, Location, Sdist
 from builder.sources.tree import Tree
 from builder.sources.unpack import unpack_sdist
 from tierwheel.console import printable, progress
-from tierwheel.wheels.archive import sha256_of
+from tierwheel.files import sha256_of
+from tierwheel.python.pip_settings import read_pip_settings
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,14 @@ def _from_sdist(sdist: Path, cache: Path) -> Source:
 
 def _download(location: Download, cache: Path) -> Path:
     def fill(draft: Path) -> None:
+        from builder.sources.download import download_sdist  # A cached build need not load it.
+
         progress(f"{location.name}: downloading {location}")
         draft.mkdir()
-        sdist = download_sdist(location.requirement, draft)
-        if sdist.parent != draft:  # A local file is not downloaded.
-            shutil.copyfile(sdist, draft / sdist.name)
+        download_sdist(location.requirement, draft)
 
-    places = [pip_settings().get(key) for key in ("index-url", "extra-index-url", "find-links")]
+    settings = read_pip_settings(downloading=True)
+    places = [settings.get(key) for key in ("index-url", "extra-index-url", "find-links")]
     # Only a pin means the same file tomorrow.
     folder = _once(cache, f"{location} {places}", fill, refresh=not location.is_pinned)
     return next(folder.iterdir())

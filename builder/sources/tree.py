@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tierwheel.errors import InvalidDistribution
-from tierwheel.wheels.archive import sha256_of
+from tierwheel.files import sha256_of
 from tierwheel.wheels.name import WheelName
 
 RECIPE_FILENAME = "tierwheel.toml"

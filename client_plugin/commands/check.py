@@ -11,7 +11,7 @@ from client_plugin.replacing.report import Report
 from client_plugin.replacing.rules import judge_offline
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.options import add_index_arguments
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.settings import setting
 from tierwheel.tiers import BASELINE, parse_tier
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     )
     add_installer_argument(parser)
     add_tier_argument(parser)
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
     return _check_environment(args) if args.lock is None else _check_lock(args)
@@ -82,7 +82,7 @@ def _ask_index(args: argparse.Namespace, interpreter: Interpreter, offline: Repo
 
 def _check_lock(args: argparse.Namespace) -> int:
     from client_plugin.locks import MAX_LOCK_BYTES, parse_lock, tier_in_name
-    from client_plugin.saved_text import read_saved
+    from tierwheel.files import read_saved
 
     # A lock file travels, so this host's own tier has no say.
     limit = parse_tier(args.tier) if args.tier else BASELINE

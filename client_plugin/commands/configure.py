@@ -6,10 +6,10 @@ from getpass import getpass
 
 from client_plugin.configuring.config_files import InstallerFiles, save_settings
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
-from client_plugin.index.client import IndexClient, TokenRefused, Unreachable
 from tierwheel.console import CommandParser, warn
-from tierwheel.index_access import IndexAccess
-from tierwheel.python.pip_settings import read_pip_settings
+from tierwheel.index.access import IndexAccess
+from tierwheel.index.client import IndexClient, TokenRefused, Unreachable, connect
+from tierwheel.index.options import add_index_arguments, chosen_index
 from tierwheel.settings import config_path, given_setting
 
 
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
         "tierwheel configure --pip --uv\n"
         "tierwheel configure --undo",
     )
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     add_tier_argument(parser)
     parser.add_argument("--pip", action="store_true", help="point pip at this tier for good")
     parser.add_argument("--uv", action="store_true", help="point `uv pip` at this tier for good")
@@ -60,8 +60,8 @@ def _configure(args: argparse.Namespace) -> int:
 
 def _tried_access(args: argparse.Namespace) -> IndexAccess:
     """The index and the token to save. A token from netrc or the keyring stays where it is."""
-    given = IndexAccess.from_arguments(args)
-    client = IndexClient.from_arguments(args, read_pip_settings(), timeout=10)
+    given = chosen_index(args)
+    client = connect(args, briefly=True)
     access = given if client.access == given else IndexAccess(given.root)
     try:
         client.whoami()

@@ -43,8 +43,8 @@ def describe(choice: TierChoice) -> dict[str, object]:
 
 def _from_listing(name: str) -> TierChoice:
     # Imported here to keep plain `detect` quick to start.
-    from client_plugin.saved_text import decode, read_saved
     from tierwheel.cpu.listing import MAX_LISTING_BYTES, parse_listing
+    from tierwheel.files import decode, read_saved
 
     text = decode(read_saved(name, MAX_LISTING_BYTES))
     cpu = parse_listing(text, "standard input" if name == "-" else name)

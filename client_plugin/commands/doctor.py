@@ -8,12 +8,12 @@ from client_plugin.commands.detect import describe
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.cpu.diagnosis import likely_causes, look_around, next_tier
 from client_plugin.environment.python import add_python_argument, find_interpreter
-from client_plugin.index.client import IndexClient
 from client_plugin.locks import filename_in
 from client_plugin.wheel_fit import Host, misfits
 from tierwheel.console import CommandParser, print_json, printable, progress
 from tierwheel.errors import TierwheelError
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("wheel", nargs="?", metavar="WHEEL", help="a wheel's path, or its name")
     add_python_argument(parser)
     add_tier_argument(parser)
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
@@ -70,7 +70,7 @@ def _try_index(
         return None
     report: dict[str, Any] = {"url": None, "token": None, "error": None}
     try:
-        client = IndexClient.from_arguments(args, read_pip_settings(interpreter.prefix), timeout=10)
+        client = connect(args, read_pip_settings(interpreter.prefix), briefly=True)
         report["url"] = client.access.view_url(choice.tier)
         report["token"] = client.whoami()
     except TierwheelError as error:

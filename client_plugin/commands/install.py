@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.environment.python import add_python_argument, find_interpreter
-from client_plugin.index.client import IndexClient
-from client_plugin.index.credentials import find_access
-from client_plugin.index.network import Network
 from client_plugin.installers.arguments import INDEX_OPTIONS, Arguments
 from client_plugin.installers.child import exit_code
 from client_plugin.installers.programs import add_installer_argument, find_installer
@@ -16,7 +13,9 @@ from client_plugin.installers.requirements import Request, read_request
 from client_plugin.installers.session import Session, scratch_folder
 from tierwheel.console import CommandParser, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.access import IndexAccess
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
 from tierwheel.python.pip_settings import read_pip_settings
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ def main(argv: list[str]) -> int:
         "tierwheel install annoy==1.17.3\n"
         "tierwheel install --python .venv --installer uv -r requirements.txt",
     )
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     add_tier_argument(parser)
     add_python_argument(parser)
     add_installer_argument(parser)
@@ -40,40 +39,38 @@ def main(argv: list[str]) -> int:
     if not words:
         parser.error("name a package to install, or pass -r FILE")
 
+    return _install(args, words)
+
+
+def _install(args: argparse.Namespace, words: list[str]) -> int:
+    """Read the request, run the installer on the tier's view, then replace what it left wrong."""
     choice = choose_tier(args.tier)
-    access = find_access(args)
     interpreter = find_interpreter(args.python)
     installer = find_installer(args.installer, interpreter)
     settings = read_pip_settings(interpreter.prefix)
     arguments = Arguments(words, installer.settings(settings))
     _refuse_conflicts(arguments, installer.name)
-    client = IndexClient(access, Network.from_settings(settings | arguments.network_settings))
+    client = connect(args, settings | arguments.network_settings)
+
     with scratch_folder() as scratch:
-        request = read_request(arguments, client.fetch_file, scratch)
-        _check_request(request, choice, access)
         session = Session(interpreter, installer, arguments, client, choice.tier, scratch)
-        return _install(args, session, request, choice)
+        request = read_request(arguments, client.fetch_file, scratch)
+        _check_request(request, choice, client.access)
+        with session.installing(request) as child:
+            # Imported here so that it loads while the installer works.
+            from client_plugin.replacing.install import Replacer
+            from client_plugin.replacing.messages import fix_command
 
-
-def _install(
-    args: argparse.Namespace, session: Session, request: Request, choice: TierChoice
-) -> int:
-    with session.installing(request) as child:
-        # Imported here so that it loads while the installer works.
-        from client_plugin.replacing.install import Replacer
-        from client_plugin.replacing.messages import fix_command
-
-        replacer = Replacer(session, request, choice)
-        code = exit_code(child)
-    if code:
-        if absent := replacer.absent_projects():
+            replacer = Replacer(session, request, choice)
+            code = exit_code(child)
+        if code == 0:
+            _report(replacer.finish(fix_command(args)), arguments)
+        elif absent := replacer.absent_projects():
             progress(
                 f"note: the index has no {', '.join(absent)} that this token may read. "
                 "Public packages come only through an index that runs with --upstream"
             )
         return code
-    _report(replacer.finish(fix_command(args)), session.arguments)
-    return 0
 
 
 def _refuse_conflicts(arguments: Arguments, installer: str) -> None:

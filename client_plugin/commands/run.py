@@ -6,16 +6,15 @@ from pathlib import Path
 
 from client_plugin.configuring.variables import pointed_at
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
-from client_plugin.index.client import IndexClient, Unreachable
-from client_plugin.index.credentials import lend_token
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import exit_code, running
+from client_plugin.installers.netrc import lend_token
 from client_plugin.installers.requirements import read_request
 from client_plugin.installers.session import scratch_folder
 from tierwheel.console import CommandParser, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.index_access import IndexAccess
-from tierwheel.python.pip_settings import read_pip_settings
+from tierwheel.index.client import Unreachable, connect
+from tierwheel.index.options import add_index_arguments
 
 
 def main(argv: list[str]) -> int:
@@ -24,7 +23,7 @@ def main(argv: list[str]) -> int:
         "Run a command with pip and `uv pip` pointed at this host's tier.",
         "tierwheel run -- tox\ntierwheel run -- pip download annoy",
     )
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     add_tier_argument(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     args = parser.parse_args(argv)
@@ -33,7 +32,7 @@ def main(argv: list[str]) -> int:
         parser.error("name a command to run, after --")
 
     tier = choose_tier(args.tier).tier
-    client = IndexClient.from_arguments(args, read_pip_settings(), timeout=5)
+    client = connect(args, briefly=True)
     view = client.access.view_url(tier)
     with scratch_folder() as scratch:
         command = pointed_at(words, view, client.network, scratch)

@@ -2,7 +2,7 @@
 
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
 from tierwheel.console import CommandParser
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.options import add_index_arguments, chosen_index
 
 
 def main(argv: list[str]) -> int:
@@ -11,8 +11,8 @@ def main(argv: list[str]) -> int:
         "Print the index URL for this host's tier. It never holds the token.",
         'pip install --index-url "$(tierwheel url)" annoy',
     )
-    IndexAccess.add_arguments(parser)
+    add_index_arguments(parser)
     add_tier_argument(parser)
     args = parser.parse_args(argv)
-    print(IndexAccess.from_arguments(args).view_url(choose_tier(args.tier).tier))
+    print(chosen_index(args).view_url(choose_tier(args.tier).tier))
     return 0

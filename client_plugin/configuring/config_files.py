@@ -14,9 +14,10 @@ from client_plugin.configuring.edits import (
     take_back,
     write_text,
 )
-from client_plugin.index.credentials import host_of, netrc_line, netrc_path, read_netrc
+from client_plugin.installers.netrc import netrc_line
 from tierwheel.errors import TierwheelError
-from tierwheel.index_access import IndexAccess
+from tierwheel.http.credentials import netrc_path, read_netrc
+from tierwheel.index.access import IndexAccess
 from tierwheel.python import pip_settings
 from tierwheel.settings import config_path
 
@@ -86,7 +87,7 @@ class InstallerFiles:
         return found
 
     def _netrc_has(self, access: IndexAccess) -> bool:
-        path, host = netrc_path(), host_of(access)
+        path, host = netrc_path(), access.host
         entries = read_netrc()
         if entries is None and path.exists():
             raise TierwheelError(f"{path} is not a netrc file that pip can read. Fix or remove it")

@@ -1,10 +1,10 @@
 """Sets one line of an INI or TOML file so that it can be taken back. The rest stays as it is."""
 
-import os
 import re
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
+
+from tierwheel.files import appearing_whole
 
 _HEADER = re.compile(r"^\ufeff?[ \t]*\[+[ \t]*([^\]\r\n]*?)[ \t]*\].*\n?", re.MULTILINE)
 
@@ -66,18 +66,9 @@ def read_text(path: Path) -> str:
 
 def write_text(path: Path, text: str, *, private: bool) -> None:
     """All at once, and through a link rather than over it."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(text.encode(errors="surrogateescape"))
-        if not private:
-            draft.chmod(path.stat().st_mode if path.exists() else 0o644)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with appearing_whole(path.resolve()) as draft:
+        draft.write_bytes(text.encode(errors="surrogateescape"))
+        draft.chmod(0o600 if private else path.stat().st_mode if path.exists() else 0o644)
 
 
 def _newline(text: str) -> str:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from client_plugin.configuring import uv_settings
 from client_plugin.configuring.edits import read_text, write_text
-from client_plugin.index.network import Network
 from client_plugin.installers.programs import Command, pip_variables
 from tierwheel.errors import TierwheelError
+from tierwheel.http.network import Network
 from tierwheel.python.pip_settings import system_config_folders
 
 _WRAPPER = """#!/bin/sh

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.tags import Tag
+from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 
 from client_plugin.environment.record import files_intact
@@ -17,6 +17,7 @@ from tierwheel.tiers import Tier
 from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
 from tierwheel.wheels.name import Claim
 
+_TAG_LINE = r"(?im)^Tag:\s*(\w+(?:\.\w+)*-\w+-\w+(?:\.\w+)*)"
 _FOLDER_NAME = re.compile(r"(.+?)(?:-(\d[^-]*))?(?:-py[\d.]+.*)?\.(?:dist|egg)-info")
 
 
@@ -100,12 +101,7 @@ def _live_copy(copies: list[tuple[Path, str]]) -> tuple[Path, str]:
 
 def _read_one(project: str, dist_info: Path, version: str) -> Installed:
     wheel = (_read(dist_info / "WHEEL") or b"").decode(errors="replace")
-    tags = frozenset(
-        Tag(python, abi, platform)
-        for pythons, abi, platforms in re.findall(r"(?im)^Tag:\s*([\w.]+)-(\w+)-([\w.]+)", wheel)
-        for python in pythons.split(".")
-        for platform in platforms.split(".")
-    )
+    tags = frozenset().union(*map(parse_tag, re.findall(_TAG_LINE, wheel)))
     build = re.search(r"(?im)^Build:[ \t]*(\S+)", wheel)
     marker = damage = None
     try:

@@ -1,11 +1,12 @@
 """The files that an installed package's RECORD claims."""
 
 import csv
-import hashlib
 import os
 import shutil
 from base64 import urlsafe_b64encode
 from pathlib import Path
+
+from tierwheel.files import sha256_of
 
 
 def files_intact(dist_info: Path) -> float:
@@ -35,8 +36,5 @@ def _rows(dist_info: Path) -> list[tuple[Path, str]]:
 
 
 def _has_digest(path: Path, recorded: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").digest()
+    digest = bytes.fromhex(sha256_of(path)) if path.is_file() else b""
     return recorded == "sha256=" + urlsafe_b64encode(digest).rstrip(b"=").decode()

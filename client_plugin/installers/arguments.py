@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from tierwheel.errors import UsageError
+from tierwheel.python.pip_settings import is_on
 
 # An entry is an option's spellings, and ends with = where the option takes a value.
 # These say where and how to install, so a wheel's replacement is installed with them too.
@@ -76,7 +77,7 @@ class Arguments:
         return self.settings.get(name, "").split() + self.typed.get(name, [])
 
     def is_on(self, name: str) -> bool:
-        return (self.value(name) or "").lower() in ("1", "true", "yes", "on", "y", "t")
+        return is_on(self.value(name))
 
     def carried(self) -> list[str]:
         return [

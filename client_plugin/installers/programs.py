@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from client_plugin.index.network import Network
 from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.http.network import Network
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.settings import setting
 
@@ -20,23 +20,9 @@ class Command(NamedTuple):
     variables: dict[str, str]
 
 
-class Installer(Protocol):
-    name: str
-    # Whether it can replace a package under --target, --prefix, --root or --user.
-    replaces_anywhere: bool
-
-    def install(self, view: str, words: Sequence[str], scratch: Path) -> Command: ...
-
-    def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command: ...
-
-    def network_variables(self, network: Network) -> dict[str, str]: ...
-
-    def settings(self, pip_settings: dict[str, str]) -> dict[str, str]:
-        """What applies to an install without being typed, under pip's names."""
-
-
 class Pip:
     name = "pip"
+    # Whether it can replace a package under --target, --prefix, --root or --user.
     replaces_anywhere = False
 
     def __init__(self, *program: str) -> None:
@@ -60,6 +46,7 @@ class Pip:
         return network.pip_variables
 
     def settings(self, pip_settings: dict[str, str]) -> dict[str, str]:
+        """What applies to an install without being typed, under pip's names."""
         return pip_settings
 
 
@@ -89,6 +76,9 @@ class Uv:
             "require-hashes": "UV_REQUIRE_HASHES",
         }
         return {option: os.environ.get(name, "") for option, name in variables.items()}
+
+
+Installer = Pip | Uv
 
 
 def pip_variables(view: str) -> dict[str, str]:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from client_plugin.installers.arguments import Arguments
-from client_plugin.saved_text import decode, read_saved
 from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.files import decode, read_saved
 
 MAX_FILE_BYTES = 16 * 1024**2
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")

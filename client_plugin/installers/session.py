@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from client_plugin.index.client import IndexClient
-from client_plugin.index.credentials import lend_token
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import running
+from client_plugin.installers.netrc import lend_token
 from client_plugin.installers.programs import Command, Installer
 from client_plugin.installers.requirements import Request
 from tierwheel.errors import TierwheelError
+from tierwheel.index.client import IndexClient
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.tiers import Tier
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed, read_installed
-from client_plugin.index.catalogue import Catalogue
 from client_plugin.installers.requirements import Request
 from client_plugin.installers.session import Session
 from client_plugin.replacing import swap
+from client_plugin.replacing.catalogue import Catalogue
 from client_plugin.replacing.messages import describe
 from client_plugin.replacing.rules import (
     Finding,

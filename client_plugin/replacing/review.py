@@ -4,20 +4,17 @@ import argparse
 from collections.abc import Mapping
 
 from client_plugin.environment.installed import Installed
-from client_plugin.index.catalogue import Catalogue
-from client_plugin.index.client import IndexClient
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.programs import find_installer
 from client_plugin.installers.session import Session, scratch_folder
 from client_plugin.replacing import swap
+from client_plugin.replacing.catalogue import Catalogue
 from client_plugin.replacing.rules import Finding, judge
+from tierwheel.index.client import connect
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.ranking import Host
 from tierwheel.tiers import Tier
-
-# A container may be waiting to start.
-TIMEOUT_SECONDS = 5
 
 
 class Review:
@@ -25,7 +22,7 @@ class Review:
         self.installer_flag: str | None = args.installer
         self.interpreter, self.tier = interpreter, tier
         self.settings = read_pip_settings(interpreter.prefix)
-        self.client = IndexClient.from_arguments(args, self.settings, TIMEOUT_SECONDS)
+        self.client = connect(args, self.settings, briefly=True)
         self.catalogue = Catalogue(self.client)
 
     def findings(self, installed: Mapping[str, Installed]) -> list[Finding]:

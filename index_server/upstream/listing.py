@@ -1,5 +1,6 @@
 """What the store remembers of an upstream project: its last page, and the files fetched."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from index_server.storage.documents import Record
 from index_server.storage.interface import Store
 from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument, Repository
 from tierwheel.ranking import ListedFile
-from tierwheel.tiers import BASELINE, tier_named
+from tierwheel.tiers import BASELINE, Tier, highest, tier_named
 from tierwheel.wheels.name import FileName
 
 
@@ -17,14 +18,33 @@ class UpstreamFile(Record, frozen=True):
     version: str
     url: str
     digests: dict[str, str]
-    # Baseline, unless its build tag names a tier, as another Tierwheel's files do.
-    tier: str = BASELINE.name
+    # What its page states, if that is more than baseline. Once it is cached, what its marker does.
+    tier: str | None = None
     size: int | None = None
     uploaded_at: datetime | None = None
     requires_python: str = ""
     # None when upstream serves no metadata beside the file.
     metadata_digests: dict[str, str] | None = None
     yanked: str | None = None
+
+    @classmethod
+    def of(cls, file: ListedFile, url: str) -> "UpstreamFile":
+        metadata = file.metadata_digests
+        return cls(
+            file.filename,
+            str(file.name.version),
+            url,
+            dict(file.digests),
+            None if file.tier == BASELINE else file.tier.name,
+            file.size,
+            file.uploaded_at,
+            file.requires_python,
+            None if metadata is None else dict(metadata),
+            file.yanked,
+        )
+
+    def marked(self, tier: Tier) -> "UpstreamFile":
+        return replace(self, tier=highest([tier, tier_named(self.tier or BASELINE.name)]).name)
 
 
 class Listing(ProjectDocument, frozen=True):
@@ -39,13 +59,18 @@ class Listing(ProjectDocument, frozen=True):
     def caching(self, name: str, blob: Blob) -> "Listing":
         return replace(self, cached={name: blob} | self.cached)
 
+    def marking(self, tiers: Mapping[str, Tier]) -> "Listing":
+        """`tiers` are what the markers of some cached wheels state."""
+        files = (f.marked(tiers[f.filename]) if f.filename in tiers else f for f in self.files)
+        return replace(self, files=tuple(files))
+
     def listed(self, file: UpstreamFile) -> ListedFile:
         content = self.cached.get(file.filename)
         metadata = self.cached.get(file.filename + METADATA_SUFFIX)
         promised = file.metadata_digests
         return ListedFile(
             FileName.parse(file.filename),
-            tier_named(file.tier),
+            tier_named(file.tier or BASELINE.name),
             {"sha256": content.sha256} if content else file.digests,
             file.yanked,
             file.requires_python,

@@ -1,16 +1,18 @@
 """Keeps upstream's pages and files in the store, and serves from there when upstream is down."""
 
 import asyncio
+import io
 import logging
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 from cachetools import TLRUCache
 from msgspec.structs import replace
 from packaging.utils import NormalizedName
 
-from index_server.errors import DiskFull, Unavailable, UpstreamFailed
+from index_server.errors import Damaged, DiskFull, Unavailable, UpstreamFailed
 from index_server.freshness import FreshCache
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
@@ -18,7 +20,9 @@ from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.storage.spool import Spool
 from index_server.upstream.download import Download, Wanted
 from index_server.upstream.listing import Listing, UpstreamFile, upstream_repository
+from index_server.upstream.markers import StoredFile, marked_tier
 from index_server.upstream.remote import Remote
+from tierwheel.tiers import TIER_BY_NAME, Tier
 from tierwheel.wheels.metadata import MAX_METADATA_BYTES
 
 RETRY_SECONDS = 30
@@ -29,7 +33,7 @@ logger = logging.getLogger(__name__)
 class Mirror:
     def __init__(self, store: Store, remote: Remote, *, ttl: float, max_file_size: int) -> None:
         self._repository = upstream_repository(store)
-        self._remote = remote
+        self._store, self._remote = store, remote
         self._ttl = ttl
         self._max_file_size = max_file_size
         self._listings = FreshCache(self._load)
@@ -95,8 +99,10 @@ class Mirror:
 
     async def _refresh(self, project: NormalizedName) -> None:
         def fetch_page() -> None:
-            files = self._remote.files_of(project)
-            self._repository.update(project, lambda listing: replace(listing, files=files))
+            files = tuple(self._remote.files_of(project))
+            self._repository.update(
+                project, lambda old: replace(old, files=files).marking(self._marked_tiers(old))
+            )
 
         try:
             await asyncio.get_running_loop().run_in_executor(self._page_threads, fetch_page)
@@ -115,8 +121,22 @@ class Mirror:
         seen = self._repository.read(project).value
         if wanted.name in seen.cached:  # Another process was quicker.
             return seen.cached[wanted.name]
-        with Spool(self._repository.store) as spool:
+        with Spool(self._store) as spool:
             download.receive(self._remote, wanted, spool)
+            is_wheel = wanted.name.endswith(".whl")
+            tiers = {wanted.name: marked_tier(io.FileIO(spool.path))} if is_wheel else {}
             blob = self._repository.put(project, spool.path, spool.sha256)
-        listing = self._repository.commit(project, seen, lambda old: old.caching(wanted.name, blob))
+        listing = self._repository.commit(
+            project, seen, lambda old: old.caching(wanted.name, blob).marking(tiers)
+        )
         return listing.cached[wanted.name]
+
+    def _marked_tiers(self, listing: Listing) -> dict[str, Tier]:
+        """Of the cached wheels. One that an earlier release cached is read now, once."""
+        known = {file.filename: TIER_BY_NAME.get(file.tier or "") for file in listing.files}
+        tiers = {}
+        for name, blob in listing.cached.items():
+            with suppress(Damaged):  # Its download says so, and the other files are still served.
+                if name.endswith(".whl"):
+                    tiers[name] = known.get(name) or marked_tier(StoredFile(self._store, blob))
+        return tiers

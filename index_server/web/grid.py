@@ -1,6 +1,5 @@
 """A release's wheels as a grid of tier by Python and platform. Pure functions."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,9 +10,8 @@ from index_server.web.releases import Release, ShownFile
 from tierwheel.ranking import Host, best_choice
 from tierwheel.tiers import TIERS, Tier, in_order
 from tierwheel.wheels.name import FileName
-from tierwheel.wheels.tags import Platform, tags_taken_by
+from tierwheel.wheels.tags import Platform, dotted, python_name, python_version, tags_taken_by
 
-_INTERPRETERS = {"cp": "CPython", "pp": "PyPy", "py": "Python", "graalpy": "GraalPy"}
 # A platform tag's system: its name, and what the version in the tag is a version of.
 _SYSTEMS = {
     "manylinux": ("Linux", "glibc"),
@@ -44,14 +42,10 @@ class Target:
     def of(cls, wheel: FileName) -> "Target":
         oldest = min(wheel.tags, key=lambda tag: (Platform.parse(tag.platform).oldest, str(tag)))
         tag = Tag(max(tag.interpreter for tag in wheel.tags), oldest.abi, oldest.platform)
-        found = re.fullmatch(r"([a-z]+)(\d)(\d*)", tag.interpreter)
-        interpreter, *digits = found.groups() if found else (tag.interpreter,)
-        version = tuple(int(part) for part in digits if part)
-        python = f"{_INTERPRETERS.get(interpreter, interpreter)} {_dotted(version)}".strip()
         return cls(
             *_platform_words(Platform.parse(tag.platform)),
-            python_order=tuple(-part for part in version),
-            python=python + ("+" if tag.abi == "abi3" else ""),
+            python_order=tuple(-part for part in python_version(tag)),
+            python=python_name(tag) + ("+" if tag.abi == "abi3" else ""),
             abi=_abi_words(tag),
             tag=tag,
         )
@@ -113,7 +107,7 @@ class Grid:
 def _platform_words(platform: Platform) -> tuple[str, str]:
     system, versioned = _SYSTEMS.get(platform.system, (platform.system, "version"))
     machines = ", ".join(sorted(platform.architectures)).replace("x86_64", "x86-64")
-    oldest = f"{versioned} {_dotted(platform.oldest)}+" if platform.oldest else ""
+    oldest = f"{versioned} {dotted(platform.oldest)}+" if platform.oldest else ""
     return f"{system} {machines}".strip(), oldest
 
 
@@ -123,7 +117,3 @@ def _abi_words(tag: Tag) -> str:
     if tag.abi in ("none", tag.interpreter, f"{tag.interpreter}m"):
         return ""
     return "stable ABI" if tag.abi == "abi3" else tag.abi
-
-
-def _dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from client_plugin.index.client import IndexClient
-from client_plugin.index.credentials import with_keyring_token
-from client_plugin.index.network import Network
 from tests.client_plugin.environments import drives_installers
 from tests.support.programs import program, run
-from tierwheel.index_access import IndexAccess, IndexRequestFailed
+from tierwheel.http.credentials import keyring_login
+from tierwheel.http.network import Network
+from tierwheel.index.access import IndexAccess
+from tierwheel.index.client import IndexClient, IndexRequestFailed
 
 pytestmark = drives_installers
 
@@ -110,7 +110,7 @@ def test_without_the_keyring_library_its_program_is_asked(monkeypatch, tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "ring.Ring")
-    assert with_keyring_token(IndexAccess("https://wheels.example.com/")).token == "secret"
+    assert keyring_login("https://wheels.example.com/") == ("__token__", "secret")
 
 
 @pytest.mark.parametrize(

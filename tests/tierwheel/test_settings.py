@@ -3,7 +3,8 @@ from argparse import Namespace
 import pytest
 
 from tierwheel.errors import UsageError
-from tierwheel.index_access import IndexAccess
+from tierwheel.index.access import IndexAccess
+from tierwheel.index.options import chosen_index
 from tierwheel.settings import setting, switch
 
 
@@ -65,4 +66,4 @@ def test_a_url_that_is_none_is_refused_and_not_repeated(url):
 )
 def test_a_saved_token_goes_to_the_saved_index_alone(config, index, token):
     config.write_text('index = "https://ours/"\ntoken = "saved"')
-    assert IndexAccess.from_arguments(Namespace(index=index, token=None)).token == token
+    assert chosen_index(Namespace(index=index, token=None)).token == token

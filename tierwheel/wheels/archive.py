@@ -1,6 +1,5 @@
 """Opens a wheel's zip archive within stated limits, trusting nothing that it says of itself."""
 
-import hashlib
 import io
 import zlib
 from collections import Counter
@@ -36,11 +35,13 @@ class _BoundedReader(io.BufferedReader):
 
 
 @contextmanager
-def open_archive(path: Path, filename: str | None = None) -> Iterator[ZipFile]:
+def open_archive(path: Path | io.RawIOBase, filename: str | None = None) -> Iterator[ZipFile]:
     """Damage that is met inside the `with` block is reported too. Read members in chunks."""
-    filename = filename or path.name
+    raw, filename = (
+        (io.FileIO(path), filename or path.name) if isinstance(path, Path) else (path, filename)
+    )
     try:
-        with _BoundedReader(io.FileIO(path)) as file, ZipFile(file) as archive:
+        with _BoundedReader(raw) as file, ZipFile(file) as archive:
             _check_members(archive.infolist())
             yield archive
     except Refused as error:
@@ -67,11 +68,6 @@ def check_checksums(archive: ZipFile) -> None:
         with archive.open(member) as file:
             while file.read(CHUNK_BYTES):
                 pass
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _check_members(members: list[ZipInfo]) -> None:

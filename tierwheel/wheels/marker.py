@@ -12,6 +12,7 @@ MARKER_FILENAME = "tierwheel.json"
 MARKER_FORMAT = 1
 MAX_MARKER_BYTES = 64 * 1024
 
+_TEXTS = ("source", "source_sha256", "compiler", "original_name", "requires_from")
 _T = TypeVar("_T")
 
 
@@ -99,27 +100,15 @@ class Marker:
         audit = _optional(fields, "audit", dict)
         return cls(
             tier=tier_named(_required(fields, "tier", str)),
-            source=_optional(fields, "source", str),
-            source_sha256=_optional(fields, "source_sha256", str),
-            compiler=_optional(fields, "compiler", str),
             flags=tuple(map(str, _optional(fields, "flags", list) or ())),
             audit=None if audit is None else AuditRecord.from_json(audit),
-            original_name=_optional(fields, "original_name", str),
-            requires_from=_optional(fields, "requires_from", str),
+            **{key: _optional(fields, key, str) for key in _TEXTS},
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": MARKER_FORMAT,
-            "tier": self.tier.name,
-            "source": self.source,
-            "source_sha256": self.source_sha256,
-            "compiler": self.compiler,
-            "flags": list(self.flags),
-            "audit": self.audit and self.audit.to_json(),
-            "original_name": self.original_name,
-            "requires_from": self.requires_from,
-        }
+        audit = self.audit and self.audit.to_json()
+        spelled = {"tier": self.tier.name, "flags": list(self.flags), "audit": audit}
+        return {"format": MARKER_FORMAT} | vars(self) | spelled
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.to_json(), indent=2).encode() + b"\n"

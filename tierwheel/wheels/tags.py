@@ -11,6 +11,7 @@ from tierwheel.tiers import normalise_architecture
 _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 # A tag is anybody's text, and each version up to the one in it is listed.
 _NEWEST = 99
+_IMPLEMENTATIONS = {"cp": "CPython", "pp": "PyPy", "py": "Python", "graalpy": "GraalPy"}
 _FAT_MACOS = {
     "universal2": {"x86_64", "aarch64"},
     "intel": {"x86_64", "i386"},
@@ -117,6 +118,16 @@ def _python_covers(tag: Tag, other: Tag) -> bool:
     # Free-threaded builds (cp313t) do not load the stable ABI.
     loads_stable_abi = other.interpreter.startswith("cp") and not other.abi.endswith("t")
     return tag.abi == "abi3" and loads_stable_abi and from_an_earlier_version
+
+
+def python_name(tag: Tag) -> str:
+    """Such as CPython 3.12."""
+    kind = re.sub(r"\d.*", "", tag.interpreter)
+    return f"{_IMPLEMENTATIONS.get(kind, kind)} {dotted(python_version(tag))}".strip()
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
 
 
 def python_version(tag: Tag) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.publishing.selection import Candidate, leave_out
+from builder.publishing.selection import leave_out
 from tests.builder.audit.corpus import MODULE, V3, Toolchain, kernel, module
 from tests.support.results import make_results, save_results
 from tests.support.servers import start_index
@@ -205,7 +205,7 @@ def all_tiers(tmp_path_factory):
 def test_each_tier_that_goes_up_is_as_fast_as_all_below_it(all_tiers, times, order):
     seconds = {tier.name: time for tier, time in zip(TIERS, times, strict=True)}
     results = msgspec.convert(make_results(all_tiers, seconds), Results)
-    candidates = [Candidate(sha256_of(all_tiers[n]), TIERS[n]) for n in order]
+    candidates = {sha256_of(all_tiers[n]): TIERS[n] for n in order}
     left_out = leave_out(candidates, set(), [results], include_slower=False)
     for n, wheel in enumerate(all_tiers):
         assert (sha256_of(wheel) in left_out) == (times[n] > min(times[: n + 1]))

@@ -1,1 +1,0 @@
-"""Talks to an index: finds the credentials, and reads its pages."""

@@ -1,0 +1,55 @@
+"""The places where pip looks for a password: netrc and the keyring."""
+
+import netrc
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+# The user name that installers and uploaders send beside a token.
+TOKEN_USER = "__token__"
+
+
+def netrc_path() -> Path:
+    if chosen := os.environ.get("NETRC"):
+        return Path(chosen)
+    windows_spelling = Path.home() / "_netrc"
+    return windows_spelling if windows_spelling.is_file() else Path.home() / ".netrc"
+
+
+def read_netrc() -> netrc.netrc | None:
+    """pip ignores a file that it cannot read, too."""
+    try:
+        return netrc.netrc(netrc_path())
+    except (OSError, UnicodeError, RuntimeError, netrc.NetrcParseError):
+        return None
+
+
+def netrc_login(host: str) -> tuple[str, str] | None:
+    entries = read_netrc()
+    entry = entries and entries.authenticators(host)
+    return (entry[0], entry[2]) if entry else None
+
+
+def keyring_login(url: str, user: str | None = None) -> tuple[str, str] | None:
+    services = (url, url.rstrip("/"), urlsplit(url).netloc)
+    return next(filter(None, (_ask_keyring(service, user) for service in services)), None)
+
+
+def _ask_keyring(service: str, user: str | None) -> tuple[str, str] | None:
+    name, password = user or TOKEN_USER, None
+    try:
+        import keyring
+    except ImportError:
+        if program := shutil.which("keyring"):
+            command = [program, "get", service, name]
+            answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+            password = answer.stdout.decode(errors="replace").strip()
+    else:
+        with suppress(Exception):  # Each back end fails in its own way when it is locked or absent.
+            if credential := keyring.get_credential(service, user):
+                return credential.username, credential.password
+            password = keyring.get_password(service, name)
+    return (name, password) if password else None
