@@ -17,6 +17,7 @@ import zipfile
 from pathlib import Path
 
 import packaging
+import urllib3
 
 from tests.support import downloads
 from tests.support.programs import ROOT, make_environment
@@ -49,7 +50,8 @@ def compare(label: str, limit: float, ours: list, theirs: list, before=lambda: N
 
 def make_client(folder: Path) -> Path:
     python = make_environment(folder)
-    (site_of(python) / "packaging").symlink_to(packaging.__path__[0])
+    for dependency in (packaging, urllib3):
+        (site_of(python) / dependency.__name__).symlink_to(dependency.__path__[0])
     (site_of(python) / "checkout.pth").write_text(str(ROOT))
     # As pip would have, when it installed them.
     for part in (ROOT / "tierwheel", ROOT / "client_plugin", packaging.__path__[0]):

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.client_plugin.environments import drives_installers
-from tests.support.programs import program, run
+from tests.support.programs import program, refusal, run, tierwheel
+from tests.support.wheels import make_wheel
 from tierwheel.http.credentials import keyring_login
 from tierwheel.http.network import Network
 from tierwheel.index.access import IndexAccess
@@ -35,6 +36,7 @@ def serving(answer, tls=None):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
             status, headers, body = answer(self)
             self.send_response_only(status)
             for header in headers:
@@ -42,7 +44,7 @@ def serving(answer, tls=None):
             self.end_headers()
             self.wfile.write(body)
 
-        do_HEAD = do_GET
+        do_HEAD = do_POST = do_GET
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         if tls:
@@ -57,7 +59,9 @@ def relay_to(index):
 
     def answer(request):
         connection = http.client.HTTPConnection(urlsplit(index.url).netloc)
-        connection.request(request.command, urlsplit(request.path).path, headers=request.headers)
+        connection.request(
+            request.command, urlsplit(request.path).path, request.body, request.headers
+        )
         with connection.getresponse() as response:
             return response.status, response.getheaders(), response.read()
 
@@ -161,3 +165,50 @@ def test_a_login_page_is_not_taken_for_an_index():
         client = IndexClient(IndexAccess(url), Network())
         with pytest.raises(IndexRequestFailed, match="does not answer as a Tierwheel index"):
             client.whoami()
+
+
+def test_every_command_takes_the_ca_from_pip_and_the_token_from_netrc(
+    stocked, private_ca, tmp_path
+):
+    ca, tls = private_ca
+    (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {stocked.token}\n")
+    (tmp_path / "pip.conf").write_text(f"[global]\ncert = {ca}\n")
+    with serving(relay_to(stocked), tls) as url:
+        env = {"TIERWHEEL_INDEX": url, "NETRC": tmp_path / "netrc"}
+        for command in (
+            ["publish", make_wheel(tmp_path, "guarded", tier="baseline")],
+            ["list", "guarded"],
+            ["yank", "guarded==1.0"],
+            ["build", "--skip-published", "--matrix", tmp_path / "tierwheel.toml"],
+        ):
+            (tmp_path / "tierwheel.toml").write_text('name = "guarded"\nversion = "1.0"\n')
+            assert "is not trusted" in refusal(*command, env=env)
+            tierwheel(*command, env=env | {"PIP_CONFIG_FILE": tmp_path / "pip.conf"})
+
+
+@pytest.mark.parametrize("command", ["list", "doctor"])
+def test_every_command_repeats_a_request_as_often_as_pip_is_told_to(command):
+    seen = []
+    with serving(lambda request: seen.append(request) or (503, [], b"")) as url:
+        assert tierwheel(command, "--index", url, env={"PIP_RETRIES": 1}, check=False).returncode
+    assert len(seen) == 2
+
+
+def test_an_upload_is_sent_whole_again_after_a_503(stocked, tmp_path):
+    uploads = []
+
+    def restart_once(request):
+        uploads.extend([request.body] if request.body else [])
+        is_first = request.body and len(uploads) == 1
+        return (503, [], b"") if is_first else relay_to(stocked)(request)
+
+    wheel = make_wheel(tmp_path, "resent")
+    with serving(restart_once) as url:
+        assert "published" in tierwheel("publish", wheel, "--index", url, env=stocked.env).stdout
+    assert [wheel.read_bytes() in body for body in uploads] == [True, True]
+
+
+def test_asking_the_index_loads_no_compiled_package(stocked, tmp_path):
+    for decoder in ("brotli", "zstandard"):
+        (tmp_path / f"{decoder}.py").write_text("import os; os.abort()")
+    assert "works" in tierwheel("doctor", env=stocked.env | {"PYTHONPATH": tmp_path}).stdout

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import packaging
 import pytest
+import urllib3
 
 from client_plugin.environment.python import find_interpreter
 from tests.client_plugin.environments import drives_installers, tier_in
@@ -159,7 +160,8 @@ def test_the_active_environment_is_served_though_it_has_no_pip(environment_with)
 def test_a_tierwheel_with_no_pip_of_its_own_installs_into_itself(stocked, tmp_path):
     python = make_environment(tmp_path / "env")
     [site] = python.parents[1].glob("lib/*/site-packages")
-    (site / "packaging").symlink_to(packaging.__path__[0])
+    for dependency in (packaging, urllib3):
+        (site / dependency.__name__).symlink_to(dependency.__path__[0])
     (site / "checkout.pth").write_text(str(Path(__file__).parents[2]))
     run(python, *TIERWHEEL[1:], "install", "--tier=avx2", "demo", env=stocked.env | {"PATH": ""})
     assert tier_in(site, "demo") == "avx2"

@@ -73,7 +73,7 @@ def install(folder, requirement, offline):
 def test_the_base_install_is_the_client_alone(tmp_path, sources, offline):
     command = install(tmp_path, f"tierwheel @ {sources['wheel']}", offline)
     installed = {path.name.split("-")[0] for path in tmp_path.glob("tool/lib/*/*/*.dist-info")}
-    assert installed == {"tierwheel", "packaging", "py_cpuinfo"}
+    assert installed == {"tierwheel", "packaging", "py_cpuinfo", "urllib3"}
     assert run(command, "detect", cwd=tmp_path).stdout.strip() == host_tier()
     for name in ("url", "install", "run", "check", "configure", "doctor"):
         run(command, name, "--help", cwd=tmp_path)

@@ -1,4 +1,5 @@
 import hashlib
+import json
 import threading
 import time
 from collections import Counter
@@ -110,7 +111,8 @@ def test_a_file_that_fails_its_hash_is_neither_served_nor_kept(client, store, up
 
 def test_a_cached_name_keeps_its_bytes_when_upstream_changes_them(client, upstream):
     wheel = upstream.add()
-    first = client.get(client.link(wheel.name)).content
+    first = wheel.read_bytes()
+    assert client.get(client.link(wheel.name)).content == first
     upstream.link(upstream.add(files={"demo/new.py": ""}), f"sha256={sha256_of(wheel)}")
     assert client.get(client.link(wheel.name)).content == first != wheel.read_bytes()
 
@@ -225,24 +227,67 @@ def test_an_overlay_with_upstream_down_does_not_pass_for_the_whole_list(client, 
 
 
 def test_a_tiered_wheel_from_upstream_stays_off_lower_views(client, upstream):
-    baseline, _ = upstream.add(tier="baseline"), upstream.add(tier="avx512")
-    upstream.add(build="5avx10")
-    assert client.filenames(view="avx2") == [baseline.name]
+    listed = [upstream.add(tier="baseline")]
+    listed += [upstream.add(build=stock) for stock in ("7cuda12", "7cb3a1f", "1noavx2")]
+    for hidden in ("4avx512", "5avx10", "3sve"):
+        upstream.add(build=hidden)
+    assert set(client.filenames(view="baseline")) == {wheel.name for wheel in listed}
+    assert len(client.filenames(view="avx512")) == len(listed) + 1
 
 
-@pytest.mark.parametrize("way", ["link", "redirect"])
-def test_credentials_go_to_upstream_alone(serve, store, upstream, static_index, way):
+@pytest.mark.parametrize(("stated", "views"), [("avx2", ["avx2", "avx512"]), ("avx10", [])])
+def test_the_tier_that_upstreams_page_states_is_believed(client, upstream, stated, views):
+    wheel = upstream.add()
+    (wheel.parent / "index.html").write_text(f'<a data-tier="{stated}" href="{wheel.name}">x</a>')
+    assert [v for v in ("baseline", "avx2", "avx512") if client.filenames(view=v)] == views
+
+
+@pytest.mark.parametrize(
+    ("options", "tier"),
+    [
+        ({"tier": "avx512"}, "avx512"),
+        ({"tier": "avx10"}, "avx10"),
+        ({"tier": "baseline", "marker": {"format": 2}}, "unreadable"),
+    ],
+)
+def test_a_marker_decides_once_the_wheel_is_cached(serve, store, upstream, options, tier):
+    wheel, client = upstream.add(build="", **options), serve(store, upstream=upstream.url)
+    assert client.get(client.link(wheel.name)).content == wheel.read_bytes()
+    restarted = serve(store, upstream=upstream.url)
+    for each in (client, restarted):
+        assert each.filenames(view="avx2") == []
+        assert [file["_tier"] for file in each.files(view="all")] == [tier]
+
+
+def test_the_marker_of_a_wheel_that_an_earlier_release_cached_is_read(serve, any_store, upstream):
+    wheel = upstream.add(tier="avx512", build="")
+    client = serve(any_store, upstream=upstream.url, upstream_ttl=0)
+    client.get(client.link(wheel.name))
+    content, version = any_store.read("upstream/projects/demo.json")
+    listing = json.loads(content)
+    del listing["files"][0]["tier"]
+    any_store.swap("upstream/projects/demo.json", json.dumps(listing).encode(), version)
+    assert client.filenames(view="avx2") == []
+
+
+@pytest.mark.parametrize(
+    ("way", "sent"), [("link", None), ("redirect", None), ("its own", "Basic b3duOnNlY3JldA==")]
+)
+def test_credentials_go_to_their_own_server_alone_and_are_never_stored(
+    serve, store, upstream, static_index, way, sent
+):
     mirror = static_index("mirror")
     wheel, _ = upstream.add(), mirror.add()
-    if way == "link":
-        upstream.link(wheel, f"sha256={sha256_of(wheel)}", base=f"{mirror.url}demo/")
-    else:
+    if way == "redirect":
         upstream.redirect_to = mirror.url
+    else:
+        base = mirror.url.replace("://", "://own:secret@") if sent else mirror.url
+        upstream.link(wheel, f"sha256={sha256_of(wheel)}", base=f"{base}demo/")
     client = serve(store, upstream=upstream.url.replace("://", "://user:p%40ss@"))
     assert client.get(client.link(wheel.name)).content == wheel.read_bytes()
     assert upstream.credentials == {"Basic dXNlcjpwQHNz"}
-    assert mirror.credentials == {None}
-    assert b"user:" not in store.read("upstream/projects/demo.json")[0]
+    assert mirror.credentials == {sent}
+    assert b"@" not in store.read("upstream/projects/demo.json")[0]
 
 
 def test_a_file_above_the_limit_is_not_fetched(serve, store, upstream):

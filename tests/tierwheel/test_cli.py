@@ -24,3 +24,10 @@ def test_the_version_is_printed():
 def test_messages_hide_tokens_and_disarm_control_characters():
     text = f"tw_{'ab' * 32} at https://me:p@ss@host/path \x1b[2J"
     assert printable(text) == "**** at https://****@host/path \ufffd[2J"
+
+
+def test_a_users_own_modules_do_not_stand_in_for_tierwheels(tmp_path):
+    for name in ("builder", "client_plugin", "index_server"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    for command in ("build", "detect", "token"):
+        assert "usage:" in tierwheel(command, "--help", env={"PYTHONPATH": tmp_path}).stdout

@@ -3,12 +3,14 @@
 import json
 import subprocess
 import time
+from http.server import BaseHTTPRequestHandler
 
 import psutil
 import pytest
 
 from tests.support.cpus import host_tier, needs_tier
 from tests.support.programs import TIERWHEEL, refusal, tierwheel
+from tests.support.servers import start_http
 from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
 
 pytestmark = [pytest.mark.slow, needs_tier("sse4")]
@@ -222,3 +224,20 @@ def test_bad_usage_is_refused(dist, tmp_path, arguments, message):
     make_wheel(tmp_path / "other", "other", tier="baseline")
     arguments = [wheel if each == "tier" else each for each in arguments]
     assert message in refusal("bench", dist, *arguments, exit_code=2)
+
+
+def test_an_index_that_refuses_is_not_taken_for_one_with_no_stock_wheel(dist, monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403)
+
+    sdist = make_sdist(dist.parent / "links")
+    make_release(
+        dist, tiers=TIERS, marker={"source": sdist.name, "source_sha256": sha256_of(sdist)}
+    )
+    (dist.parent / "pip.py").write_text("raise SystemExit('the wrong pip')")
+    monkeypatch.setenv("PIP_NO_INDEX", "0")
+    with start_http(Refusing) as url:
+        message = refusal("bench", dist, "--command", ANY_TIME, env={"PIP_INDEX_URL": url})
+    assert "cannot download the stock wheel" in message
+    assert "answered 403" in message
