@@ -7,6 +7,7 @@ from pathlib import Path
 
 from builder.building.workspaces import install
 from builder.planning.layout import Layout
+from builder.portability.repair import with_patchelf
 from builder.recipes.placeholders import Values, fill_command
 from builder.toolchain.processes import CommandFailed, Runner, Stopped
 from tierwheel.errors import TierwheelError
@@ -51,6 +52,7 @@ def build_with_steps(
     settings = layout.job.settings
     install(settings.requires, layout.python, runner, _INSTALLING)
     layout.kept.mkdir(parents=True, exist_ok=True)
+    env = with_patchelf(env, layout.workspace / "tools")
     # A wheel that came with the source was not built for this tier.
     for stale in layout.project.glob(settings.wheel):
         if stale.suffix == ".whl":

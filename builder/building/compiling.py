@@ -1,5 +1,6 @@
 """The long half of a job: compile a fresh copy of the source, and make the wheel portable."""
 
+import os
 import shutil
 import threading
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from builder.building.backends import build_with_backend, build_with_steps
 from builder.building.cache import Cache, Entry
+from builder.building.provenance import match_binaries, trace_links
 from builder.building.workspaces import create_environment, workspace
 from builder.planning.inputs import Inputs, digest_of
 from builder.planning.layout import (
@@ -15,7 +17,7 @@ from builder.planning.layout import (
     inherited_variables,
     is_intercepted,
 )
-from builder.portability.contents import binaries_in
+from builder.portability.contents import binaries_in, go_levels
 from builder.portability.repair import repair
 from builder.sources.git import apply_patches
 from builder.sources.tree import Tree
@@ -65,6 +67,8 @@ def compile_job(
                 "The compiled wheel is kept for the next try, unless you pass --no-cache",
                 runner.tail(1),  # The repair tools end with their reason, after a traceback.
             ) from error
+        if facts:
+            facts["binaries"] = match_binaries(wheel, facts.pop("links"))
         return cache.put(portable_key(inputs), wheel, facts)
 
 
@@ -72,7 +76,7 @@ def _compile(
     inputs: Inputs, tree: Tree, interception: Interception, runner: Runner
 ) -> tuple[Path, dict[str, str]]:
     job, layout = inputs.job, inputs.layout
-    tree.copy_to(layout.tree)
+    tree.copy_to(layout.checkout)
     apply_patches(job.settings.patches, layout.tree)
     create_environment(inputs.interpreter, layout.python, runner, job.settings.steps)
     placeholders = layout.placeholders(inputs.main_compiler, interception.flags)
@@ -113,19 +117,25 @@ def _has_tier_code(wheel: Path, inputs: Inputs, interception: Interception) -> b
         )
     if is_pure or not binaries:
         return False
-    if reached is False and not flag_placeholders_of(inputs.job):
+    if (
+        reached is False
+        and not flag_placeholders_of(inputs.job)
+        and inputs.job.tier.psabi_level not in go_levels(wheel).values()
+    ):
         raise TierwheelError(
             f"the tier's flags never reached the compiler of {min(binaries)}. Make the build "
-            "honour CC and CXX, or pass {gcc_flags} in a recipe's steps. "
+            "honour CC and CXX (GOAMD64 for Go), or pass {gcc_flags} in a recipe's steps. "
             "If it comes prebuilt, use `tierwheel adopt`"
         )
     return True
 
 
 def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:
-    """How the wheel was made, for its marker."""
+    """How the wheel was made, for its marker and its audit."""
     compilers, flags = [str(inputs.main_compiler)], [*interception.flags.tier]
     if inputs.rust:
         compilers.append(inputs.rust[0])
         flags += interception.rust_flags
-    return {"compiler": ", ".join(compilers), "flags": [*flags, *interception.extra_flags]}
+    flags += (os.fsencode(flag).decode(errors="replace") for flag in interception.extra_flags)
+    links = trace_links(inputs, interception)
+    return {"compiler": ", ".join(compilers), "flags": flags, "links": links}

@@ -8,9 +8,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from builder.artifacts.repack import repack
-from builder.audit.guard import require_passing_audit
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import is_plain
+from builder.building.provenance import prebuilt_parts, require_code_within_tier
 from builder.building.smoke_test import Tested, smoke_test, smoke_test_key
 from builder.planning.inputs import Inputs, digest_of
 from builder.portability.platform_tags import check_can_carry
@@ -28,6 +28,8 @@ class Finished:
     # None for a plain wheel, and for a job with no test command.
     audit: AuditRecord | None
     tested: Tested | None
+    # The archives and objects in it that the job did not compile.
+    prebuilt: list[str]
 
 
 def finish(
@@ -43,7 +45,8 @@ def finish(
     with appearing_whole(output / wheel.name) as draft:
         shutil.copyfile(wheel, draft)
     marker = read_wheel(wheel).marker
-    return Finished(output / wheel.name, marker.audit if marker else None, tested)
+    prebuilt = prebuilt_parts(compiled.facts.get("binaries", {}))
+    return Finished(output / wheel.name, marker.audit if marker else None, tested, prebuilt)
 
 
 def _tiered(inputs: Inputs, compiled: Entry, name: WheelName, cache: Cache, runner: Runner) -> Path:
@@ -61,7 +64,9 @@ def _tiered(inputs: Inputs, compiled: Entry, name: WheelName, cache: Cache, runn
         source_sha256=source.sha256,
         compiler=compiled.facts["compiler"],
         flags=tuple(compiled.facts["flags"]),
-        audit=require_passing_audit(compiled.wheel, job.tier, waivers),
+        audit=require_code_within_tier(
+            compiled.wheel, job.tier, waivers, compiled.facts["binaries"]
+        ),
     )
     with tempfile.TemporaryDirectory(dir=cache.root) as scratch:
         tiered = repack(read_wheel(compiled.wheel), Path(scratch), name, marker)

@@ -208,5 +208,10 @@ def _remark_on(outcome: Outcome) -> None:
     audit = finished.audit if finished else None
     if audit and audit.verdict is Verdict.CLEAN and audit.needs == BASELINE.name != job.tier.name:
         warn(f"{job}: the flags changed nothing, so this wheel is no faster than {BASELINE}")
+    if finished and finished.prebuilt:
+        warn(
+            f"{job}: it links {', '.join(finished.prebuilt)}, which this job did not compile, so "
+            "the tier's flags did not reach that code. If you have its source, compile it with $CC"
+        )
     if finished and finished.tested is Tested.NOT_RUN:
         warn(f"{job}: not tested, because neither this CPU nor an emulator here can run it")

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from builder.planning.jobs import Job
 from builder.planning.layout import Layout, inherited_variables, is_intercepted
+from builder.planning.preflight import checked_interception
 from builder.portability.repair import repair_command
 from builder.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
 from builder.recipes.targets import WINDOWS, Target
 from builder.toolchain.compilers import find_compilers, usual_compiler
-from builder.toolchain.flags import assumed_flags, check_extra_flags, probe_flags
+from builder.toolchain.flags import assumed_flags, probe_flags
 from builder.toolchain.interception import Interception
 from builder.toolchain.interpreters import find_interpreter
 from tierwheel.wheels.name import tier_build_tag
@@ -59,15 +60,16 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
 
 def _interception(job: Job) -> Interception:
     settings, usual = job.settings, usual_compiler(job.target)
-    compilers, flags = {"CC": usual}, assumed_flags(usual, job.tier, job.target)
     if job.target == Target.host():
         layout, env = Layout(job, Path("WORK"), Path("CACHE")), inherited_variables()
         env |= layout.recipe_variables(env)
-        if found := find_compilers(env, find_interpreter(None).build_variables, job.target):
-            compilers, first = found, next(iter(found.values()))
-            flags = probe_flags([first], job.tier, job.target, env)
-            check_extra_flags(first, job.tier, flags.tier, settings.flags, env)
-    return Interception(job.tier, job.target, compilers, flags, settings.flags)
+        python = find_interpreter(None)
+        if found := find_compilers(env, python.build_variables, job.target):
+            flags = probe_flags([next(iter(found.values()))], job.tier, job.target, env)
+            probed = Interception(job.tier, job.target, found, flags, settings.flags)
+            return checked_interception(probed, job, python, env)
+    flags = assumed_flags(usual, job.tier, job.target)
+    return Interception(job.tier, job.target, {"CC": usual}, flags, settings.flags)
 
 
 def _config_options(job: Job) -> list[str]:

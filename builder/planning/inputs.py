@@ -25,8 +25,10 @@ from tierwheel.python.interpreter import Interpreter
 _READ_BY_BUILDS = re.compile(
     r"(C|CXX|CPP|LD|F|RUST|ARCH)FLAGS|LD(CXX)?SHARED|_?CL_?|(C|LIBRARY_|PKG_CONFIG_)PATH"
     r"|CMAKE_(?!BUILD_PARALLEL_LEVEL)\w+|(SKBUILD|SETUPTOOLS_SCM|MATURIN|CARGO_PROFILE)_\w+"
-    r"|MACOSX_DEPLOYMENT_TARGET|SOURCE_DATE_EPOCH"
+    r"|MACOSX_DEPLOYMENT_TARGET|SOURCE_DATE_EPOCH|GOFLAGS|CGO_\w+|CARGO_\w+_RUSTFLAGS"
 )
+# Rises when the cache must hold more about a wheel than it did.
+_FACTS_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
     interpreter = find_interpreter(job.python)
     # A path can end up in compiled code, so it depends on the source alone, wherever that lies.
     place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, job.tier.name)
-    layout = Layout(job, workspaces_root() / place[:12], cache / "kept" / job.package.name)
+    kept = cache / "kept" / job.package.name
+    layout = Layout(job, workspaces_root() / place[:12], kept, source.tree.prefix)
     env = inherited | layout.recipe_variables(inherited)
     compilers = find_compilers(env, interpreter.build_variables, job.target)
     project = source.tree.root / job.package.subdirectory
@@ -63,7 +66,7 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
     commands = [*settings.steps, *settings.env.values()]
     mentioned = set(re.findall(r"[$%]\{?(\w+)", " ".join(commands))) - {"PATH"}
     key = digest_of(
-        __version__,
+        [__version__, _FACTS_FORMAT],
         [source.sha256, source.description, source.history, job.package.subdirectory],
         [job.tier.name, str(job.target), interpreter.identity, rust],
         {name: [each.program, each.arguments, each.banner] for name, each in compilers.items()},

@@ -12,6 +12,7 @@ from builder.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, 
 from builder.recipes.targets import MACOS, WINDOWS, Target
 from builder.toolchain.compilers import Compiler, usual_compiler
 from builder.toolchain.flags import TierFlags, assumed_flags, gcc_flags, msvc_flags
+from tierwheel.tiers import X86_64
 
 # The earliest date that a zip archive can hold.
 _FIXED_DATE = "315532800"
@@ -24,10 +25,16 @@ class Layout:
     workspace: Path
     # Outlives the workspace, for a build tool's own cache.
     kept: Path
+    # The source's folder within its repository, where the copy takes that in.
+    prefix: Path = Path()
+
+    @property
+    def checkout(self) -> Path:
+        return self.workspace / "src"
 
     @property
     def tree(self) -> Path:
-        return self.workspace / "src"
+        return self.checkout / self.prefix
 
     @property
     def project(self) -> Path:
@@ -72,6 +79,8 @@ class Layout:
         variables["PYTHONHASHSEED"] = "0"
         for name, value in self.job.settings.env.items():
             variables[name] = expand_variables(fill_value(value, placeholders), inherited)
+        if self.job.target.architecture == X86_64:
+            variables["GOAMD64"] = f"v{self.job.tier.psabi_level}"
         if self.job.target.system == MACOS:
             tag = self.job.settings.platform_tag
             variables |= macos_variables(tag, self.job.target, {**inherited, **variables})

@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+from collections.abc import Mapping
+from dataclasses import replace
 
 from builder.planning.inputs import Inputs
 from builder.planning.jobs import Job
@@ -11,12 +13,22 @@ from builder.portability.platform_tags import check_fits_target
 from builder.portability.repair import check_repair_tools
 from builder.sources.git import check_patches
 from builder.toolchain.compilers import missing_compiler
-from builder.toolchain.flags import assumed_flags, check_extra_flags, check_spelling, probe_flags
+from builder.toolchain.flags import (
+    assumed_flags,
+    check_extra_flags,
+    check_spelling,
+    check_within_tier,
+    probe_flags,
+)
+from builder.toolchain.instruction_sets import Ceiling
 from builder.toolchain.interception import Interception
+from builder.toolchain.wrapper import split_response_file
 from tierwheel.errors import TierwheelError
+from tierwheel.python.interpreter import Interpreter
 
 _LANGUAGES = (("CXX", "C++", {".cpp", ".cc", ".cxx"}), ("CC", "C", {".c", ".pyx"}))
 _FIRST_PROGRAM = re.compile(r"(?:\w+=\S*\s+)*([\w.+-]+)(?:\s|$)")
+_BAZEL_OPTION = re.compile(r"""--(?:c|cxx|conly)opt[= ]["']?([^\s"']+)""")
 _SHELL_WORDS = re.compile(
     r"[.:]|cd|export|set|unset|source|if|for|while|until|case|exec|eval|exit|trap|umask|ulimit"
     r"|command|echo|call|copy|del|md|mkdir|move|ren|rd|rmdir|type|pip3?|python[\d.]*"
@@ -46,14 +58,37 @@ def preflight(inputs: Inputs) -> Interception:
     _check_programs_exist(inputs)
     check_repair_tools(job.target)
     check_patches(settings.patches, inputs.source.tree.root)
-    compilers = [each for name, each in inputs.compilers.items() if name != "FC"]
-    if compilers:
-        flags = probe_flags(compilers, job.tier, job.target, inputs.env)
-        check_extra_flags(compilers[0], job.tier, flags.tier, settings.flags, inputs.env)
-    else:
-        flags = assumed_flags(inputs.main_compiler, job.tier, job.target)
     rust_target = inputs.rust[1] if inputs.rust else None
-    return Interception(job.tier, job.target, inputs.compilers, flags, settings.flags, rust_target)
+    if not (compilers := [each for name, each in inputs.compilers.items() if name != "FC"]):
+        flags = assumed_flags(inputs.main_compiler, job.tier, job.target)
+        return Interception(
+            job.tier, job.target, inputs.compilers, flags, settings.flags, rust_target
+        )
+    flags = probe_flags(compilers, job.tier, job.target, inputs.env)
+    probed = Interception(
+        job.tier, job.target, inputs.compilers, flags, settings.flags, rust_target
+    )
+    return checked_interception(probed, job, inputs.interpreter, inputs.env)
+
+
+def checked_interception(
+    probed: Interception, job: Job, interpreter: Interpreter, env: Mapping[str, str]
+) -> Interception:
+    """Drops the flags above the tier that Python was built with, and refuses the user's."""
+    first, tier_flags = next(iter(probed.compilers.values())), probed.flags.tier
+    ceiling, compilers = Ceiling(first.program, tier_flags, env), dict(probed.compilers)
+    for variable, compiler in probed.compilers.items():
+        if not env.get(variable, "").strip():
+            above = ceiling.flags_above(compiler.arguments)
+            arguments = tuple(word for word in compiler.arguments if word not in above)
+            compilers[variable] = replace(compiler, arguments=arguments)
+    check_extra_flags(compilers, job.tier, tier_flags, job.settings.flags, env)
+    for_bazel = _BAZEL_OPTION.findall(" ".join(job.settings.steps))
+    check_within_tier(first, job.tier, tier_flags, for_bazel, "the recipe's steps", env)
+    own = split_response_file(interpreter.build_variables.get("CFLAGS", ""))
+    return replace(
+        probed, compilers=compilers, python_flags=own, python_flags_above=ceiling.flags_above(own)
+    )
 
 
 def drops_optimisation(inputs: Inputs) -> str | None:
@@ -95,6 +130,7 @@ def _check_programs_exist(inputs: Inputs) -> None:
         return  # Its programs do not exist yet.
     # A build requirement may bring a program of its own name.
     brought = {re.split(r"[^\w.-]", line)[0].lower() for line in settings.requires}
+    brought.add("patchelf")  # Tierwheel lends its own.
     for step in settings.steps:
         program = match[1] if (match := _FIRST_PROGRAM.match(step)) else ":"
         is_known = _SHELL_WORDS.fullmatch(program) or program.lower() in brought

@@ -1,5 +1,7 @@
 """Finds the machine code in a wheel, and swaps some of its members."""
 
+import hashlib
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from tierwheel.wheels.archive import open_archive
 ELF = b"\x7fELF"
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _FAT_MACH_O = b"\xca\xfe\xba\xbe"  # Java's class files start with this too.
+_GO_LEVEL = re.compile(rb"\nbuild\tGOAMD64=v(\d)\n")
 _PE_SUFFIXES = (".pyd", ".dll", ".exe")
 
 
@@ -33,6 +36,13 @@ def binaries_in(wheel: Path) -> dict[str, bytes]:
     return binaries
 
 
+def go_levels(wheel: Path) -> dict[str, int]:
+    """The GOAMD64 that each Go binary states in its build information."""
+    with open_archive(wheel) as archive:
+        stated = ((name, _GO_LEVEL.search(archive.read(name))) for name in binaries_in(wheel))
+        return {name: int(match[1]) for name, match in stated if match}
+
+
 @contextmanager
 def extracted_elf_files(wheel: Path) -> Iterator[dict[str, Path]]:
     names = [name for name, magic in binaries_in(wheel).items() if magic == ELF]
@@ -49,6 +59,12 @@ def dynamic_entries(path: Path) -> dict[str, str] | None:
             return None
         kinds, tags = ("needed", "rpath", "runpath"), section.iter_tags()
         return {kind: getattr(tag, kind) for tag in tags for kind in kinds if hasattr(tag, kind)}
+
+
+def code_digest(path: Path) -> str | None:
+    """Of an ELF file's instructions alone. None for any other file."""
+    with _section(path, ".text") as section:
+        return hashlib.sha256(section.data()).hexdigest() if section else None
 
 
 def symbol_versions(path: Path) -> list[str]:

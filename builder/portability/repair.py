@@ -45,6 +45,15 @@ def check_repair_tools(target: Target) -> None:
         raise TierwheelError("patchelf is missing. Run: pip install 'tierwheel[build]'")
 
 
+def with_patchelf(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Puts it last on PATH, for packaging scripts. The programs beside it stay out of reach."""
+    if not (patchelf := shutil.which("patchelf", path=_OWN_PROGRAMS)):
+        return dict(env)
+    folder.mkdir()
+    (folder / "patchelf").symlink_to(patchelf)
+    return {**env, "PATH": os.pathsep.join([env.get("PATH", os.defpath), str(folder)])}
+
+
 def repair(
     wheel: Path,
     folder: Path,

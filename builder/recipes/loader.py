@@ -1,5 +1,6 @@
 """Reads `tierwheel.toml`, or the `[tool.tierwheel]` table of a `pyproject.toml`."""
 
+import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -45,6 +46,10 @@ _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
 _NOT_BY_TIER = ("tiers", "python", "platform-tag", "bench")
+
+# These become arguments, variables and paths.
+_FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}
+_FOR_THE_SYSTEM |= {"steps", "wheel", "repair-exclude", "test", "test-requires", "bench"}
 
 
 class InvalidRecipe(UsageError):
@@ -146,12 +151,24 @@ def _read_table(table: dict[str, object], readers: _Readers, where: str) -> dict
         if key in fields:
             raise InvalidRecipe(f"{where}: {key!r} is given twice. Remove one")
         try:
-            fields[key] = readers[key](value)
+            fields[key] = readers[key](_for_the_system(value) if key in _FOR_THE_SYSTEM else value)
         except ValueError as error:
             raise InvalidRecipe(f"{where}: {key!r} {error}") from error
         except UsageError as error:
             raise InvalidRecipe(f"{where}: in {key!r}, {error}") from error
     return fields
+
+
+def _for_the_system(value: object) -> object:
+    """The system gets the recipe's own UTF-8, whatever the locale can spell."""
+    match value:
+        case str():
+            return os.fsdecode(value.encode())
+        case list():
+            return list(map(_for_the_system, value))
+        case dict():
+            return {key: _for_the_system(item) for key, item in value.items()}
+    return value
 
 
 def _tool_table(pyproject: Path) -> dict[str, object] | None:

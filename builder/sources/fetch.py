@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import assert_never
 
@@ -29,8 +29,7 @@ class Source:
 def fetch(location: Location, cache: Path, outputs: Set[Path] = frozenset()) -> Source:
     match location:
         case Folder(path):
-            tree = Tree(path, outputs=outputs)
-            return Source(tree, tree.digest(), "folder", git.describe(path))
+            return _from_folder(Tree(path.resolve(), outputs=outputs))
         case Sdist(path):
             return _from_sdist(path, cache)
         case Download():
@@ -39,6 +38,12 @@ def fetch(location: Location, cache: Path, outputs: Set[Path] = frozenset()) -> 
             return _from_git(location, cache)
         case _:
             assert_never(location)
+
+
+def _from_folder(tree: Tree) -> Source:
+    if (repository := git.repository_around(tree.root)) and tree.looks_outside():
+        tree = replace(tree, repository=repository)
+    return Source(tree, tree.digest(), "folder", git.describe(tree.repository or tree.root))
 
 
 def _from_sdist(sdist: Path, cache: Path) -> Source:

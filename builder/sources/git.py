@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from builder.sources.locations import Git
@@ -54,6 +55,22 @@ def describe(folder: Path) -> str:
         return _git(["describe", "--tags", "--always", "--long"], "", folder) if has_history else ""
     except TierwheelError:
         return ""  # No commit yet, or no git: the backend can derive nothing either.
+
+
+def repository_around(folder: Path) -> Path | None:
+    """The top of the work tree that tracks files of this folder, if that is a folder above it."""
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    with suppress(TierwheelError):  # No git, or not a repository that it will read.
+        inside = ["--literal-pathspecs", "ls-files", "--", str(folder)]
+        return top if top != folder and _git(inside, "", top) else None
+    return None
+
+
+def tracked_files(repository: Path) -> list[Path]:
+    listing = _git(
+        ["ls-files", "-z", "--recurse-submodules"], f"cannot list {repository}", repository
+    )
+    return [repository / name for name in dict.fromkeys(listing.split("\0")) if name]
 
 
 def check_patches(patches: Sequence[Path], folder: Path) -> None:
@@ -105,4 +122,4 @@ def _git(
     if result.returncode:
         lines = result.stderr.decode(errors="replace").strip().splitlines() or ["git failed"]
         raise TierwheelError(f"{failure} ({re.sub('^(error|fatal): ', '', lines[0])}). {advice}")
-    return result.stdout.decode(errors="replace")
+    return os.fsdecode(result.stdout)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.sources import git
 from tierwheel.errors import InvalidDistribution
 from tierwheel.files import sha256_of
 from tierwheel.wheels.name import WheelName
@@ -25,6 +26,16 @@ _LEFTOVER = re.compile(
 )
 # A folder that holds one of these is an environment, a cache or a build tree.
 _GENERATED = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "meson-private")
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "CMakeLists.txt")
+_READS_HISTORY = re.compile(
+    rb"""scm\b|\bvcs\b|versioneer|versioningit|dynamic.versioning|\bpbr\b|git.version"""
+    rb"""|["']git["' ]|\bgit describe|GIT_EXECUTABLE"""
+)
+_WAY_UP = rb"""(?<![\w.])(\.\./){%d}\.\.["'/]"""
+# These may have no source, so they stay. Their copies are dated so that make rebuilds what it can.
+_COMPILED = (".a", ".o", ".so", ".lo", ".la", ".lib", ".obj")
+# 1980-01-03, which a zip archive can hold in every time zone.
+_LONG_AGO = 315_705_600
 
 
 @dataclass(frozen=True)
@@ -34,15 +45,35 @@ class Tree:
     is_pristine: bool = False
     # Tierwheel's own output, where that lies inside the tree.
     outputs: Set[Path] = frozenset()
+    # The top of the git repository around it, if its build looks that far.
+    repository: Path | None = None
+
+    @property
+    def prefix(self) -> Path:
+        """The way from the top of a copy to the root."""
+        return self.root.relative_to(self._top)
+
+    @property
+    def _top(self) -> Path:
+        return self.repository or self.root
 
     def entries(self) -> Iterator[Path]:
         """Files, links and folders, in an order that does not depend on the file system."""
         return self._walk(self.root)
 
+    def looks_outside(self) -> bool:
+        """Whether its build files speak of git, or of a folder above the root."""
+        for path in self.entries():
+            if path.name in _BUILD_FILES and path.is_file():
+                text, depth = path.read_bytes(), len(path.relative_to(self.root).parts)
+                if _READS_HISTORY.search(text) or re.search(_WAY_UP % (depth - 1), text):
+                    return True
+        return False
+
     def digest(self) -> str:
         """Covers names, contents, links and the executable bit. Dates and owners do not count."""
         digest = hashlib.sha256()
-        for path in self.entries():
+        for path in self._all_entries():
             if self._is_inner_link(path):
                 content = f"link {path.readlink()}"
             # A recipe's settings count one by one, so that a new waiver compiles nothing.
@@ -50,32 +81,47 @@ class Tree:
                 content = f"{_mode_of(path):o} {sha256_of(path)}"
             else:
                 continue
-            digest.update(os.fsencode(f"{path.relative_to(self.root).as_posix()}\0{content}\0"))
+            digest.update(os.fsencode(f"{path.relative_to(self._top).as_posix()}\0{content}\0"))
+        # Two folders of one repository have the same files around them.
+        digest.update(os.fsencode("/".join(self.prefix.parts)))
         return digest.hexdigest()
 
     def copy_to(self, folder: Path) -> "Tree":
         """Dates are kept, because make and Cython compare them."""
-        folder.mkdir(parents=True)
-        for path in self.entries():
-            copy = folder / path.relative_to(self.root)
+        (folder / self.prefix).mkdir(parents=True)
+        for path in self._all_entries():
+            copy = folder / path.relative_to(self._top)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             if self._is_inner_link(path):
                 copy.symlink_to(path.readlink())
             elif path.is_dir():
-                copy.mkdir()
+                copy.mkdir(exist_ok=True)
             else:
                 shutil.copy2(path, copy)
                 copy.chmod(_mode_of(path))
+                if path.suffix in _COMPILED:
+                    os.utime(copy, (_LONG_AGO, _LONG_AGO))
         # Backends such as setuptools-scm read the version from the history.
-        if (history := self.root / ".git").is_dir():
+        if (history := self._top / ".git").is_dir():
             shutil.copytree(history, folder / ".git", ignore=shutil.ignore_patterns("*.ipc"))
         elif history.is_file():
-            elsewhere = self.root / history.read_text("utf-8").removeprefix("gitdir:").strip()
+            elsewhere = self._top / history.read_text("utf-8").removeprefix("gitdir:").strip()
             (folder / ".git").write_text(f"gitdir: {elsewhere.resolve()}\n", "utf-8")
-        return Tree(folder, is_pristine=True)
+        return Tree(folder / self.prefix, is_pristine=True, repository=self.repository and folder)
+
+    def _all_entries(self) -> Iterator[Path]:
+        """With the repository's other files: git would take their absence for an edit."""
+        if self.is_pristine:
+            yield from self._walk(self._top)
+            return
+        yield from self.entries()
+        for path in git.tracked_files(self.repository) if self.repository else ():
+            if not path.is_relative_to(self.root) and (self._is_inner_link(path) or path.exists()):
+                yield path
 
     def _walk(self, folder: Path) -> Iterator[Path]:
         for path in sorted(folder.iterdir()):
-            if path == self.root / ".git" or (not self.is_pristine and self._is_leftover(path)):
+            if path == self._top / ".git" or (not self.is_pristine and self._is_leftover(path)):
                 continue
             if self._is_inner_link(path) or path.is_file():
                 yield path
@@ -97,11 +143,12 @@ class Tree:
 
     def _is_inner_link(self, path: Path) -> bool:
         """A link that leaves the tree would break in a copy, so it is followed instead."""
-        return (
-            path.is_symlink()
-            and not path.readlink().is_absolute()
-            and Path(os.path.realpath(path)).is_relative_to(self.root.resolve())
-        )
+        if not path.is_symlink():
+            return False
+        if not path.is_relative_to(self.root):
+            return True  # git tracks it as a link.
+        is_inside = Path(os.path.realpath(path)).is_relative_to(self.root.resolve())
+        return is_inside and not path.readlink().is_absolute()
 
 
 def _mode_of(path: Path) -> int:

@@ -5,7 +5,8 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -107,6 +108,21 @@ def rust_compiler(env: Mapping[str, str], folder: Path) -> tuple[str, str] | Non
     if match := re.search(r"(?ms)^(rustc \S+).*^host: (\S+)", answer):
         return match[1], match[2]
     return None
+
+
+def run_on_probe(
+    command: Sequence[str], env: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    """Runs a compiler on a file of one line."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "probe.c").write_text("int tierwheel_probe;\n")
+        return subprocess.run(
+            [*command, "probe.c"],
+            cwd=scratch,
+            env={**env, "LC_ALL": "C"},
+            capture_output=True,
+            errors="replace",
+        )
 
 
 def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:

@@ -3,24 +3,18 @@
 import re
 import shlex
 import subprocess
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from builder.recipes.targets import LINUX, Target
-from builder.toolchain.compilers import Compiler
+from builder.toolchain.compilers import Compiler, run_on_probe
+from builder.toolchain.instruction_sets import Ceiling, instruction_sets, machine_flags
 from builder.toolchain.wrapper import is_native
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import BASELINE, X86_64, Tier
 
 _OPTION_OF_FEATURE = {"lahf": "sahf", "bmi1": "bmi", "osxsave": "xsave"}
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS")
-# The macros by which gcc and clang announce an instruction set.
-_INSTRUCTION_SET = re.compile(
-    r"#define __((?:S?SSE\d|AVX|AMX|APX|FMA|BMI|XSAVE|V?AES|V?PCLMUL|SHA)\w*"
-    r"|F16C|LZCNT|MOVBE|POPCNT|XOP|TBM|ADX|GFNI|RDRND|RDSEED|PREFETCHWT1|3dNOW)__ "
-)
 _XEON_PHI = ("-mavx512er", "-mavx512pf")
 
 
@@ -72,12 +66,20 @@ def probe_flags(
         if not any(complaints := [_complaint(each, spelling, env) for each in compilers]):
             break
     else:
+        if zig := [each for each in compilers if _is_zig(each, env)]:
+            raise TierwheelError(
+                f"{shlex.join([zig[0].program, *zig[0].arguments])} is zig cc, which is not "
+                "supported. Name gcc or clang in CC and CXX"
+            )
         raise TierwheelError(
             f"{first} cannot build for {tier} ({max(complaints)}). "
             "Use a newer compiler, or leave that tier out"
         )
     if first.takes_msvc_flags:
         return assumed
+    if target == Target(LINUX, X86_64):
+        undoing = (flag for each in compilers for flag in _against_defaults(each, tier, env))
+        spelling += tuple(dict.fromkeys(undoing))
     maps_files = not any(_complaint(each, ["-ffile-prefix-map=a=b"], env) for each in compilers)
     # lld only warns of a note that it cannot write.
     link = ["-shared", "-nostdlib", "-Wl,--fatal-warnings", assumed.isa_note or ""]
@@ -90,7 +92,7 @@ def probe_flags(
 
 
 def check_extra_flags(
-    compiler: Compiler,
+    compilers: Mapping[str, Compiler],
     tier: Tier,
     tier_flags: Sequence[str],
     extra: Sequence[str],
@@ -98,24 +100,37 @@ def check_extra_flags(
 ) -> None:
     """Refuses the recipe's flags, or the environment's, if they are unknown or above the tier."""
     check_spelling(extra, tier)
+    compiler = next(iter(compilers.values()))
     if extra and (complaint := _complaint(compiler, [*tier_flags, *extra], env)):
         raise TierwheelError(f"{compiler} rejects the recipe's flags ({complaint}). Fix 'flags'")
-    if compiler.takes_msvc_flags:
-        return
-    places = {"the recipe's flags": extra, "CC": compiler.arguments}
+    places = {"the recipe's flags": extra}
+    places |= {name: each.arguments for name, each in compilers.items()}
     places |= {name: _split(name, env.get(name, "")) for name in _FLAG_VARIABLES}
-    for place, flags in places.items():
-        # The wrapper drops `native`.
-        machine_flags = [flag for flag in flags if flag.startswith("-m") and not is_native(flag)]
-        if not machine_flags:
-            continue
-        check_spelling(machine_flags, tier)
-        enabled = _instruction_sets(compiler, [*tier_flags, *machine_flags], env)
-        if beyond := enabled - _instruction_sets(compiler, tier_flags, env):
-            raise TierwheelError(
-                f"{' '.join(machine_flags)} in {place} turns on {', '.join(sorted(beyond)[:5])}, "
-                f"which not every {tier} CPU has. Remove it: the tier sets the instruction sets"
-            )
+    for place, arguments in places.items():
+        check_within_tier(compiler, tier, tier_flags, arguments, place, env)
+
+
+def check_within_tier(
+    compiler: Compiler,
+    tier: Tier,
+    tier_flags: Sequence[str],
+    arguments: Sequence[str],
+    place: str,
+    env: Mapping[str, str],
+) -> None:
+    """For flags that reach every file, and so cannot be there for run-time dispatch."""
+    if compiler.takes_msvc_flags or not (flags := machine_flags(arguments)):
+        return
+    check_spelling(flags, tier)
+    if complaint := _complaint(compiler, [*tier_flags, *" ".join(flags).split()], env):
+        raise TierwheelError(f"{compiler} rejects {' '.join(flags)} in {place} ({complaint})")
+    ceiling = Ceiling(compiler.program, tier_flags, env)
+    if beyond := ceiling.exceeded_by(flags):
+        raise TierwheelError(
+            f"{' '.join(ceiling.flags_above(arguments))} in {place} turns on "
+            f"{', '.join(sorted(beyond)[:5])}, which not every {tier} CPU has. "
+            "Remove it: the tier sets the instruction sets"
+        )
 
 
 def check_spelling(flags: Iterable[str], tier: Tier) -> None:
@@ -140,11 +155,26 @@ def _split(name: str, value: str) -> list[str]:
         raise TierwheelError(f"{name} cannot be read ({error}). Fix its quotes") from error
 
 
-def _instruction_sets(compiler: Compiler, flags: Sequence[str], env: Mapping[str, str]) -> set[str]:
-    result = _run([compiler.program, *flags, "-dM", "-E"], env)
-    if result.returncode:
-        raise TierwheelError(f"{compiler} rejects {' '.join(flags)} ({_first_error(result)})")
-    return set(_INSTRUCTION_SET.findall(result.stdout))
+def _is_zig(compiler: Compiler, env: Mapping[str, str]) -> bool:
+    """Its banner is clang's, but it alone spells a level with underscores."""
+    return not compiler.takes_msvc_flags and not _complaint(compiler, ["-march=x86_64_v3"], env)
+
+
+def _against_defaults(compiler: Compiler, tier: Tier, env: Mapping[str, str]) -> tuple[str, ...]:
+    """`-march` overrides a compiler's own `-march`, but not the `-m` flags that it adds itself."""
+
+    def unwanted(*flags: str) -> list[str]:
+        enabled = instruction_sets([compiler.program], [f"-march={BASELINE.march}", *flags], env)
+        allowed = {*single_flags(tier), *["-mcrc32"] * ("sse4_2" in tier.features)}
+        return sorted(name for name in enabled or () if f"-m{name.lower()}" not in allowed)
+
+    undoing = tuple(f"-mno-{name.lower()}" for name in unwanted())
+    if undoing and (left := unwanted(*undoing)):
+        raise TierwheelError(
+            f"{compiler.program} turns on {', '.join(left[:5])} whatever flags it is given, and "
+            f"not every {tier} CPU has that. Name another compiler in CC and CXX"
+        )
+    return undoing
 
 
 def _complaint(
@@ -152,7 +182,7 @@ def _complaint(
 ) -> str:
     """Empty if the compiler accepts the flags."""
     mode = ["/nologo", "/c"] if compiler.takes_msvc_flags else [] if links else ["-E"]
-    result = _run([compiler.program, *compiler.arguments, *flags, *mode], env)
+    result = run_on_probe([compiler.program, *compiler.arguments, *flags, *mode], env)
     # MSVC goes on after an unknown option, with warning D9002.
     is_rejected = result.returncode or "D9002" in result.stdout + result.stderr
     return _first_error(result) if is_rejected else ""
@@ -161,15 +191,3 @@ def _complaint(
 def _first_error(result: subprocess.CompletedProcess[str]) -> str:
     lines = (result.stderr + result.stdout).strip().splitlines() or ["it gave no reason"]
     return next((line for line in lines if re.search("error|D9002", line)), lines[0]).strip()
-
-
-def _run(command: Sequence[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "probe.c").write_text("int tierwheel_probe;\n")
-        return subprocess.run(
-            [*command, "probe.c"],
-            cwd=scratch,
-            env={**env, "LC_ALL": "C"},
-            capture_output=True,
-            errors="replace",
-        )

@@ -4,8 +4,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,9 @@ class Interception:
     extra_flags: tuple[str, ...]
     # The triple that Cargo builds for, if the package has Rust code.
     rust_target: str | None = None
+    # Python's own CFLAGS, and those of them that exceed the tier.
+    python_flags: Sequence[str] = ()
+    python_flags_above: Sequence[str] = ()
 
     @property
     def rust_flags(self) -> tuple[str, ...]:
@@ -39,6 +43,8 @@ class Interception:
         if self.target.system == WINDOWS:
             return self.windows_variables(env)
         folder = workspace / "wrappers"
+        self.journal(workspace).mkdir()
+        (self.journal(workspace) / "started").touch()
         for name, path in _compilers_on(env.get("PATH", os.defpath), self.target):
             self._write(folder / name, workspace, command=[path])
         variables = {
@@ -56,13 +62,14 @@ class Interception:
             command = [*compiler.launcher, compiler.program]
             self._write(script, workspace, command=command, preset=compiler.arguments)
             variables[variable] = name if has_space else str(script)
+        as_rustc = {"is_rustc": True, "tier_flags": self.rust_flags}
+        if rustc := shutil.which("rustc", path=env.get("PATH")):
+            self._write(folder / "rustc", workspace, command=[], preset=[rustc], **as_rustc)
         if self.rust_target:
             # RUSTFLAGS would replace the flags in a project's own .cargo/config.toml.
             launcher = [env["RUSTC_WRAPPER"]] if env.get("RUSTC_WRAPPER") else []
             script = folder / "for-cargo" / "rustc-wrapper"
-            self._write(
-                script, workspace, command=launcher, is_rustc=True, tier_flags=self.rust_flags
-            )
+            self._write(script, workspace, command=launcher, **as_rustc)
             variables |= {"RUSTC_WRAPPER": str(script), "CARGO_BUILD_TARGET": self.rust_target}
         return variables
 
@@ -75,7 +82,8 @@ class Interception:
             "DISTUTILS_USE_SDK": "1",
         }
         if self.rust_target:
-            variables["RUSTFLAGS"] = " ".join([env.get("RUSTFLAGS", ""), *self.rust_flags]).strip()
+            inherited = wrapper.without_rust_features(env.get("RUSTFLAGS", ""))
+            variables["RUSTFLAGS"] = " ".join([inherited, *self.rust_flags]).strip()
             variables["CARGO_BUILD_TARGET"] = self.rust_target
         return variables
 
@@ -84,6 +92,10 @@ class Interception:
         if self.target.system == WINDOWS:
             return None if all(c.takes_msvc_flags for c in self.compilers.values()) else False
         return (workspace / "wrappers" / "reached").exists()
+
+    def journal(self, workspace: Path) -> Path:
+        """Where the wrappers record their calls."""
+        return workspace / "journal"
 
     def _write(self, script: Path, workspace: Path, **changes: object) -> None:
         policy = {
@@ -96,12 +108,15 @@ class Interception:
             "prefix_map_option": self.flags.prefix_map_option,
             "workspace": str(workspace),
             "wrappers": str(workspace / "wrappers"),
+            "journal": str(self.journal(workspace)),
+            "python_flags": self.python_flags,
+            "python_flags_above": self.python_flags_above,
             **changes,
         }
         # The policy is in the script itself, because sccache tells compilers apart by content.
         command = shlex.join([sys.executable, "-IS", wrapper.__file__, json.dumps(policy)])
         script.parent.mkdir(parents=True, exist_ok=True)
-        script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
         script.chmod(0o755)
 
 

@@ -4,6 +4,8 @@ import io
 import json
 import re
 import shutil
+import sys
+import sysconfig
 import tarfile
 import zipfile
 from pathlib import Path
@@ -75,3 +77,19 @@ def fake_program(folder, name, script):
     path.write_text(f"#!/bin/sh\n{script}\n")
     path.chmod(0o755)
     return path
+
+
+def python_built_with(folder, **additions):
+    """This Python once more, with words added to its own settings, such as CFLAGS."""
+    library = Path(sysconfig.get_path("stdlib"))
+    copy = folder / library.relative_to(sys.base_prefix)
+    copy.mkdir(parents=True)
+    edits = "".join(f"\nbuild_time_vars[{n!r}] += ' {text}'" for n, text in additions.items())
+    for entry in library.iterdir():
+        if entry.name.startswith("_sysconfigdata"):
+            (copy / entry.name).write_text(entry.read_text() + edits)
+        elif entry.name not in ("__pycache__", "site-packages"):
+            (copy / entry.name).symlink_to(entry)
+    (folder / "include").symlink_to(Path(sys.base_prefix, "include"))
+    (folder / "bin").mkdir()
+    return Path(shutil.copy(Path(sys.executable).resolve(), folder / "bin" / "python"))

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from builder.toolchain.interpreters import find_interpreter
-from tests.builder.building.harness import COMPILE, build, build_one, report_of, write
+from tests.builder.building.harness import COMPILE, binaries_of, build, build_one, report_of, write
 from tests.support.cpus import emulator, host_tier
 from tests.support.programs import TIERWHEEL, needs_x86_64, refusal, tierwheel
 from tierwheel.errors import TierwheelError
@@ -203,3 +203,25 @@ def test_a_python_too_old_for_our_pip_is_built_for_and_tested(project):
     )
     assert "-cp39-cp39-" in job["baseline"]["wheel"]
     assert job["baseline"]["test"] in ("emulated", "native")
+
+
+def test_a_recipes_accents_reach_the_build_in_an_ascii_locale(project):
+    recipe = """
+        env.AUTHOR = "Zoë"
+        flags = ['-DNOTE=" à"']
+        steps = [
+            'test "$AUTHOR" = Zoë',
+            'python -c "import pack; pack.build_wheel(\\"dist\\")"',
+        ]
+    """
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    wheel = build_one(write(project, recipe=recipe), "baseline", env=ascii_only)
+    assert " à;".encode() in binaries_of(wheel)["probe.so"]
+    assert '-DNOTE=" à"' in read_wheel(wheel).marker.flags
+    assert "AUTHOR" in tierwheel("build", project, "--dry-run", env=ascii_only).stdout
+
+
+def test_steps_find_patchelf_and_none_of_tierwheels_other_programs(project):
+    steps = ["patchelf --version", "! command -v auditwheel", "python pack.py dist"]
+    write(project, recipe=f"steps = {steps}")
+    assert build(project, "--tier", "baseline", env={"PATH": os.defpath})

@@ -196,3 +196,46 @@ def test_a_patch_cannot_write_outside_its_folder(tree, tmp_path, path):
     with pytest.raises(TierwheelError, match="does not apply"):
         apply_patches([Path("bad.patch")], tree)
     assert not (tmp_path / "escaped").exists()
+
+
+def test_a_folder_whose_build_reads_the_history_is_copied_with_its_repository(tmp_path):
+    repository = tmp_path / "repository"
+    for name in ("python/setup.py", "plain/setup.py", "src/core.c"):
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text("use_scm_version, setuptools_scm" * ("python" in name))
+    git(repository, "init")
+    git(repository, "add", ".")
+    git(repository, "commit", "-m", "Start")
+    git(repository, "tag", "v1.2.3")
+    (repository / "untracked").touch()
+
+    def copied(folder, name):
+        source = fetch(Folder(repository / folder), tmp_path / "cache")
+        snapshot = source.tree.copy_to(tmp_path / f"snapshot of {name}")
+        return source, snapshot.copy_to(tmp_path / name).root
+
+    clean, copy = copied("python", "clean")
+    assert git(copy, "describe", "--tags", "--dirty") == "v1.2.3"
+    assert {path.name for path in copy.parent.iterdir()} == {".git", "plain", "python", "src"}
+    (repository / "src/core.c").write_text("edited")
+    edited, copy = copied("python", "edited")
+    assert git(copy, "describe", "--tags", "--dirty") == "v1.2.3-dirty"
+    assert edited.sha256 != clean.sha256
+    assert [path.name for path in copied("plain", "alone")[1].iterdir()] == ["setup.py"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("pyproject.toml", 'version.source = "vcs"', True),
+        ("setup.py", 'run(["git", "describe"])', True),
+        ("setup.py", 'sources = ["../src/core.c"]', True),
+        ("lib/CMakeLists.txt", "include_directories(../../include)", True),
+        ("lib/CMakeLists.txt", "include_directories(../include)", False),
+        ("setup.py", 'print("wait...")', False),
+    ],
+)
+def test_build_files_show_whether_a_folder_needs_its_repository(tmp_path, name, text, expected):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / name).write_text(text)
+    assert Tree(tmp_path).looks_outside() == expected

@@ -37,6 +37,9 @@ FIELDS = {
     "prefix_map_option": "-ffile-prefix-map",
     "workspace": "/job",
     "wrappers": "/job/wrappers",
+    "journal": "/job/journal",
+    "python_flags": ["-Wall", "-march=x86-64-v4", "-O2"],
+    "python_flags_above": ["-march=x86-64-v4"],
 }
 POLICY = Policy(json.dumps(FIELDS))
 
@@ -53,11 +56,16 @@ def rewritten(line):
         ("-O3 -c a.c -march=native -mtune=native", "-march=x86-64-v3 -O3 -c a.c -g0"),
         ("-c a.c -mavx512f", "-march=x86-64-v3 -c a.c -mavx512f -g0"),
         ("-c a.c -march=skylake-avx512", "-mavx2 -mfma -c a.c -march=skylake-avx512 -g0"),
+        ("-Wall -march=x86-64-v4 -O2 -c a.c", "-march=x86-64-v3 -Wall -O2 -c a.c -g0"),
+        (
+            "-Wall -march=x86-64-v4 -O2 -c a.c -march=x86-64-v4",
+            "-mavx2 -mfma -Wall -O2 -c a.c -march=x86-64-v4 -g0",
+        ),
         ("-v", "-v"),
         ("-print-file-name=include", "-print-file-name=include"),
     ],
 )
-def test_native_goes_and_a_files_own_flags_stay(line, expected):
+def test_native_and_pythons_own_level_go_and_a_files_own_flags_stay(line, expected):
     assert rewritten(line) == expected
 
 
@@ -76,9 +84,23 @@ def test_only_the_wheels_libraries_get_the_isa_note(line, has_note):
     assert (NOTE in rewritten(line)) == has_note
 
 
-def test_rust_build_scripts_are_left_alone():
+def test_rust_build_scripts_are_left_alone(monkeypatch):
+    monkeypatch.setenv("CARGO", "cargo")
     assert rewrite_rustc(["build.rs"], POLICY) == ["build.rs"]
     assert POLICY.tier_flags[0] in rewrite_rustc(["lib.rs", "--target", "x"], POLICY)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("-Ctarget-feature=+avx2,+fma", "-Ctarget-feature="),
+        ("-C target-feature=+aes,+crt-static,-sse3", "-C target-feature=+crt-static,-sse3"),
+        ("--codegen=target_feature=+popcnt", "--codegen=target_feature="),
+        ('--cfg feature="+avx2"', '--cfg feature="+avx2"'),
+    ],
+)
+def test_rust_gets_its_instruction_sets_from_the_tier_alone(line, expected):
+    assert rewrite_rustc(line.split(), POLICY) == expected.split()
 
 
 @given(st.lists(st.text()))

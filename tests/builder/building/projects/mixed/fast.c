@@ -1,0 +1,2 @@
+#define KERNEL fast
+#include "kernel.h"

@@ -1,0 +1,3 @@
+#define KERNEL plain
+#include "kernel.h"
+#undef KERNEL

@@ -1,0 +1,8 @@
+package main
+
+import (
+	"math/bits"
+	"os"
+)
+
+func main() { println(bits.OnesCount(uint(len(os.Args)))) }
