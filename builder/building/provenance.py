@@ -7,7 +7,7 @@ compiled above the tier throughout, the asking included, chooses nothing.
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TypedDict
@@ -18,9 +18,9 @@ from builder.audit.python_dispatch import PythonImports
 from builder.audit.wheel import audit_files
 from builder.planning.inputs import Inputs
 from builder.portability.contents import binaries_in, code_digest, extracted_elf_files, go_levels
-from builder.toolchain.instruction_sets import Ceiling, with_origins
+from builder.toolchain.instruction_sets import Ceiling, features_among, with_origins
 from builder.toolchain.interception import Interception
-from builder.toolchain.journal import Journal, Link
+from builder.toolchain.journal import Journal, Link, Unit
 from tierwheel.tiers import Tier
 from tierwheel.wheels.archive import open_archive
 from tierwheel.wheels.marker import AuditRecord, Waiver
@@ -29,16 +29,23 @@ _MAX_CAUSES_SHOWN = 3
 _HOLDS_FLAGS = re.compile(r"CC|CXX|FC|\w*(C|CXX|CPP|LD|F|ARCH)FLAGS|LD(CXX)?SHARED|CMAKE_ARGS")
 
 
+class Raised(TypedDict):
+    """Flags above the tier, in words and with their origins, and the instruction sets they add."""
+
+    flags: str
+    sets: list[str]
+
+
 class Provenance(TypedDict):
     """Of one linked binary. It is kept in the cache, as JSON."""
 
     name: str
     code: str | None
-    # Flags above the tier, with their origins: by the sources that got them, by the modules
-    # whose own files got them, and those that every file got.
-    by_sources: dict[str, str]
-    by_module: dict[str, str]
-    throughout: str | None
+    by_sources: dict[str, Raised]
+    # By the modules whose own files were raised.
+    by_module: dict[str, Raised]
+    # What every file was raised to.
+    throughout: Raised | None
     prebuilt: list[str]
 
 
@@ -46,10 +53,7 @@ def trace_links(inputs: Inputs, interception: Interception) -> list[Provenance]:
     """Each link that the wrappers saw, the latest last."""
     layout, places = inputs.layout, _places(inputs)
     ceiling_of = cache(lambda program: Ceiling(program, interception.flags.tier, inputs.env))
-    journal = Journal(
-        interception.journal(layout.workspace),
-        lambda program, arguments: ceiling_of(program).flags_above(arguments),
-    )
+    journal = Journal(interception.journal(layout.workspace), ceiling_of)
     return [_summarise(link, places, layout.tree) for link in journal.links()]
 
 
@@ -80,17 +84,18 @@ def require_code_within_tier(
         failed = [file.file for file in _judged(wheel, waivers) if file.above(tier)]
         causes = list(dict.fromkeys(_causes(wheel, failed, tier, binaries)))[:_MAX_CAUSES_SHOWN]
         raise AuditFailed(". ".join([str(error), *causes])) from error
-    suspects = {name: how for name in binaries if (how := _raised_whole(name, binaries[name]))}
+    suspects = {name: ways for name in binaries if (ways := _raised_whole(name, binaries[name]))}
     for file in _judged(wheel, waivers) if suspects else ():
-        used = ", ".join(file.dispatched(tier)[:5])
-        if file.file in suspects and (used or file.problem) and not _is_chosen(wheel, file):
-            raise AuditFailed(
-                f"{wheel.name} violates {tier}: {file.file} uses {used or 'unknown instructions'}"
-                f", and {suspects[file.file]}, so no CPU check inside it can protect a host. "
-                "Remove the flag, or keep it for the files whose code is chosen at run time. "
-                "If the binary is loaded only after a CPU check, pass "
-                f"--waive {shlex.quote(f'{file.file}=REASON')}"
-            )
+        for how, sets in suspects.get(file.file, {}).items():
+            # Code that could not be decoded may use any of them.
+            used = sets if file.problem else features_among(file.dispatched(tier), sets)
+            if used and not _is_chosen_in_python(wheel, file.file, used):
+                raise AuditFailed(
+                    f"{wheel.name} violates {tier}: {file.file} needs {', '.join(used[:5])}, as "
+                    f"{how}. That is not run-time dispatch. Remove the flag, or keep it for the "
+                    "files whose code is chosen at run time. If the binary is loaded only after "
+                    f"a CPU check, pass --waive {shlex.quote(f'{file.file}=REASON')}"
+                )
     return record
 
 
@@ -108,23 +113,29 @@ def _places(inputs: Inputs) -> dict[str, str]:
 
 
 def _summarise(link: Link, places: Mapping[str, str], tree: Path) -> Provenance:
-    raised = [(unit, with_origins(unit.flags, places)) for unit in link.units if unit.flags]
-    is_raised_throughout = raised and len(raised) == len(link.units)
+    def described(unit: Unit, sets: Set[str]) -> Raised:
+        return Raised(flags=with_origins(unit.flags, places), sets=sorted(sets))
+
+    raised = sorted((unit for unit in link.units if unit.flags), key=lambda unit: len(unit.sets))
+    common = set(raised[0].sets).intersection(*(u.sets for u in link.units)) if raised else None
     return Provenance(
         name=link.name,
         code=code_digest(link.file),
-        by_sources={unit.sources: flags for unit, flags in raised},
-        by_module={module: flags for unit, flags in raised for module in unit.modules},
-        throughout=min((flags for _, flags in raised), key=len) if is_raised_throughout else None,
+        by_sources={unit.sources: described(unit, unit.sets) for unit in raised},
+        by_module={name: described(unit, unit.sets) for unit in raised for name in unit.modules},
+        throughout=described(raised[0], common) if common else None,
         prebuilt=[path.removeprefix(f"{tree}{os.sep}") for path in link.prebuilt],
     )
 
 
-def _raised_whole(name: str, binary: Provenance) -> str | None:
-    if flags := binary["throughout"]:
-        return f"all of it was compiled with {flags}"
-    flags = binary["by_module"].get(PurePosixPath(name).name.partition(".")[0])
-    return flags and f"its module's own file was compiled with {flags}"
+def _raised_whole(name: str, binary: Provenance) -> dict[str, list[str]]:
+    """Each way in which it was, in words, and the instruction sets that this adds."""
+    module = PurePosixPath(name).name.partition(".")[0]
+    ways = {
+        "all of it": binary["throughout"],
+        "its module's own file": binary["by_module"].get(module),
+    }
+    return {f"{part} was compiled with {r['flags']}": r["sets"] for part, r in ways.items() if r}
 
 
 def _causes(
@@ -136,24 +147,25 @@ def _causes(
             yield f"GOAMD64=v{levels[name]} was set by the project's build, or {name} came prebuilt"
         elif not (binary := binaries.get(name)):
             yield f"No compiler wrapper saw {name} being linked, so it may have come prebuilt"
-        elif how := _raised_whole(name, binary):
-            yield f"In {name}, {how}"
         else:
             for path in binary["prebuilt"]:
                 yield f"It links {path}, which this job did not compile"
-            for sources, flags in binary["by_sources"].items():
-                yield f"The build compiled {sources} with {flags}"
+            if ways := _raised_whole(name, binary):
+                yield f"In {name}, {next(iter(ways))}"
+                continue
+            for sources, raised in binary["by_sources"].items():
+                yield f"The build compiled {sources} with {raised['flags']}"
 
 
 def _judged(wheel: Path, waivers: Sequence[Waiver]) -> list[FileAudit]:
     return [file for file in audit_files(wheel) if not any(names(w, file) for w in waivers)]
 
 
-def _is_chosen(wheel: Path, file: FileAudit) -> bool:
+def _is_chosen_in_python(wheel: Path, binary: str, features: Sequence[str]) -> bool:
     """Whether Python checks the CPU before it imports this binary, or the modules that link it."""
-    library = PurePosixPath(file.file).name.encode()
+    library = PurePosixPath(binary).name.encode()
     with open_archive(wheel) as archive:
-        others = [name for name in binaries_in(wheel) if name != file.file]
-        users = [name for name in others if library in archive.read(name)] or [file.file]
-        imports, needed = PythonImports(archive), lowest_tier_with(file.present) or LADDER[-1]
+        others = [name for name in binaries_in(wheel) if name != binary]
+        users = [name for name in others if library in archive.read(name)] or [binary]
+        imports, needed = PythonImports(archive), lowest_tier_with(features) or LADDER[-1]
         return all(imports.tier_checked_for(user).runs(needed) for user in users)

@@ -38,11 +38,10 @@ _SHELL_WORDS = re.compile(
 def check_settings(job: Job) -> None:
     """What can be checked with no source and no compiler, and so for another platform too."""
     settings = job.settings
-    check_spelling(settings.flags, job.tier)
+    check_spelling(settings.flags, job.tier, "the recipe's flags")
     for name in ("CFLAGS", "CXXFLAGS"):
-        check_spelling(
-            [f for f in settings.env.get(name, "").split() if "native" not in f], job.tier
-        )
+        flags = [flag for flag in settings.env.get(name, "").split() if "native" not in flag]
+        check_spelling(flags, job.tier, f"the recipe's {name}")
     if settings.platform_tag:
         check_fits_target(settings.platform_tag, job.target)
     runs_bazel = any(re.search(r"\bbazel(isk)?\b.*\sbuild\s", step) for step in settings.steps)

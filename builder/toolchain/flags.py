@@ -99,7 +99,7 @@ def check_extra_flags(
     env: Mapping[str, str],
 ) -> None:
     """Refuses the recipe's flags, or the environment's, if they are unknown or above the tier."""
-    check_spelling(extra, tier)
+    check_spelling(extra, tier, "the recipe's flags")
     compiler = next(iter(compilers.values()))
     if extra and (complaint := _complaint(compiler, [*tier_flags, *extra], env)):
         raise TierwheelError(f"{compiler} rejects the recipe's flags ({complaint}). Fix 'flags'")
@@ -121,11 +121,11 @@ def check_within_tier(
     """For flags that reach every file, and so cannot be there for run-time dispatch."""
     if compiler.takes_msvc_flags or not (flags := machine_flags(arguments)):
         return
-    check_spelling(flags, tier)
+    check_spelling(flags, tier, place)
     if complaint := _complaint(compiler, [*tier_flags, *" ".join(flags).split()], env):
         raise TierwheelError(f"{compiler} rejects {' '.join(flags)} in {place} ({complaint})")
     ceiling = Ceiling(compiler.program, tier_flags, env)
-    if beyond := ceiling.exceeded_by(flags):
+    if beyond := ceiling.exceeded_by(arguments):
         raise TierwheelError(
             f"{' '.join(ceiling.flags_above(arguments))} in {place} turns on "
             f"{', '.join(sorted(beyond)[:5])}, which not every {tier} CPU has. "
@@ -133,18 +133,19 @@ def check_within_tier(
         )
 
 
-def check_spelling(flags: Iterable[str], tier: Tier) -> None:
+def check_spelling(flags: Iterable[str], tier: Tier, place: str) -> None:
     """What is wrong with any compiler, and so can be said with none at hand."""
     allowed = {each.msvc_flag for each in tier.steps} | {"/arch:SSE2"}
     allowed |= {"/arch:AVX"} if "avx" in tier.features else set()
     for flag in flags:
         if flag in _XEON_PHI:
             raise TierwheelError(
-                f"{flag} is for Xeon Phi alone, and crashes on every other CPU. Remove it"
+                f"{flag} in {place} is for Xeon Phi, and crashes on every other CPU. Remove it"
             )
         if is_native(flag) or (flag[1:].startswith("arch:") and f"/{flag[1:]}" not in allowed):
             raise TierwheelError(
-                f"{flag} can exceed {tier}. Remove it: the tier sets the instruction sets"
+                f"{flag} in {place} can exceed {tier}. "
+                "Remove it: the tier sets the instruction sets"
             )
 
 

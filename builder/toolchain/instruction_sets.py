@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from builder.toolchain.compilers import run_on_probe
 from builder.toolchain.wrapper import is_native
 
-PROJECT = "the project's build"
+_PROJECT = "the project's build"
 # The macros by which gcc and clang announce an instruction set.
 _MACRO = re.compile(
     r"#define __((?:S?SSE[3-9]|AVX|AMX|APX|FMA|BMI|XSAVE|V?AES|V?PCLMUL|SHA|SM[34]|RD(?=[RSP]))\w*"
@@ -15,6 +15,15 @@ _MACRO = re.compile(
     r"|LAHF_SAHF|GCC_HAVE_SYNC_COMPARE_AND_SWAP_16)(?:__)? "
 )
 _NAME_OF_MACRO = {"GCC_HAVE_SYNC_COMPARE_AND_SWAP_16": "CX16", "LAHF_SAHF": "SAHF"}
+# Where the audit's name for an instruction set is not the compiler's.
+_FEATURE_OF_SET = {
+    "BMI": "bmi1",
+    "CRC32": "sse42",
+    "PCLMUL": "pclmulqdq",
+    "RDRND": "rdrand",
+    "SAHF": "lahf",
+    "XSAVE": "osxsave",
+}
 _MACHINE_FLAG = re.compile(r"-m(?!llvm$).+|-x(?:CORE-|COMMON-)?(?:AVX|S?SSE)\S*")
 
 
@@ -38,6 +47,12 @@ def instruction_sets(
     return None if result.returncode else {name.rstrip("_").replace("_", ".") for name in names}
 
 
+def features_among(features: Iterable[str], sets: Iterable[str]) -> list[str]:
+    """Those of the audit's features that belong to these instruction sets."""
+    wanted = {_FEATURE_OF_SET.get(name, name.lower().replace(".", "")) for name in sets}
+    return [feature for feature in features if feature.replace("_", "") in wanted]
+
+
 @dataclass(frozen=True)
 class Ceiling:
     """One compiler's idea of a tier."""
@@ -47,9 +62,9 @@ class Ceiling:
     env: Mapping[str, str]
     _answers: dict[tuple[str, ...], set[str] | None] = field(default_factory=dict)
 
-    def exceeded_by(self, flags: Sequence[str]) -> set[str]:
-        """What the flags turn on together, and the tier does not."""
-        if not flags:
+    def exceeded_by(self, arguments: Sequence[str]) -> set[str]:
+        """What a call's flags turn on together, and the tier does not."""
+        if not (flags := machine_flags(arguments)):
             return set()
         if (enabled := self._sets(flags)) is None:
             # One flag that this probe cannot take must not hide the others.
@@ -58,9 +73,8 @@ class Ceiling:
 
     def flags_above(self, arguments: Sequence[str]) -> list[str]:
         """None of them, if later flags take back all that they turn on."""
-        flags = machine_flags(arguments)
-        beyond = self.exceeded_by(flags)
-        return [f for f in dict.fromkeys(flags) if beyond and beyond & self.exceeded_by([f])]
+        beyond, flags = self.exceeded_by(arguments), dict.fromkeys(machine_flags(arguments))
+        return [flag for flag in flags if beyond and beyond & self.exceeded_by(flag.split())]
 
     def _sets(self, flags: Sequence[str]) -> set[str] | None:
         if (key := (*self.tier_flags, *flags)) not in self._answers:
@@ -73,6 +87,6 @@ def with_origins(flags: Iterable[str], places: Mapping[str, str]) -> str:
     by_place: dict[str, list[str]] = {}
     for flag in flags:
         pattern = re.compile(rf"(?<![\w-]){re.escape(flag)}(?![\w.-])")
-        place = next((name for name, text in places.items() if pattern.search(text)), PROJECT)
+        place = next((name for name, text in places.items() if pattern.search(text)), _PROJECT)
         by_place.setdefault(place, []).append(flag)
     return " and ".join(f"{' '.join(found)} from {place}" for place, found in by_place.items())

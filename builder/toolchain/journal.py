@@ -3,10 +3,11 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.toolchain.instruction_sets import Ceiling
 from builder.toolchain.wrapper import SOURCE
 
 _ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
@@ -21,10 +22,11 @@ class Unit:
     """What one call compiled."""
 
     sources: str
-    # Its flags above the tier.
-    flags: Sequence[str]
+    # Its flags above the tier, and the instruction sets that they add.
+    flags: Sequence[str] = ()
+    sets: Set[str] = frozenset()
     # The extension modules whose initialisers it holds.
-    modules: Sequence[str]
+    modules: Set[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,10 @@ class _Call:
 
 
 class Journal:
-    def __init__(
-        self, folder: Path, flags_above: Callable[[str, Sequence[str]], Sequence[str]]
-    ) -> None:
-        """`flags_above` takes a compiler and its arguments."""
+    def __init__(self, folder: Path, ceiling_of: Callable[[str], Ceiling]) -> None:
         self._calls = [_Call(**json.loads(p.read_bytes())) for p in sorted(folder.glob("*.json"))]
         self._started = (folder / "started").stat().st_mtime if self._calls else 0
-        self._flags_above = flags_above
+        self._ceiling_of = ceiling_of
         # By an object's content, since builds copy, rename and archive it. Also by its path.
         self._units: dict[str, list[Unit]] = {}
 
@@ -73,12 +72,13 @@ class Journal:
         sources = [Path(word).name for word in call.arguments if SOURCE.match(word)]
         if not sources and "-x" not in call.arguments:
             return []
-        flags = self._flags_above(call.program, call.arguments)
+        ceiling = self._ceiling_of(call.program)
+        flags, sets = ceiling.flags_above(call.arguments), ceiling.exceeded_by(call.arguments)
         modules = {name.decode() for name in _INITIALISER.findall(output)} if flags else set()
         # A call that also links holds the initialisers of its objects, which are not its own.
         for kept in call.inputs.values() if modules else ():
             modules -= {name.decode() for name in _INITIALISER.findall(Path(kept).read_bytes())}
-        return [Unit(", ".join(sources[:3]) or "a file", flags, sorted(modules))]
+        return [Unit(", ".join(sources[:3]) or "a file", flags, sets, modules)]
 
     def _linked_by(self, call: _Call) -> tuple[list[Unit], list[str]]:
         units, prebuilt = [], []
@@ -87,7 +87,7 @@ class Journal:
             objects = list(_objects_in(Path(path), Path(kept).read_bytes()))
             is_new = Path(kept).stat().st_mtime >= self._started
             if is_new and (is_by_rust_or_go or any(_RUST_OR_GO.search(n) for n, _ in objects)):
-                units.append(Unit(Path(path).name, (), ()))
+                units.append(Unit(Path(path).name))
             elif any(key not in self._units for _, key in objects):
                 prebuilt.append(path)
             units += [unit for _, key in objects for unit in self._units.get(key, ())]

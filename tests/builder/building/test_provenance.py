@@ -96,6 +96,15 @@ def test_a_module_that_python_chooses_may_be_above_the_tier_throughout(asking):
     assert build(asking, "--tier", "baseline")["baseline"]["audit"] == "dispatches"
 
 
+def test_a_whole_extensions_flag_is_not_blamed_for_the_code_of_a_dispatched_file(asking):
+    """Haswell has a few sets beyond avx2, which a compiler never uses unasked."""
+    choices = '#define CHECK __builtin_cpu_supports("avx512f")\n#define RUN kernels[!!CHECK](n)\n'
+    (asking / "choices.h").write_text(choices)
+    script = """CC="$CC -O3 -fPIC -march=haswell"; $CC -mavx512f -c fast.c
+        $CC -shared $INCLUDE module.c plain.c fast.o -o probe.so"""
+    assert build(write(asking, script=script), "--tier", "avx2")["avx2"]["audit"] == "dispatches"
+
+
 def test_the_audits_refusal_names_the_file_that_got_the_flag(tmp_path):
     _, messages = build_case(Case(place="one file", dispatch="none"), tmp_path)
     assert "compiled fast.c with -mavx2 from the project's build" in messages
@@ -116,7 +125,7 @@ def test_a_compiler_that_cannot_be_held_to_the_tier_is_refused(project, tmp_path
 
 
 def test_zig_is_said_to_be_unsupported(project):
-    zig = f"{tool('ziglang') / 'python'} -m ziglang cc"
+    zig = f"{tool('ziglang==0.17.1') / 'python'} -m ziglang cc"
     assert "is zig cc, which is not supported" in refusal("build", project, env={"CC": zig})
 
 
@@ -172,7 +181,7 @@ def test_an_archive_that_violates_the_tier_is_named_as_the_cause(asking):
 def test_a_library_that_repair_copies_in_is_traced_too(asking):
     script = """mkdir lib; echo 'int q(void) { return __builtin_cpu_supports("avx2"); }' > q.c
         echo 'long fast(unsigned long), (*volatile chosen)(unsigned long) = fast;' >> q.c
-        $CC -O3 -mavx2 -fPIC -shared fast.c q.c -o lib/libfast.so
+        $CC -O3 -mavx2 -fPIC -shared fast.c q.c -o lib/libfast.so -Wl,--no-as-needed -lc
         $CC -fPIC -shared $INCLUDE module.c plain.c -Llib -lfast -Wl,-rpath,$PWD/lib -o probe.so"""
     message = refusal("build", write(asking, script=script, recipe=""), "--tier", "baseline")
     assert "probe.libs/libfast-" in message
