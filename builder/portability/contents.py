@@ -53,12 +53,13 @@ def extracted_elf_files(wheel: Path) -> Iterator[dict[str, Path]]:
 
 
 def dynamic_entries(path: Path) -> dict[str, str] | None:
-    """An ELF file's `needed`, `rpath` and `runpath`. None if it is not dynamically linked."""
+    """An ELF file's `needed`, `rpath` and `runpath`, joined by colons. None if it is static."""
     with _section(path, ".dynamic") as section:
         if not hasattr(section, "iter_tags"):
             return None
-        kinds, tags = ("needed", "rpath", "runpath"), section.iter_tags()
-        return {kind: getattr(tag, kind) for tag in tags for kind in kinds if hasattr(tag, kind)}
+        kinds, tags = ("needed", "rpath", "runpath"), list(section.iter_tags())
+        found = {kind: [getattr(t, kind) for t in tags if hasattr(t, kind)] for kind in kinds}
+        return {kind: ":".join(values) for kind, values in found.items() if values}
 
 
 def code_digest(path: Path) -> str | None:

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import sys
 import sysconfig
@@ -78,11 +79,10 @@ def repair(
 
 
 def _name_the_c_library(path: Path) -> _Edits:
-    """auditwheel gives up on an extension that needs no library: it cannot tell which libc."""
+    """auditwheel gives up on an extension that does not need libc: it cannot tell which one."""
     entries = dynamic_entries(path) if path.suffix == ".so" else None
-    return (
-        [["--add-needed", "libc.so.6"]] if entries is not None and "needed" not in entries else []
-    )
+    is_unnamed = entries is not None and not re.search(r"(^|:)libc\.", entries.get("needed", ""))
+    return [["--add-needed", "libc.so.6"]] if is_unnamed else []
 
 
 def _remove_build_paths(path: Path) -> _Edits:

@@ -181,7 +181,7 @@ def test_an_archive_that_violates_the_tier_is_named_as_the_cause(asking):
 def test_a_library_that_repair_copies_in_is_traced_too(asking):
     script = """mkdir lib; echo 'int q(void) { return __builtin_cpu_supports("avx2"); }' > q.c
         echo 'long fast(unsigned long), (*volatile chosen)(unsigned long) = fast;' >> q.c
-        $CC -O3 -mavx2 -fPIC -shared fast.c q.c -o lib/libfast.so -Wl,--no-as-needed -lc
+        $CC -O3 -mavx2 -fPIC -shared fast.c q.c -o lib/libfast.so
         $CC -fPIC -shared $INCLUDE module.c plain.c -Llib -lfast -Wl,-rpath,$PWD/lib -o probe.so"""
     message = refusal("build", write(asking, script=script, recipe=""), "--tier", "baseline")
     assert "probe.libs/libfast-" in message
