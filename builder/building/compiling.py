@@ -25,6 +25,7 @@ from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner, Stopped
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
+from tierwheel.tiers import Tier
 from tierwheel.wheels.reader import read_wheel
 
 
@@ -117,17 +118,26 @@ def _has_tier_code(wheel: Path, inputs: Inputs, interception: Interception) -> b
         )
     if is_pure or not binaries:
         return False
-    if (
-        reached is False
-        and not flag_placeholders_of(inputs.job)
-        and inputs.job.tier.psabi_level not in go_levels(wheel).values()
-    ):
+    if reached is False and not flag_placeholders_of(inputs.job):
+        _require_go_code(wheel, inputs.job.tier, min(binaries))
+    return True
+
+
+def _require_go_code(wheel: Path, tier: Tier, binary: str) -> None:
+    """Go gets its tier from a variable, so no wrapper sees it. Its binaries state their level."""
+    if not (levels := go_levels(wheel)):
         raise TierwheelError(
-            f"the tier's flags never reached the compiler of {min(binaries)}. Make the build "
-            "honour CC and CXX (GOAMD64 for Go), or pass {gcc_flags} in a recipe's steps. "
+            f"the tier's flags never reached the compiler of {binary}. Make the build "
+            "honour CC and CXX, or pass {gcc_flags} in a recipe's steps. "
             "If it comes prebuilt, use `tierwheel adopt`"
         )
-    return True
+    if tier.psabi_level not in levels.values():
+        name, level = min(levels.items())
+        raise TierwheelError(
+            f"{name} has GOAMD64=v{level} from the project's build, in place of the tier's "
+            f"v{tier.psabi_level}. Make the build leave GOAMD64 alone. "
+            "If it comes prebuilt, use `tierwheel adopt`"
+        )
 
 
 def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:

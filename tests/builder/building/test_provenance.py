@@ -138,6 +138,11 @@ def test_go_gets_the_tiers_level(tier, tmp_path):
     assert f"GOAMD64=v{level}" in run(program("go"), "version", "-m", "program.so").stdout
 
 
+def test_a_go_level_that_the_project_sets_is_refused_by_name(tmp_path):
+    _, messages = build_case(Case("go", "baseline", "GOAMD64=v3", "project"), tmp_path)
+    assert "program.so has GOAMD64=v3 from the project's build" in messages
+
+
 @pytest.fixture
 def stale(project):
     """Its report comes from libk.a, which an earlier `make` compiled for avx2."""
