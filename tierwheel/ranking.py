@@ -10,7 +10,7 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag
 
 from tierwheel.tiers import BASELINE, Tier, highest
-from tierwheel.wheels.name import FileName
+from tierwheel.wheels.name import MAX_REBUILD, MULTI, Claim, FileName
 from tierwheel.wheels.tags import covers
 
 
@@ -30,6 +30,8 @@ class ListedFile:
     # None when no metadata is served beside the file.
     metadata_digests: Mapping[str, str] | None = field(default=None, hash=False)
     url: str = ""
+    # The tiers whose code a multi wheel holds, where the page states them.
+    contains: tuple[Tier, ...] = ()
 
     @property
     def filename(self) -> str:
@@ -50,12 +52,11 @@ class ListedFile:
 
     @property
     def label(self) -> str:
-        return "stock" if self.is_stock else self.tier.name
+        return "stock" if self.is_stock else MULTI if self.name.claim.is_multi else self.tier.name
 
     @cached_property
     def merit(self) -> tuple[int, int]:
-        """Within a version, higher is better: stock, then each tier and its rebuilds."""
-        return (0, 0) if self.is_stock else (self.tier.height, self.name.claim.rebuild)
+        return merit_of(None if self.is_stock else self.tier, self.name.claim)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Host:
     def preference(self, file: ListedFile) -> tuple[int, BuildTag]:
         """An installer's: by the best of a wheel's tags, and by build tag only among equals."""
         return max(self._ranks.get(tag, -1) for tag in file.name.tags), file.name.build
+
+
+def merit_of(tier: Tier | None, claim: Claim) -> tuple[int, int]:
+    """Higher is better: stock, baseline, multi, then each higher tier, each with its rebuilds."""
+    return (tier.height, claim.is_multi * (MAX_REBUILD + 1) + claim.rebuild) if tier else (0, 0)
 
 
 def best_first(files: Iterable[ListedFile]) -> list[ListedFile]:

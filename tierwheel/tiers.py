@@ -55,6 +55,11 @@ class Tier:
         """All that a CPU needs for this tier, beyond its architecture's minimum."""
         return tuple(feature for tier in self.steps for feature in tier.added_features)
 
+    @property
+    def hwcaps_folder(self) -> str | None:
+        """Where glibc's loader looks first on a CPU of this tier, below each folder of its path."""
+        return f"glibc-hwcaps/{self.march}" if (self.psabi_level or 0) > 1 else None
+
     def runs(self, code: "Tier") -> bool:
         """Whether a host of this tier runs `code`. No host runs an unknown tier."""
         return code in self.steps

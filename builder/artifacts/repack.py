@@ -10,6 +10,7 @@ import hashlib
 import io
 import re
 import stat
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
@@ -29,20 +30,31 @@ _UNIX = 3
 
 
 def repack(
-    wheel: Wheel, folder: Path, name: WheelName, marker: Marker, metadata: bytes | None = None
+    wheel: Wheel,
+    folder: Path,
+    name: WheelName,
+    marker: Marker,
+    metadata: bytes | None = None,
+    files: Mapping[str, Path] | None = None,
 ) -> Path:
-    """Write `wheel` into `folder` under a new name, with a new METADATA if one is given."""
+    """Write `wheel` into `folder` under a new name, with a new METADATA if one is given.
+
+    `files` replace the members of those names, or join them.
+    """
+    files = files or {}
     with appearing_whole(folder / name.filename) as draft:
         with open_archive(wheel.path) as source, ZipFile(draft, "w") as archive:
             dist_info = _renamed(wheel.dist_info, wheel.name, name)
             writer = _RecordingWriter(archive)
-            for member in _kept_members(source, wheel.dist_info):
+            for member in _kept_members(source, wheel.dist_info, files):
                 path = _renamed(member.filename, wheel.name, name)
                 if metadata and path == f"{dist_info}/METADATA":
                     writer.write(path, metadata)
                     continue
-                with source.open(member) as content:
-                    writer.copy(path, content, member.file_size, _mode_of(member))
+                file = files.get(member.filename)
+                size = file.stat().st_size if file else member.file_size
+                with file.open("rb") if file else source.open(member) as content:
+                    writer.copy(path, content, size, _mode_of(member))
             headers = read_member(source, f"{wheel.dist_info}/WHEEL", MAX_WHEEL_FILE_BYTES)
             writer.write(f"{dist_info}/WHEEL", _with_tags(headers, wheel.name, name))
             writer.write(f"{dist_info}/{MARKER_FILENAME}", marker.to_bytes())
@@ -82,11 +94,12 @@ class _RecordingWriter:
         self.write(record_name, record.getvalue().encode())
 
 
-def _kept_members(source: ZipFile, dist_info: str) -> list[ZipInfo]:
+def _kept_members(source: ZipFile, dist_info: str, added: Iterable[str]) -> list[ZipInfo]:
     """By name, with the dist-info last, where installers that read by range look first."""
     replaced = {f"{dist_info}/{name}" for name in _REPLACED}
+    members = {name: ZipInfo(name) for name in added} | {m.filename: m for m in source.infolist()}
     return sorted(
-        (m for m in source.infolist() if not m.is_dir() and m.filename not in replaced),
+        (m for m in members.values() if not m.is_dir() and m.filename not in replaced),
         key=lambda member: (member.filename.startswith(f"{dist_info}/"), member.filename),
     )
 

@@ -78,7 +78,9 @@ def _unbound(published: list[HostedFile], uploads: Sequence[Distribution]) -> li
                 raise BadRequest(f"{upload.filename} was sent twice, with other bytes. Send one")
         elif file.deleted or file.content.sha256 != upload.sha256:
             state = "was deleted" if file.deleted else "already exists with other bytes"
-            way_out = ", or a rebuild (`--rebuild N` of build and adopt)" if file.marker else ""
+            way_out = (
+                ", or a rebuild (`--rebuild N` of build, adopt and combine)" if file.marker else ""
+            )
             raise Conflict(
                 f"{file.filename} {state}, and a name is never used again. "
                 f"Publish a new version{way_out}"

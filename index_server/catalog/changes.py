@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from index_server.catalog.manifest import Action, Change, HostedFile, Manifest
 from index_server.catalog.results import latest
-from index_server.errors import NotFound
+from index_server.errors import Conflict, NotFound
 from tierwheel.tiers import Tier
 
 
@@ -28,9 +28,18 @@ class Selection:
     def includes(self, file: HostedFile) -> bool:
         return (
             Version(file.version) == self.version
-            and (self.tier is None or (file.is_wheel and file.tier == self.tier.name))
+            and (not self.tier or (file.is_wheel and self.tier.name in (file.tier, *file.contains)))
             and self.filename in (None, file.filename)
         )
+
+    def among(self, files: Sequence[HostedFile]) -> list[HostedFile]:
+        """With each multi wheel that holds the code of one of them."""
+        included = list(filter(self.includes, files))
+        return [
+            file
+            for file in files
+            if self.includes(file) or (file.contains and any(map(file.holds, included)))
+        ]
 
 
 def add_files(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manifest:
@@ -44,11 +53,50 @@ def withdraw(
     manifest: Manifest, action: Action, selection: Selection, by: str, reason: str = ""
 ) -> Manifest:
     """Yank, unyank or delete."""
-    selected = [file for file in manifest.files if selection.includes(file)]
+    selected = selection.among(manifest.files)
     if not any(action is Action.DELETE or not file.deleted for file in selected):
         raise NotFound(f"this project has no {selection}. See `tierwheel list NAME`")
-    changed = tuple(file.filename for file in selected if _after(file, action, reason) != file)
+    changed = tuple(
+        file.filename
+        for file in selected
+        if not (file.contains and _stays_yanked(file, manifest, action, selection, selected))
+        and _after(file, action, reason) != file
+    )
     return _record(manifest, by, action, changed, reason) if changed else manifest
+
+
+def _stays_yanked(
+    multi: HostedFile,
+    manifest: Manifest,
+    action: Action,
+    selection: Selection,
+    selected: Sequence[HostedFile],
+) -> bool:
+    """A multi wheel follows its tiers, but a yank of its own outlasts theirs."""
+    parts = list(filter(multi.holds, manifest.files))
+    follows = bool(selection.tier or selection.filename) and any(map(multi.holds, selected))
+    if action is not Action.UNYANK:
+        return action is Action.YANK and follows and multi.yanked is not None
+    for part in parts:
+        if part.deleted or (part.is_withdrawn and part not in selected):
+            if selection.filename == multi.filename:
+                raise Conflict(
+                    f"{multi.filename} holds the code of {part.filename}, which is withdrawn. "
+                    "Unyank that wheel, or publish a multi wheel without it"
+                )
+            return True
+    return follows and _was_yanked_alone(multi, {part.filename for part in parts}, manifest.history)
+
+
+def _was_yanked_alone(multi: HostedFile, parts: set[str], history: Sequence[Change]) -> bool:
+    yanked, alone = set[str](), False
+    for change in history:
+        if change.action is Action.UNYANK:
+            yanked -= set(change.files)
+        elif change.action is Action.YANK:
+            yanked |= parts.intersection(change.files)
+            alone = not yanked if multi.filename in change.files else alone
+    return alone
 
 
 def set_overlay(manifest: Manifest, enabled: bool, by: str) -> Manifest:

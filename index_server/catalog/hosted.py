@@ -104,15 +104,17 @@ class HostedProjects:
 
 
 def _join_releases(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manifest:
-    """A late CI job must not bring back a release that was yanked as a whole."""
+    """A late CI job must not bring back a release that was yanked as a whole, nor a tier's code."""
     grown = changes.add_files(manifest, files, by)
+    reasons = {file.filename: file.yanked for file in grown.served_files}
     for version in {Version(file.version) for file in files}:
         release = changes.Selection(version)
-        reasons = [file.yanked for file in manifest.live_files if release.includes(file)]
-        if reasons and None not in reasons:
-            for file in filter(release.includes, files):
+        earlier = [file.yanked for file in manifest.live_files if release.includes(file)]
+        for file in filter(release.includes, files):
+            reason = earlier[0] if earlier and None not in earlier else reasons[file.filename]
+            if reason is not None:
                 alone = changes.Selection(version, filename=file.filename)
-                grown = changes.withdraw(grown, Action.YANK, alone, by, reasons[0] or "")
+                grown = changes.withdraw(grown, Action.YANK, alone, by, reason)
     return grown
 
 

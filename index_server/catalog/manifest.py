@@ -1,8 +1,12 @@
 """A hosted project's manifest, as the store holds it. docs/store.md describes the format."""
 
+from collections import defaultdict
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
+
+from msgspec.structs import replace
+from packaging.version import Version
 
 from index_server.storage.documents import Record
 from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument
@@ -10,6 +14,7 @@ from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
 from tierwheel.tiers import tier_named
 from tierwheel.wheels.name import FileName
+from tierwheel.wheels.tags import overlap
 
 
 class Action(StrEnum):
@@ -54,6 +59,24 @@ class HostedFile(Record, frozen=True):
         return self.filename.endswith(".whl")
 
     @property
+    def is_withdrawn(self) -> bool:
+        return self.deleted or self.yanked is not None
+
+    @property
+    def contains(self) -> list[str]:
+        """The names of the tiers in a multi wheel. Empty for any other file."""
+        return list((self.marker or {}).get("contains") or ())
+
+    def holds(self, other: "HostedFile") -> bool:
+        """Whether this is a multi wheel with the code of `other`, and not of another rebuild."""
+        if other.tier not in self.contains or other.contains or not other.marker:
+            return False
+        if parts := (self.marker or {}).get("combined_from"):
+            return other.filename in parts or other.content.sha256 in parts.values()
+        ours, theirs = FileName.parse(self.filename), FileName.parse(other.filename)
+        return ours.version == theirs.version and overlap(ours.tags, theirs.tags)
+
+    @property
     def listed(self) -> ListedFile:
         return ListedFile(
             FileName.parse(self.filename),
@@ -65,6 +88,7 @@ class HostedFile(Record, frozen=True):
             self.uploaded_at,
             # An sdist's PKG-INFO need not state what its build will require.
             metadata_digests={"sha256": self.metadata.sha256} if self.is_wheel else None,
+            contains=tuple(map(tier_named, self.contains)),
         )
 
 
@@ -83,8 +107,27 @@ class Manifest(ProjectDocument, frozen=True):
     results: tuple[StoredResults, ...] = ()
 
     @property
+    def served_files(self) -> list[HostedFile]:
+        """A multi wheel counts as yanked while a wheel whose code it holds is withdrawn.
+
+        A withdrawal writes that down too. An older server's does not, nor does a merge of stores.
+        """
+        withdrawn = defaultdict(list)
+        for file in self.files:
+            if file.is_withdrawn:
+                withdrawn[Version(file.version)].append(file)
+
+        def served(file: HostedFile) -> HostedFile:
+            if file.contains and not file.is_withdrawn:
+                for part in filter(file.holds, withdrawn[Version(file.version)]):
+                    return replace(file, yanked=part.yanked or "")
+            return file
+
+        return list(map(served, self.files))
+
+    @property
     def live_files(self) -> list[HostedFile]:
-        return [file for file in self.files if not file.deleted]
+        return [file for file in self.served_files if not file.deleted]
 
     @property
     def hashes(self) -> dict[str, str]:

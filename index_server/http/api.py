@@ -137,7 +137,7 @@ def _version_in(request: Request) -> Version:
 
 def _details(name: NormalizedName, manifest: Manifest, selection: Selection | None) -> object:
     """Deleted files are described too: their names stay taken."""
-    files = [file for file in manifest.files if not selection or selection.includes(file)]
+    files = selection.among(manifest.served_files) if selection else manifest.served_files
     filenames = {file.filename for file in files}
     return {
         "name": name,

@@ -52,6 +52,7 @@ def _entry(file: ListedFile, url: str) -> dict[str, object]:
         "upload-time": uploaded_at and uploaded_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "yanked": file.yanked or file.yanked is not None,
         "_tier": file.tier.name,
+        "_contains": list(map(str, file.contains)) or None,
         "_cpu-features": file.tier.features if file.tier.is_known else None,
     }
     return {key: value for key, value in entry.items() if value is not None}
@@ -67,6 +68,7 @@ def _anchor(file: ListedFile, url: str) -> str:
         "data-dist-info-metadata": metadata,
         "data-yanked": file.yanked,
         "data-tier": file.tier.name,
+        "data-contains": " ".join(map(str, file.contains)) or None,
         "data-cpu-features": " ".join(file.tier.features) if file.tier.is_known else None,
     }
     written = (f'{key}="{escape(value)}"' for key, value in attributes.items() if value is not None)

@@ -9,7 +9,7 @@ from packaging.tags import Tag
 from index_server.web.releases import Release, ShownFile
 from tierwheel.ranking import Host, best_choice
 from tierwheel.tiers import TIERS, Tier, in_order
-from tierwheel.wheels.name import FileName
+from tierwheel.wheels.name import MULTI, FileName
 from tierwheel.wheels.tags import Platform, dotted, python_name, python_version, tags_taken_by
 
 # A platform tag's system: its name, and what the version in the tag is a version of.
@@ -82,13 +82,20 @@ class Grid:
         self.rows = [Row(target, by_target[target]) for target in sorted(by_target)]
         self.has_source = any(file.state == "available" for file in self.sdists)
         usual = (tier for tier in TIERS if tier.built_by_default)
-        self.tiers = in_order([*usual, *(file.listed.tier for file in release.files)])
+        held = (tier for file in release.files for tier in file.listed.contains)
+        self.tiers = in_order([*usual, *held, *(file.listed.tier for file in release.files)])
+        self.multi_tiers = in_order(tier for file in self._offered for tier in file.contains)
 
     def cells(self, row: Row) -> list[Cell]:
         architectures = Platform.parse(row.target.tag.platform).architectures
         tags = tags_taken_by(row.target.tag)
         best_last = sorted(row.files, key=lambda file: _STATE_ORDER.index(file.state))
-        own = {file.listed.tier: file for file in best_last}
+        # A multi wheel stands in the cell of each tier that has no wheel of its own to offer.
+        own = {file.listed.tier: file for file in best_last if not file.listed.contains}
+        for file in reversed(best_last):
+            for tier in file.listed.contains:
+                if tier not in own or (file.state == "available" != own[tier].state):
+                    own[tier] = file
         yanked = [file.listed.tier for file in row.files if file.state == "yanked"]
 
         def cell(tier: Tier) -> Cell:
@@ -97,7 +104,7 @@ class Grid:
                 tier.name,
                 applies=tier in own or tier.architecture in (None, *architectures),
                 file=own.get(tier),
-                served=served.tier.name if served else None,
+                served=(MULTI if served.contains else served.tier.name) if served else None,
                 has_yanked=any(map(tier.runs, yanked)),
             )
 

@@ -133,7 +133,7 @@ def releases_of(project: Project) -> list[Release]:
             metadata=None if file.deleted else file.metadata,
             withdrawal=withdrawals.get(file.filename),
         )
-        for file in manifest.files
+        for file in manifest.served_files
     }
     for listed in project.files() if project.upstream.value.files else ():
         metadata = cached.get(listed.filename + METADATA_SUFFIX)

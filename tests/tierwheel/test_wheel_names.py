@@ -7,6 +7,7 @@ from packaging import tags
 from packaging.utils import parse_wheel_filename
 
 from tierwheel.errors import InvalidDistribution, UsageError
+from tierwheel.ranking import ListedFile
 from tierwheel.tiers import TIERS, tier_named
 from tierwheel.wheels.name import MAX_REBUILD, WheelName
 from tierwheel.wheels.tags import covers, overlap
@@ -30,7 +31,15 @@ def test_installers_rank_by_tier_then_by_rebuild_and_all_above_stock(one, other)
 def test_a_tier_changes_the_build_tag_alone(first, second):
     name = STOCK.with_tier(*first).with_tier(*second)
     assert (name.project, name.version, name.tags) == (STOCK.project, STOCK.version, STOCK.tags)
-    assert name.claim == second
+    assert name.claim == (*second, False)
+
+
+@given(builds, st.integers(0, MAX_REBUILD))
+def test_a_multi_wheel_ranks_above_baseline_alone_for_installers_and_for_us(build, rebuild):
+    own, multi = STOCK.with_tier(*build), STOCK.as_multi(rebuild)
+    assert multi.claim == (TIERS[0], rebuild, True)
+    assert (installer_rank(own) < installer_rank(multi)) == (build[0] == TIERS[0])
+    assert (ListedFile(own).merit < ListedFile(multi).merit) == (build[0] == TIERS[0])
 
 
 @pytest.mark.parametrize(

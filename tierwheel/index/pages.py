@@ -66,6 +66,7 @@ def _file(name: FileName, entry: dict[str, Any], page_url: str) -> ListedFile:
         uploaded_at=datetime.fromisoformat(time) if time else None,
         metadata_digests=None if metadata in (None, False) else _checkable(metadata),
         url=urljoin(page_url, entry["url"]),
+        contains=tuple(tier_named(str(tier)) for tier in entry.get("_contains") or ()),
     )
 
 
@@ -83,6 +84,7 @@ def _as_json(html: bytes, url: str) -> dict[str, Any]:
         metadata = data.get("core-metadata", data.get("dist-info-metadata"))
         facts = {
             "_tier": data.get("tier"),
+            "_contains": data.get("contains", "").split(),
             "requires-python": data.get("requires-python"),
             "yanked": data.get("yanked") or "yanked" in data,
             "core-metadata": None if metadata is None else _digest_in(metadata),

@@ -1,7 +1,8 @@
 """The marker: a file in a wheel's dist-info that states its tier and how it was made."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -77,6 +78,9 @@ class Marker:
     # `adopt` sets these: the project that the wheel was before --name, and --requires-from's file.
     original_name: str | None = None
     requires_from: str | None = None
+    # A multi wheel has these: the tiers whose code it holds, and their wheels' names and hashes.
+    contains: tuple[Tier, ...] = ()
+    combined_from: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Marker":
@@ -98,17 +102,25 @@ class Marker:
                 f"{MARKER_FORMAT}. Upgrade Tierwheel"
             )
         audit = _optional(fields, "audit", dict)
+        contains = _optional(fields, "contains", list) or ()
+        combined_from = _optional(fields, "combined_from", dict) or {}
+        if not all(type(each) is str for each in (*contains, *combined_from.values())):
+            raise _damaged("what it contains cannot be read")
         return cls(
             tier=tier_named(_required(fields, "tier", str)),
             flags=tuple(map(str, _optional(fields, "flags", list) or ())),
             audit=None if audit is None else AuditRecord.from_json(audit),
+            contains=tuple(map(tier_named, contains)),
+            combined_from=combined_from,
             **{key: _optional(fields, key, str) for key in _TEXTS},
         )
 
     def to_json(self) -> dict[str, Any]:
         audit = self.audit and self.audit.to_json()
         spelled = {"tier": self.tier.name, "flags": list(self.flags), "audit": audit}
-        return {"format": MARKER_FORMAT} | vars(self) | spelled
+        multi = {"contains": list(map(str, self.contains)), "combined_from": self.combined_from}
+        fields = {"format": MARKER_FORMAT} | vars(self) | spelled | multi
+        return {key: value for key, value in fields.items() if value or key not in multi}
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.to_json(), indent=2).encode() + b"\n"

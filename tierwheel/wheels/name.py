@@ -10,13 +10,15 @@ from packaging.utils import BuildTag, NormalizedName, parse_sdist_filename, pars
 from packaging.version import Version
 
 from tierwheel.errors import InvalidDistribution, UsageError
-from tierwheel.tiers import TIER_BY_NAME, TIERS, Tier, tier_named
+from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS, Tier, tier_named
 
 SUFFIXES = (".whl", ".tar.gz", ".zip")
 # Installers compare the text after the digits as a string, so rebuilds have a fixed width.
 MAX_REBUILD = 99
 # Dots in a name multiply its tags, and wheels are compared tag by tag.
 MAX_TAGS = 64
+# The wheel that holds several tiers. It runs on any CPU, so its own tier is baseline.
+MULTI = "multi"
 
 # Such a name is safe in a path, a URL, a header and a page, with no quoting.
 _SAFE_FILENAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+!-]{0,239}")
@@ -31,12 +33,21 @@ _INSTRUCTION_SET = re.compile(
 
 def tier_build_tag(tier: Tier, rebuild: int = 0) -> str:
     """`3avx2`, or `3avx2_r02` for a wheel that replaces an earlier one."""
+    return f"{tier.tag_number}{tier.name}{_rebuild_suffix(rebuild)}"
+
+
+def multi_build_tag(rebuild: int = 0) -> str:
+    """`1multi` sorts above every `1baseline`, and below the next tier."""
+    return f"{BASELINE.tag_number}{MULTI}{_rebuild_suffix(rebuild)}"
+
+
+def _rebuild_suffix(rebuild: int) -> str:
     if not 0 <= rebuild <= MAX_REBUILD:
         raise UsageError(f"a rebuild number is between 1 and {MAX_REBUILD}, not {rebuild}")
-    return f"{tier.tag_number}{tier.name}" + (f"_r{rebuild:02}" if rebuild else "")
+    return f"_r{rebuild:02}" if rebuild else ""
 
 
-_TIER_BY_TAG = {tier_build_tag(tier): tier for tier in TIERS}
+_TIER_BY_TAG = {tier_build_tag(tier): tier for tier in TIERS} | {multi_build_tag(): BASELINE}
 
 
 class Claim(NamedTuple):
@@ -45,12 +56,13 @@ class Claim(NamedTuple):
     # A known tier, an unknown one, or None for a stock wheel.
     tier: Tier | None = None
     rebuild: int = 0
+    is_multi: bool = False
 
     @classmethod
     def parse(cls, build_tag: str) -> "Claim":
         exact = re.fullmatch(r"(.+?)(?:_r(\d\d))?", build_tag)
         if exact and exact[1] in _TIER_BY_TAG:
-            return cls(_TIER_BY_TAG[exact[1]], int(exact[2] or 0))
+            return cls(_TIER_BY_TAG[exact[1]], int(exact[2] or 0), exact[1] == multi_build_tag())
         if named := _INSTRUCTION_SET.search(build_tag.lower()):
             word = named[0].replace("_", "")
             # Somebody's `1avx2` need not be our avx2, which is a whole psABI level.
@@ -132,6 +144,9 @@ class WheelName(FileName):
 
     def with_tier(self, tier: Tier, rebuild: int = 0) -> "WheelName":
         return self._joined(self.stem, tier_build_tag(tier, rebuild), *self._parts[-3:])
+
+    def as_multi(self, rebuild: int = 0) -> "WheelName":
+        return self._joined(self.stem, multi_build_tag(rebuild), *self._parts[-3:])
 
     def with_platforms(self, platforms: tuple[str, ...]) -> "WheelName":
         return self._joined(*self._parts[:-1], ".".join(platforms))

@@ -72,15 +72,20 @@ def read_marker(archive: ZipFile, dist_info: str) -> Marker | None:
         marker = Marker.from_bytes(read_member(archive, member, MAX_MARKER_BYTES))
     except InvalidMarker as error:
         raise Refused(str(error)) from error
-    if not marker.tier.is_known:
+    if unknown := [tier for tier in (marker.tier, *marker.contains) if not tier.is_known]:
         raise Refused(
-            f"has a marker for the unknown tier {marker.tier.name!r}. Upgrade Tierwheel, "
+            f"has a marker for the unknown tier {unknown[0].name!r}. Upgrade Tierwheel, "
             f"or rebuild the wheel for one of: {', '.join(TIER_BY_NAME)}"
         )
     return marker
 
 
 def _disagreement(name: WheelName, marker: Marker | None) -> str | None:
+    if name.claim.is_multi != bool(marker and marker.contains):
+        return (
+            "is a multi wheel by its name or by its marker, but not by both. "
+            "Make it with `tierwheel combine`, and keep its name"
+        )
     if marker is None and name.claim.tier:
         return (
             f"has a build tag for {name.claim.tier}, but no marker confirms it. "
