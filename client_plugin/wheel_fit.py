@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 
 from client_plugin.cpu.choice import TierChoice
 from tierwheel.tiers import Tier
 from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.specifiers import parse_requires_python
 from tierwheel.wheels.tags import Platform, dotted, python_name
 
 _SYSTEMS = {
@@ -53,7 +53,7 @@ def misfits(name: WheelName, tier: Tier, requires_python: str, host: Host) -> li
         explained = ([*_python(tag, host), *_platform(tag, host)] for tag in _in_order(name.tags))
         pairing = Misfit("abi", "no interpreter pairs this ABI tag with this platform tag")
         found = min(explained, key=len) or [pairing]
-    is_excluded = not SpecifierSet(requires_python).contains(host.python_version, True)
+    is_excluded = not parse_requires_python(requires_python).contains(host.python_version, True)
     if is_excluded and not any(misfit.aspect == "python" for misfit in found):
         message = f"it requires Python {requires_python}, and this is {host.python_version}"
         found.append(Misfit("python", message))

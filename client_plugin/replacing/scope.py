@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from client_plugin.environment.installed import Installed
 from client_plugin.installers.requirements import Request, Wanted
 from tierwheel.ranking import ListedFile
+from tierwheel.wheels.specifiers import parse_requires_dist
 
 _ARCHIVE = re.compile(r"\.(whl|zip|tar\.\w+|tgz)(\[.*\])?$")
 
@@ -111,7 +112,7 @@ class Scope:
 
 def _parse(text: str) -> Requirement | None:
     try:
-        requirement = Requirement(text)
+        requirement = parse_requires_dist(text)
     except InvalidRequirement:
         return None
     # `demo-1.0-py3-none-any.whl` is a valid project name, but installers take it for a file.

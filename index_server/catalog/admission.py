@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from index_server.catalog.distributions import Distribution, identity
@@ -15,6 +14,7 @@ from tierwheel.tiers import X86_64
 from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.metadata import CoreMetadata
 from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.specifiers import parse_requires_python
 from tierwheel.wheels.tags import architectures_of, overlap
 
 
@@ -113,7 +113,7 @@ def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
 def _differences(ours: HostedFile | CoreMetadata, theirs: HostedFile | CoreMetadata) -> list[str]:
     found = [f"the extra {extra}" for extra in sorted({*ours.extras} ^ {*theirs.extras})]
     if ours.requires_python != theirs.requires_python and (
-        SpecifierSet(ours.requires_python) != SpecifierSet(theirs.requires_python)
+        parse_requires_python(ours.requires_python) != parse_requires_python(theirs.requires_python)
     ):
         found.append("Requires-Python")
     if ours.requires_dist != theirs.requires_dist:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from packaging.metadata import parse_email
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import Version
 
 from tierwheel.wheels.archive import Refused
+from tierwheel.wheels.specifiers import parse_requires_dist, parse_requires_python
 
 MAX_METADATA_BYTES = 8 * 1024**2
 
@@ -36,12 +36,10 @@ class CoreMetadata:
                     f"says in its metadata that it is {name!r} {stated_version}. "
                     "Keep the name that its build gave it"
                 )
-            requires_python = SpecifierSet(fields.get("requires_python", ""))
-            hash(requires_python)  # Its versions are parsed only when it is compared.
             return cls(
                 content=content,
                 summary=fields.get("summary", ""),
-                requires_python=str(requires_python),
+                requires_python=_normalise_python(fields.get("requires_python", "")),
                 requires_dist=tuple(sorted(set(map(_normalise, fields.get("requires_dist", []))))),
                 extras=tuple(sorted(set(map(canonicalize_name, fields.get("provides_extra", []))))),
             )
@@ -50,8 +48,17 @@ class CoreMetadata:
             raise Refused(f"has invalid metadata ({reason}). Fix it and build again") from error
 
 
+def _normalise_python(text: str) -> str:
+    hash(parse_requires_python(text))  # Its versions are parsed only when it is compared.
+    try:
+        return str(SpecifierSet(text))
+    except InvalidSpecifier:
+        # Installers differ over a loose one, so each is left to read it in its own way.
+        return " ".join(text.split())
+
+
 def _normalise(line: str) -> str:
-    requirement = Requirement(line)
+    requirement = parse_requires_dist(line)
     requirement.name = canonicalize_name(requirement.name)
     requirement.extras = {canonicalize_name(extra) for extra in requirement.extras}
     hash(requirement)  # Its versions are parsed only when it is compared.
