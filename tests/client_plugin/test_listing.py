@@ -59,6 +59,13 @@ def test_a_missing_flag_costs_its_tier_and_all_above(data, tier):
     assert found == TIER_NAMES[TIER_NAMES.index(tier) - 1]
 
 
+@given(st.sampled_from(TIER_NAMES), st.integers(20, 200), st.sampled_from(["", " " * 8]))
+def test_flags_may_be_wrapped_in_the_middle_of_a_word(tier, width, indent):
+    line = f"Flags:  {linux_flags(tier)}"
+    rows = [line[start : start + width].rstrip() for start in range(0, len(line), width)]
+    assert parse_listing(f"\n{indent}".join(rows), "node").tier.name == tier
+
+
 @given(st.text())
 def test_text_that_is_no_listing_is_never_baseline(text):
     with pytest.raises(UnreadableListing):

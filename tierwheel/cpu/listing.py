@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain, pairwise
 
 from tierwheel.cpu.model import Cpu, feature_names
 from tierwheel.errors import TierwheelError
@@ -55,9 +56,18 @@ def _fields(text: str) -> list[tuple[str, str]]:
         if value or not fields:
             fields.append((key.strip(), value or [line]))
         else:
-            # On a terminal, lscpu wraps its flags over many lines.
             fields[-1][1].append(line)
-    return [(key, " ".join(lines).strip()) for key, lines in fields]
+    return [(key, _unwrapped(lines)) for key, lines in fields]
+
+
+def _unwrapped(lines: list[str]) -> str:
+    """A terminal wraps flags between words or inside one, so each break is read both ways.
+
+    No two flags join into a third, and half of one is either no flag or one that it implies.
+    """
+    rows = [words for line in lines if (words := line.split())]
+    mended = [above[-1] + below[0] for above, below in pairwise(rows)]
+    return " ".join(chain(*rows, mended))
 
 
 def _linux_features(values: Iterable[str]) -> frozenset[str]:
