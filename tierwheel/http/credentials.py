@@ -4,19 +4,25 @@ import netrc
 import os
 import shutil
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from tierwheel.console import warn
+from tierwheel.processes import ask
+
 # The user name that installers and uploaders send beside a token.
 TOKEN_USER = "__token__"
+# Time enough to type the password of a locked keyring.
+KEYRING_SECONDS = 30
 
 
 def netrc_path() -> Path:
     if chosen := os.environ.get("NETRC"):
         return Path(chosen)
-    windows_spelling = Path.home() / "_netrc"
-    return windows_spelling if windows_spelling.is_file() else Path.home() / ".netrc"
+    spellings = [Path.home() / ".netrc", Path.home() / "_netrc"]
+    return next(filter(Path.exists, spellings), spellings[0])
 
 
 def read_netrc() -> netrc.netrc | None:
@@ -35,7 +41,15 @@ def netrc_login(host: str) -> tuple[str, str] | None:
 
 def keyring_login(url: str, user: str | None = None) -> tuple[str, str] | None:
     services = (url, url.rstrip("/"), urlsplit(url).netloc)
-    return next(filter(None, (_ask_keyring(service, user) for service in services)), None)
+    logins = filter(None, (_ask_keyring(service, user) for service in services))
+    found: list[tuple[str, str] | None] = []
+    # A back end cannot be interrupted, so one that never answers is left behind.
+    asking = threading.Thread(target=lambda: found.append(next(logins, None)), daemon=True)
+    asking.start()
+    asking.join(KEYRING_SECONDS)
+    if asking.is_alive():
+        warn(f"the keyring did not answer in {KEYRING_SECONDS} seconds. Unlock it, or set a token")
+    return found[0] if found else None
 
 
 def _ask_keyring(service: str, user: str | None) -> tuple[str, str] | None:
@@ -45,8 +59,9 @@ def _ask_keyring(service: str, user: str | None) -> tuple[str, str] | None:
     except ImportError:
         if program := shutil.which("keyring"):
             command = [program, "get", service, name]
-            answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-            password = answer.stdout.decode(errors="replace").strip()
+            with suppress(OSError, subprocess.TimeoutExpired):
+                answer = ask(command, KEYRING_SECONDS)
+                password = answer.stdout.decode(errors="replace").strip()
     else:
         with suppress(Exception):  # Each back end fails in its own way when it is locked or absent.
             if credential := keyring.get_credential(service, user):

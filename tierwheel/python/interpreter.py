@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 import packaging
 
 from tierwheel.errors import UsageError
+from tierwheel.processes import ask
 from tierwheel.python import probe
 
 if TYPE_CHECKING:
     from packaging.tags import Tag
+
+ANSWER_SECONDS = 30
 
 
 class Interpreter:
@@ -114,9 +117,10 @@ class Interpreter:
 
     def _ask(self, question: str) -> dict[str, Any]:
         command = [str(self.executable), "-S", probe.__file__, question, packaging.__path__[0]]
-        result = subprocess.run(
-            command, env=self._variables, stdin=subprocess.DEVNULL, capture_output=True
-        )
+        try:
+            result = ask(command, ANSWER_SECONDS, self._variables)
+        except subprocess.TimeoutExpired:
+            raise self._unusable(f"nothing came in {ANSWER_SECONDS} seconds") from None
         try:
             return dict(ast.literal_eval(result.stdout.decode("ascii")))
         except (ValueError, SyntaxError, TypeError):

@@ -1,0 +1,25 @@
+"""Asks another program a question, with a deadline."""
+
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+
+
+def ask(
+    command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Raises TimeoutExpired, once the program is killed.
+
+    `subprocess.run` would poll for the program's end. On Windows it would also outwait its
+    deadline, for as long as a child of that program holds a pipe open.
+    """
+    pipe = subprocess.PIPE
+    child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+    output: list[bytes] = []
+    reading = threading.Thread(target=lambda: output.extend(child.communicate()), daemon=True)
+    reading.start()
+    reading.join(seconds)
+    if reading.is_alive():
+        child.kill()
+        raise subprocess.TimeoutExpired(command, seconds)
+    return subprocess.CompletedProcess(command, child.returncode, *output)
