@@ -64,8 +64,11 @@ def _install(args: argparse.Namespace, words: list[str]) -> int:
             replacer = Replacer(session, request, choice)
             code = exit_code(child)
         if code == 0:
-            _report(replacer.finish(fix_command(args)), arguments)
-        elif absent := replacer.absent_projects():
+            outcome = replacer.finish(fix_command(args))
+            _report(outcome, arguments)
+            # uv's --check fails where an install would change something.
+            return int("check" in arguments.typed and any(new for _, new in outcome.packages))
+        if absent := replacer.absent_projects():
             progress(
                 f"note: the index has no {', '.join(absent)} that this token may read. "
                 "Public packages come only through an index that runs with --upstream"
@@ -106,7 +109,7 @@ def _check_request(request: Request, choice: TierChoice, access: IndexAccess) ->
 
 def _report(outcome: "Outcome", arguments: Arguments) -> None:
     prints_json = arguments.value("report") == "-" or arguments.value("output-format") == "json"
-    is_dry = arguments.is_on("dry-run")
+    is_dry = arguments.changes_nothing
     for package, replacement in outcome.packages:
         line = f"{package}: {package.label}"
         if replacement and is_dry:

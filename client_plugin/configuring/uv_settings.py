@@ -3,10 +3,12 @@
 import json
 import os
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from client_plugin.configuring.edits import Edit, set_line
+from client_plugin.installers.arguments import Arguments
 from tierwheel.errors import TierwheelError
 from tierwheel.python.pip_settings import system_config_folders, user_config_folder
 
@@ -22,6 +24,30 @@ def system_file() -> Path | None:
         return None
     candidates = (Path(folder, "uv", "uv.toml") for folder in [*system_config_folders(), "/etc"])
     return next((path for path in candidates if path.is_file()), None)
+
+
+def pip_settings_in_files(arguments: Arguments) -> dict[str, Any]:
+    """What `uv pip` takes from the system's, the user's and the project's settings."""
+    if named := arguments.value("config-file"):
+        tables = [_table_in(Path(named))]
+    elif arguments.is_on("no-config"):
+        tables = []
+    else:
+        start = Path(arguments.value("project") or "").absolute()
+        names = ("uv.toml", "pyproject.toml")
+        nearby = (_table_in(folder / name) for folder in (start, *start.parents) for name in names)
+        project = next((table for table in nearby if table is not None), None)
+        tables = [*map(_table_in, filter(None, [system_file(), user_file()])), project]
+    found = list(filter(None, tables))
+    layers = [*found, *(table.get("pip", {}) for table in found)]
+    return {key: value for layer in layers for key, value in layer.items()}
+
+
+def _table_in(path: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):  # uv will have its own word on such a file.
+        table = _parse(path.read_text("utf-8"))
+        return table.get("tool", {}).get("uv") if path.name == "pyproject.toml" else table
+    return None
 
 
 def with_view(text: str, view: str, path: Path | None) -> tuple[str, Edit]:

@@ -12,13 +12,24 @@ from pathlib import Path
 
 from client_plugin.configuring import uv_settings
 from client_plugin.configuring.edits import read_text, write_text
+from client_plugin.installers.arguments import split_options
+from client_plugin.installers.options import NAMES, WITH_VALUE
 from client_plugin.installers.programs import Command, pip_variables
 from tierwheel.errors import TierwheelError
 from tierwheel.http.network import Network
 from tierwheel.python.pip_settings import system_config_folders
 
 _WRAPPER = """#!/bin/sh
-if [ "$1" = pip ]; then export {assignments}; fi
+is_value=
+for word do
+    if [ "$is_value" ]; then is_value=; continue; fi
+    case $word in
+        {options_with_value}) is_value=1 ;;
+        -*) ;;
+        pip) export {assignments}; break ;;
+        *) break ;;
+    esac
+done
 exec {uv} "$@"
 """
 
@@ -34,11 +45,16 @@ def pointed_at(words: list[str], view: str, network: Network, scratch: Path) -> 
     variables = pip_variables(view) | network.pip_variables
     for_uv_pip = {"UV_INDEX": view, "UV_DEFAULT_INDEX": view, "UV_INDEX_STRATEGY": "first-index"}
     for_uv_pip |= network.uv_variables
-    if Path(program).stem == "uv" and words[1:2] == ["pip"]:
+    if Path(program).stem == "uv" and _uv_command(words[1:]) == "pip":
         variables |= for_uv_pip
     if os.name == "posix":
         variables |= _system_settings(view, scratch) | _wrapper(for_uv_pip, scratch)
     return Command([program, *words[1:]], variables)
+
+
+def _uv_command(words: list[str]) -> str | None:
+    """uv's global options may come before it."""
+    return next((word for option, word in split_options(words) if option is None), None)
 
 
 def _system_settings(view: str, scratch: Path) -> dict[str, str]:
@@ -58,7 +74,11 @@ def _wrapper(for_uv_pip: dict[str, str], scratch: Path) -> dict[str, str]:
         return {}
     wrapper = scratch / "tierwheel-bin" / "uv"
     assignments = shlex.join(f"{name}={value}" for name, value in for_uv_pip.items())
-    script = _WRAPPER.format(assignments=assignments, uv=shlex.quote(str(Path(uv).absolute())))
+    script = _WRAPPER.format(
+        options_with_value="|".join(each for each, name in NAMES.items() if name in WITH_VALUE),
+        assignments=assignments,
+        uv=shlex.quote(str(Path(uv).absolute())),
+    )
     write_text(wrapper, script, private=True)
     wrapper.chmod(0o700)
     return {"PATH": os.pathsep.join([str(wrapper.parent), *folders])}

@@ -1,73 +1,51 @@
 """Reads the arguments that are meant for pip or uv. The installer still gets them as typed."""
 
-import argparse
-import re
-from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Iterator, Mapping, Sequence
 
+from client_plugin.installers.options import CARRIED, NAMES, PIP_NAMES, WITH_VALUE
 from tierwheel.errors import UsageError
 from tierwheel.python.pip_settings import is_on
 
-# An entry is an option's spellings, and ends with = where the option takes a value.
-# These say where and how to install, so a wheel's replacement is installed with them too.
-CARRIED = """
-    --target/-t= --prefix= --root= --user --system --break-system-packages
-    --platform= --python-version= --implementation= --abi= --python-platform=
-    --ignore-requires-python --exclude-newer= --uploaded-prior-to=
-    --cert= --client-cert= --proxy= --trusted-host= --allow-insecure-host= --system-certs
-    --native-tls --timeout/--default-timeout= --retries= --keyring-provider= --no-input
-    --cache-dir= --no-cache-dir --no-cache/-n --link-mode= --isolated --no-config --config-file=
-    --compile --no-compile --compile-bytecode --no-warn-script-location --root-user-action=
-    --quiet/-q --verbose/-v --progress-bar= --no-progress --color= --no-color --log=
-    --disable-pip-version-check
-""".split()  # noqa: SIM905
-# These are read, or listed so that neither they nor their values are taken for something else.
-OTHERS = """
-    --requirement/-r= --constraint/-c= --overrides=
-    --editable/-e= --group= --requirements-from-script= --no-deps/--no-dependencies --dry-run
-    --require-hashes --no-require-hashes --no-binary= --only-binary= --report= --output-format=
-    --index-url/-i/--pypi-url= --default-index= --extra-index-url= --no-index --find-links/-f=
-    --directory= --pre --upgrade/-U --upgrade-strategy= --upgrade-package/-P= --extra= --src=
-    --reinstall --reinstall-package= --ignore-installed/-I --config-settings/--config-setting/-C=
-""".split()  # noqa: SIM905
 INDEX_OPTIONS = ("index-url", "default-index", "extra-index-url", "no-index")
 LOCATION_OPTIONS = ("target", "root", "prefix")
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See: pip install --help")
+def split_options(words: Sequence[str]) -> Iterator[tuple[str | None, str]]:
+    """Each known option's name and value, and None beside each word that is no option."""
+    waiting = list(reversed(words))
+    while waiting:
+        word = waiting.pop()
+        if not word.startswith("-"):
+            yield None, word
+            continue
+        is_long = word.startswith("--")
+        spelling, equals, attached = word.partition("=") if is_long else (word[:2], "", word[2:])
+        name = NAMES.get(spelling) or (_abbreviated(spelling) if is_long else None)
+        if name in WITH_VALUE:
+            if not (equals or attached or waiting):
+                raise UsageError(f"{spelling} needs a value. See: pip install --help")
+            attached = attached if is_long else attached.removeprefix("=")
+            yield name, attached if equals or attached else waiting.pop()
+        elif name:
+            yield name, "1"
+            waiting += [f"-{attached}"] if attached and not is_long else []
 
 
-def _make_parser() -> _Parser:
-    # pip takes any unambiguous abbreviation, and so does argparse.
-    parser = _Parser(add_help=False)
-    for entry in CARRIED + OTHERS:
-        spellings = entry.rstrip("=").split("/")
-        if entry.endswith("="):
-            parser.add_argument(*spellings, dest=_name(entry), action="append")
-        else:
-            parser.add_argument(*spellings, dest=_name(entry), action="append_const", const="1")
-    return parser
-
-
-def _name(entry: str) -> str:
-    return entry.rstrip("=").partition("/")[0].removeprefix("--")
-
-
-_PARSER = _make_parser()
+def _abbreviated(start: str) -> str | None:
+    """pip takes any start that only one of its options has. uv takes none."""
+    names = {name for spelling, name in PIP_NAMES.items() if spelling.startswith(start)}
+    return names.pop() if len(names) == 1 else None
 
 
 class Arguments:
     """Options by their long names. `settings` are pip's own, which apply where none is typed."""
 
     def __init__(self, words: Sequence[str], settings: Mapping[str, str] | None = None) -> None:
-        # uv's plurals would make pip's abbreviations ambiguous, if the parser knew both.
-        singular = [re.sub(r"^(--requirement|--constraint)s(?==|$)", r"\1", word) for word in words]
-        namespace, rest = _PARSER.parse_known_args(singular)
         self.words = list(words)
-        self.typed: dict[str, list[str]] = {k: v for k, v in vars(namespace).items() if v}
-        self.requirements = [word for word in rest if not word.startswith("-")]
+        self.typed: dict[str, list[str]] = {}
+        self.requirements: list[str] = []
+        for name, value in split_options(words):
+            (self.typed.setdefault(name, []) if name else self.requirements).append(value)
         self.settings = {} if "isolated" in self.typed else dict(settings or {})
 
     def value(self, name: str) -> str | None:
@@ -81,10 +59,15 @@ class Arguments:
 
     def carried(self) -> list[str]:
         return [
-            f"--{_name(entry)}" + (f"={value}" if entry.endswith("=") else "")
-            for entry in CARRIED
-            for value in self.typed.get(_name(entry), [])
+            f"--{name}={value}" if name in WITH_VALUE else f"--{name}"
+            for name, values in self.typed.items()
+            if name in CARRIED
+            for value in values
         ]
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.is_on("dry-run") or "check" in self.typed
 
     @property
     def network_settings(self) -> dict[str, str]:

@@ -28,19 +28,23 @@ class Pip:
     def __init__(self, *program: str) -> None:
         self.program = program
 
-    def install(self, view: str, words: Sequence[str], scratch: Path) -> Command:
+    def install(
+        self, view: str, words: Sequence[str], scratch: Path, *, only_deps: bool = False
+    ) -> Command:
         # An index in a requirements file beats the flag. One in the last file beats them all,
         # and drops every extra index as well.
         last = scratch / "index.txt"
         last.write_text(f"--index-url {view}\n", encoding="utf-8")
-        command = [*self.program, "install", "--index-url", view, *words, "-r", str(last)]
+        flag = "-c" if only_deps else "-r"  # pip refuses -r beside --only-deps.
+        command = [*self.program, "install", "--index-url", view, *words, flag, str(last)]
         return Command(command, pip_variables(view))
 
     def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command:
         flags = ["--force-reinstall", "--no-deps", "--require-hashes", "--no-warn-conflicts"]
         command = self.install(view, [*words, *flags, "-r", str(pins)], pins.parent)
         # A requirements file in pip's own settings would be reinstalled too.
-        return Command(command.words, command.variables | {"PIP_REQUIREMENT": os.devnull})
+        overruled = {"PIP_REQUIREMENT": os.devnull, "PIP_ONLY_DEPS": "0"}
+        return Command(command.words, command.variables | overruled)
 
     def network_variables(self, network: Network) -> dict[str, str]:
         return network.pip_variables
@@ -57,13 +61,18 @@ class Uv:
     def __init__(self, program: str, python: Path) -> None:
         self.program = (program, "pip", "install", "--python", str(python))
 
-    def install(self, view: str, words: Sequence[str], scratch: Path) -> Command:
+    def install(
+        self, view: str, words: Sequence[str], scratch: Path, *, only_deps: bool = False
+    ) -> Command:
         # The first flag puts the view ahead of every other index. The second displaces PyPI.
         indexes = ["--index", view, "--default-index", view]
         return Command([*self.program, *indexes, *words], {"UV_INDEX_STRATEGY": "first-index"})
 
     def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command:
-        flags = ["--reinstall", "--no-deps", "--require-hashes", "--no-sources"]
+        # --require-hashes would refuse any constraint in uv's settings that is not a pin.
+        flags = ["--reinstall", "--no-deps", "--verify-hashes", "--no-sources"]
+        # These displace uv's variables, and keep an override in its files to the same version.
+        flags += ["--constraints", str(pins), "--overrides", str(pins)]
         return self.install(view, [*words, *flags, "--requirements", str(pins)], pins.parent)
 
     def network_variables(self, network: Network) -> dict[str, str]:
@@ -74,6 +83,9 @@ class Uv:
             "constraint": "UV_CONSTRAINT",
             "overrides": "UV_OVERRIDE",
             "require-hashes": "UV_REQUIRE_HASHES",
+            "exclude-newer": "UV_EXCLUDE_NEWER",
+            "config-file": "UV_CONFIG_FILE",
+            "no-config": "UV_NO_CONFIG",
         }
         return {option: os.environ.get(name, "") for option, name in variables.items()}
 

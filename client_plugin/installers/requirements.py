@@ -103,6 +103,7 @@ class _Reader:
             self.take_file(_locate(name, parent), is_constraint=False)
         for name in options.values("constraint") + options.values("overrides"):
             self.take_file(_locate(name, parent), is_constraint=True)
+        request.is_open_ended |= options.is_on("only-deps")
         for name in options.values("group") + options.values("requirements-from-script"):
             request.is_open_ended = True
             if _PYLOCK.fullmatch(name):

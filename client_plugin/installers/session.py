@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import running
@@ -17,6 +17,9 @@ from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexClient
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.tiers import Tier
+
+if TYPE_CHECKING:
+    from client_plugin.installers.cutoff import Cutoff
 
 _SITE_FOLDERS = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
 
@@ -51,7 +54,11 @@ class Session(NamedTuple):
         may_stop = self.installer.name == "pip" and self.client.access.token and request.needs_index
         if not may_stop:
             self.client.whoami()
-        with self.start(self.installer.install(self.view, request.words, self.scratch)) as child:
+        only_deps = self.arguments.is_on("only-deps")
+        command = self.installer.install(
+            self.view, request.words, self.scratch, only_deps=only_deps
+        )
+        with self.start(command) as child:
             if may_stop:
                 try:
                     self.client.whoami()
@@ -59,6 +66,11 @@ class Session(NamedTuple):
                     child.terminate()
                     raise
             yield child
+
+    def cutoff(self, project: str) -> "Cutoff":
+        from client_plugin.installers.cutoff import find_cutoff  # Only a replacement needs it.
+
+        return find_cutoff(project, self.installer.name, self.arguments)
 
     def folders(self) -> list[Path]:
         """Where this install's packages are found."""

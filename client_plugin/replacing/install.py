@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from packaging.utils import canonicalize_name
+
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed, read_installed
 from client_plugin.installers.requirements import Request
@@ -49,6 +51,9 @@ class Replacer:
         installed = read_installed(self.session.folders())
         scope = Scope(self.request, installed, self.markers)
         packages = scope.packages(with_dependencies=not arguments.is_on("no-deps"))
+        if arguments.is_on("only-deps"):
+            named = {canonicalize_name(root.name) for root in scope.roots}
+            packages = [package for package in packages if package.project not in named]
         requested = {package.project for package in packages}
         offers = self.catalogue.offers(requested, (each.project for each in packages if each.tier))
         outcome, findings = Outcome(), []
@@ -58,7 +63,7 @@ class Replacer:
             findings += [finding] if finding else []
             if package.is_compiled or replacement:
                 outcome.packages.append((package, replacement))
-        if not arguments.is_on("dry-run"):
+        if not arguments.changes_nothing:
             swap.apply(findings, self.session)
         for package in installed.values():
             if not package.runs_on(self.choice.tier) and package.project not in requested:
@@ -73,14 +78,19 @@ class Replacer:
         if self.session.arguments.is_for_another_platform:
             host = Host(host.tier, tags_like(package, offers))
         is_open = scope.leaves_open(package) and package.is_replaceable
-        finding = judge(package, offers if is_open else [], host, scope.hashes_allow)
-        ideal = judge(package, offers if is_open else [], host)
-        best = ideal and ideal.replacement
-        if best and best != (finding and finding.replacement):
-            outcome.warnings.append(
-                f"the given hashes do not allow {best.name}. "
-                f"To get it, add --hash=sha256:{best.sha256}"
+        finding = judge(package, offers if is_open else [], host)
+        if finding and (best := finding.replacement):
+            cutoff = self.session.cutoff(package.project)
+            finding = judge(
+                package, offers, host, lambda f: cutoff.allows(f) and scope.hashes_allow(f)
             )
+            if not cutoff.allows(best):
+                outcome.warnings.append(cutoff.refusal(best))
+            elif not scope.hashes_allow(best):
+                outcome.warnings.append(
+                    f"the given hashes do not allow {best.name}. "
+                    f"To get it, add --hash=sha256:{best.sha256}"
+                )
         if finding and not finding.replacement:
             way_out = "No wheel of that version can take its place: choose another version or file"
             messages = outcome.failures if finding.problem is Problem.ABOVE else outcome.warnings

@@ -10,6 +10,7 @@ from client_plugin.installers.session import Session, scratch_folder
 from client_plugin.replacing import swap
 from client_plugin.replacing.catalogue import Catalogue
 from client_plugin.replacing.rules import Finding, judge
+from tierwheel.console import warn
 from tierwheel.index.client import connect
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
@@ -37,12 +38,23 @@ class Review:
     def fix(self, findings: list[Finding]) -> list[Finding]:
         """Returns those that it has put right."""
         fixable = [finding for finding in findings if finding.replacement]
-        if fixable:
-            installer = find_installer(self.installer_flag, self.interpreter)
-            arguments = Arguments([], installer.settings(self.settings))
-            with scratch_folder() as scratch:
-                session = Session(
-                    self.interpreter, installer, arguments, self.client, self.tier, scratch
-                )
-                swap.apply(fixable, session)
+        if not fixable:
+            return []
+        installer = find_installer(self.installer_flag, self.interpreter)
+        arguments = Arguments([], installer.settings(self.settings))
+        with scratch_folder() as scratch:
+            session = Session(
+                self.interpreter, installer, arguments, self.client, self.tier, scratch
+            )
+            in_time = (self._within_cutoff(finding, session) for finding in fixable)
+            fixable = [finding for finding in in_time if finding and finding.replacement]
+            swap.apply(fixable, session)
         return fixable
+
+    def _within_cutoff(self, finding: Finding, session: Session) -> Finding | None:
+        project = finding.package.project
+        cutoff = session.cutoff(project)
+        if finding.replacement and not cutoff.allows(finding.replacement):
+            warn(cutoff.refusal(finding.replacement))
+        offers = self.catalogue.offers([], [project])[project]
+        return judge(finding.package, offers, Host(self.tier, self.interpreter.tags), cutoff.allows)

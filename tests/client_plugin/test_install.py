@@ -203,7 +203,7 @@ def test_the_token_is_in_no_argument_list_even_for_a_build_requirement(environme
         (["-i", "file:///other", "demo"], 2, "--index-url would compete"),
         (["--user", "demo"], 2, "uv has no --user"),
         (["-r", "/no/such.txt"], 1, "cannot read /no/such.txt"),
-        (["-r"], 2, "expected one argument"),
+        (["-r"], 2, "-r needs a value"),
         (["--tier=avx2", "demo-1.0-4avx512-cp311-cp311-linux_x86_64.whl"], 1, "built for avx512"),
     ],
 )

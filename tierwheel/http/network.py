@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from tierwheel.errors import UsageError
+from tierwheel.python.pip_settings import is_on
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -30,6 +31,7 @@ class Network:
     cert: str | None = None
     client_cert: str | None = None
     proxy: str | None = None
+    reads_proxy_variables: bool = True
     trusted_hosts: tuple[str, ...] = ()
     # The seconds that a server may stay silent.
     timeout: float = 60
@@ -46,6 +48,9 @@ class Network:
                 cert=str(Path(cert).expanduser()) if cert else None,
                 client_cert=settings.get("client-cert"),
                 proxy=settings.get("proxy"),
+                # To pip, an empty --proxy means none at all.
+                reads_proxy_variables=not is_on(settings.get("no-proxy-env"))
+                and settings.get("proxy") != "",
                 trusted_hosts=tuple(hosts.split()),
                 timeout=float(timeout),
                 retries=int(settings.get("retries", cls.retries)),
@@ -56,7 +61,7 @@ class Network:
     def proxy_for(self, url: str) -> str | None:
         from urllib.request import getproxies, proxy_bypass
 
-        parts, found = urlsplit(url), getproxies()
+        parts, found = urlsplit(url), getproxies() if self.reads_proxy_variables else {}
         usual = found.get(parts.scheme) or found.get("all")
         proxy = self.proxy or (usual if usual and not proxy_bypass(parts.netloc) else None)
         return proxy and (proxy if "://" in proxy else f"http://{proxy}")
@@ -98,6 +103,7 @@ class Network:
             "SSL_CLIENT_CERT": self.client_cert,
             "HTTP_PROXY": self.proxy,
             "HTTPS_PROXY": self.proxy,
+            "NO_PROXY": None if self.reads_proxy_variables or self.proxy else "*",
             "UV_INSECURE_HOST": " ".join(self.trusted_hosts),
         }
         return {name: value for name, value in wanted.items() if value}
