@@ -4,7 +4,7 @@ import filecmp
 import re
 import string
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +15,12 @@ from builder.artifacts.repack import repack
 from builder.audit.findings import FileAudit, WheelAudit
 from builder.audit.guard import names, refuse_violation, waivers_by_file
 from builder.audit.wheel import audit_files
+from builder.stock.reach import with_stock_tags
 from tierwheel.errors import TierwheelError, UnknownTier, UsageError
 from tierwheel.files import sha256_of
 from tierwheel.tiers import BASELINE, X86_64, Tier, highest, parse_tier, tiers_for
 from tierwheel.wheels.marker import Marker, Waiver
-from tierwheel.wheels.name import WheelName, tier_build_tag
+from tierwheel.wheels.name import FileName, WheelName, tier_build_tag
 from tierwheel.wheels.reader import Wheel, read_unchecked
 from tierwheel.wheels.tags import architectures_of
 
@@ -43,6 +44,7 @@ def adopt(
     requires_from: Wheel | None = None,
     waivers: Sequence[Waiver] = (),
     rebuild: int | None = None,
+    stock_of: Callable[[WheelName], Iterable[FileName]] = lambda _: (),
 ) -> tuple[Path, WheelAudit]:
     """Returns the new wheel in `folder`, and the audit that its marker records."""
     project = None if project == wheel.name.project else project
@@ -61,6 +63,7 @@ def adopt(
     name = (wheel.name.with_project(project) if project else wheel.name).with_tier(
         audit.tier, rebuild
     )
+    name = with_stock_tags(name, stock_of(name))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=folder) as scratch:
         metadata = _new_metadata(wheel, project, requires_from)

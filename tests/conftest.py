@@ -25,6 +25,7 @@ def isolated_settings(tmp_path_factory):
             "XDG_CONFIG_HOME": home / "config",
             "XDG_CACHE_HOME": home / "cache",
             "NETRC": home / "netrc",
+            "PIP_INDEX_URL": (home / "no-index").as_uri(),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",

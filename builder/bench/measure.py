@@ -15,15 +15,17 @@ from builder.bench.environments import Environments
 from builder.bench.readings import Reading, take_reading
 from builder.bench.releases import Release, Workload
 from builder.bench.rounds import Rounds
-from builder.bench.stock import named_stock, public_stock
 from builder.bench.variations import Setting
 from builder.recipes.placeholders import fill_command
 from builder.recipes.targets import Target
+from builder.stock.finding import NotPublic, StockFinder
 from tierwheel.console import printable, progress, warn
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.python.interpreter import Interpreter
+from tierwheel.ranking import Host, installer_choice
 from tierwheel.results import MAX_TEXT_LENGTH, STOCK, Build, Results
+from tierwheel.tiers import BASELINE
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,9 @@ def _stock(release: Release, options: Options, scratch: Path) -> LocalFile | Non
     if options.stock is None:
         if not options.wants_stock:
             return None
-        return release.unmarked or public_stock(release.lowest, options.interpreter, scratch)
-    stock = named_stock(options.stock, options.interpreter, scratch)
+        return release.unmarked or _public_stock(release.lowest, options.interpreter, scratch)
+    host = Host(BASELINE, options.interpreter.tags)
+    stock = StockFinder().named(options.stock, lambda files: installer_choice(files, host), scratch)
     if stock.wheel and stock.wheel.marker:
         raise UsageError(f"{stock.path.name} is a tier. For --stock, name a wheel with no marker")
     if stock.name.version.public != release.lowest.name.version.public:
@@ -109,6 +112,21 @@ def _stock(release: Release, options: Options, scratch: Path) -> LocalFile | Non
             f"the stock wheel is of version {stock.name.version}, not {release.lowest.name.version}"
         )
     return stock
+
+
+def _public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> LocalFile | None:
+    finder, pin = StockFinder(), f"{tier.name.project}=={tier.name.version}"
+    try:
+        rivals = finder.public(tier.name, tier.wheel.marker if tier.wheel else None)
+    except NotPublic as reason:
+        warn(f"{reason}. To compare with one, pass --stock WHEEL or --stock {pin}")
+        return None
+    except TierwheelError as error:
+        raise TierwheelError(f"{error}. Pass --stock WHEEL, or --no-stock") from error
+    if found := installer_choice(rivals, Host(BASELINE, interpreter.tags)):
+        return finder.fetch(found, scratch)
+    progress(f"{pin} has no stock wheel for this host")
+    return None
 
 
 def _requirements(

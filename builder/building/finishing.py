@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from builder.artifacts.repack import repack
+from builder.building.beside_stock import Stock
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import is_plain
 from builder.building.provenance import prebuilt_parts, require_code_within_tier
@@ -30,28 +31,40 @@ class Finished:
     tested: Tested | None
     # The archives and objects in it that the job did not compile.
     prebuilt: list[str]
+    stock: Stock
 
 
 def finish(
-    inputs: Inputs, compiled: Entry, name: WheelName, output: Path, cache: Cache, runner: Runner
+    inputs: Inputs,
+    compiled: Entry,
+    name: WheelName,
+    stock: Stock,
+    output: Path,
+    cache: Cache,
+    runner: Runner,
 ) -> Finished:
     """Only a wheel that has passed everything appears in `output`, as `name` unless it is plain."""
     if (stated := inputs.job.package.version) and Version(stated) != name.version:
         raise TierwheelError(
             f"the recipe says version {stated}, but {name.version} was built. Fix it"
         )
-    wheel = compiled.wheel if is_plain(compiled) else _tiered(inputs, compiled, name, cache, runner)
+    wheel = compiled.wheel
+    if not is_plain(compiled):
+        wheel = _tiered(inputs, compiled, name, stock, cache, runner)
     tested = _tested(inputs, wheel, cache, runner) if inputs.job.settings.test else None
     with appearing_whole(output / wheel.name) as draft:
         shutil.copyfile(wheel, draft)
     marker = read_wheel(wheel).marker
     prebuilt = prebuilt_parts(compiled.facts.get("binaries", {}))
-    return Finished(output / wheel.name, marker.audit if marker else None, tested, prebuilt)
+    return Finished(output / wheel.name, marker.audit if marker else None, tested, prebuilt, stock)
 
 
-def _tiered(inputs: Inputs, compiled: Entry, name: WheelName, cache: Cache, runner: Runner) -> Path:
+def _tiered(
+    inputs: Inputs, compiled: Entry, name: WheelName, stock: Stock, cache: Cache, runner: Runner
+) -> Path:
     job, source = inputs.job, inputs.source
-    key = digest_of(compiled.key, sha256_of(compiled.wheel), name.filename, job.settings.waivers)
+    recorded = [name.filename, job.settings.waivers, repr(stock.record)]
+    key = digest_of(compiled.key, sha256_of(compiled.wheel), recorded)
     if entry := cache.get(key):
         return entry.wheel
     runner.announce("auditing")
@@ -64,6 +77,7 @@ def _tiered(inputs: Inputs, compiled: Entry, name: WheelName, cache: Cache, runn
         source_sha256=source.sha256,
         compiler=compiled.facts["compiler"],
         flags=tuple(compiled.facts["flags"]),
+        stock=stock.record,
         audit=require_code_within_tier(
             compiled.wheel, job.tier, waivers, compiled.facts["binaries"]
         ),

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from builder.building.beside_stock import Stock, find_stock
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import compile_job, is_plain, portable_key
 from builder.building.finishing import Finished, finish
@@ -20,6 +21,7 @@ from builder.planning.published import Published
 from builder.portability.platform_tags import common_platforms
 from builder.sources.fetch import Source, fetch
 from builder.sources.tree import Tree
+from builder.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
 from tierwheel.errors import TierwheelError
@@ -34,6 +36,7 @@ class Options:
     rebuild: int = 0
     # Set to leave out what an index has.
     published: Published | None = None
+    wants_stock: bool = True
 
 
 @dataclass(eq=False)
@@ -154,8 +157,16 @@ class Build:
         asked = job.settings.platform_tag
         name = name.with_platforms((asked,) if asked else common_platforms([name, *siblings]))
         name = name.with_tier(job.tier, options.rebuild)
+        stock = Stock()
+        if options.wants_stock and not is_plain(task.compiled):
+            stock = find_stock(task.inputs, task.compiled, options.cache)
+        retagged = with_stock_tags(name, stock.names)
+        # A tag that a higher tier was published without would put this wheel above it.
+        higher = (each for each in siblings if not job.tier.runs(each.claim.tier or job.tier))
+        if retagged == name or all(each.platforms == retagged.platforms for each in higher):
+            name = retagged
         task.outcome.finished = finish(
-            task.inputs, task.compiled, name, options.output, options.cache, task.runner
+            task.inputs, task.compiled, name, stock, options.output, options.cache, task.runner
         )
 
     def _family_of(self, task: _Task) -> list[_Task]:

@@ -6,9 +6,11 @@ from packaging.utils import InvalidName, NormalizedName, canonicalize_name
 
 from builder.adopt import adopt, read_original
 from builder.audit.guard import add_waiver_argument
+from builder.stock.finding import StockFinder
 from tierwheel.console import CommandParser, progress, warn
-from tierwheel.errors import UsageError
+from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.tiers import parse_tier
+from tierwheel.wheels.name import FileName, WheelName
 from tierwheel.wheels.reader import read_wheel
 
 
@@ -26,6 +28,7 @@ def main(argv: list[str]) -> int:
         requires_from=requires_from,
         waivers=args.waivers,
         rebuild=args.rebuild,
+        stock_of=lambda name: [] if args.no_stock else _stock_of(name),
     )
     progress(f"adopted as {audit.tier}; the audit's verdict is: {audit.verdict}")
     for note in audit.notes:
@@ -38,6 +41,14 @@ def main(argv: list[str]) -> int:
                 progress(f"{change} requires {requirement}")
     print(adopted)
     return 0
+
+
+def _stock_of(name: WheelName) -> list[FileName]:
+    try:
+        return [file.name for file in StockFinder().by_name(name)]
+    except TierwheelError as error:
+        warn(f"{error}, so the copy may lack stock's platform tags")
+        return []
 
 
 def _parser() -> CommandParser:
@@ -63,6 +74,9 @@ def _parser() -> CommandParser:
     add_waiver_argument(parser)
     parser.add_argument(
         "--rebuild", metavar="N", type=int, help="outrank a published wheel of this tier (1 to 99)"
+    )
+    parser.add_argument(
+        "--no-stock", action="store_true", help="do not ask pip's indexes for stock's platform tags"
     )
     parser.add_argument(
         "-o", "--output", metavar="DIR", type=Path, default=Path("dist"), help="default: dist"

@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from builder.building.cache import Cache, cache_root
 from builder.building.run import Build, Options, Outcome, naming
 from builder.building.smoke_test import Tested
 from builder.planning.dry_run import describe
-from builder.planning.jobs import Job, plan_jobs, select_packages
+from builder.planning.jobs import Job, at_version, plan_jobs, select_packages
 from builder.planning.preflight import check_settings
 from builder.planning.published import Published
 from builder.recipes import values
@@ -24,7 +25,7 @@ from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.tiers import BASELINE, X86_64, lowest, tiers_for
 from tierwheel.wheels.marker import Verdict
-from tierwheel.wheels.name import tier_build_tag
+from tierwheel.wheels.name import WheelName, tier_build_tag
 
 
 def main(argv: list[str]) -> int:
@@ -37,6 +38,7 @@ def main(argv: list[str]) -> int:
             parallel=args.jobs,
             rebuild=args.rebuild,
             published=_published(args) if args.skip_published else None,
+            wants_stock=not args.no_stock,
         )
     )
     with ending_like_ctrl_c():
@@ -73,10 +75,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--tier", action="append", help="build this tier; may be repeated")
     add("--python", action="append", help="a version such as 3.12, or a path; may be repeated")
     add("--package", action="append", default=[], help="only this package of the recipe")
+    add("--version", help="of a public package, in place of the recipe's pin; or `latest`")
     add("-o", "--output", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
     add("-j", "--jobs", type=int, default=1, metavar="N", help="wheels at a time (default: 1)")
     add("--test", metavar="CMD", help="run this against each wheel, under qemu if that is present")
     add_waiver_argument(parser)
+    add("--no-stock", action="store_true", help="do not look for the stock wheel")
     add("--rebuild", type=int, default=0, metavar="N", help="replace a published wheel: 1 to 99")
     add("--skip-published", action="store_true", help="leave out what the index has")
     add_index_arguments(parser)
@@ -121,6 +125,7 @@ def _plan(args: argparse.Namespace) -> list[Job]:
             f"{target.architecture} has no tier {lowest(lacking)}. Build for {BASELINE}"
         )
     packages = select_packages(packages_for(args.source), args.package)
+    packages = at_version(packages, args.version.strip()) if args.version else packages
     return plan_jobs((package.with_changes(changes) for package in packages), target)
 
 
@@ -166,6 +171,9 @@ def _print_outcomes(outcomes: Sequence[Outcome], as_json: bool) -> None:
     results = list(map(_outcome_as_json, outcomes))
     for outcome in outcomes:
         _remark_on(outcome)
+    # The tiers of a package mostly differ from stock in the same way.
+    for warning in dict.fromkeys(chain.from_iterable(map(_beside_stock, outcomes))):
+        warn(warning)
     if as_json:
         print_json(results)
         return
@@ -199,6 +207,18 @@ def _outcome_as_json(outcome: Outcome) -> dict[str, object]:
         "log": str(outcome.log) if outcome.log and outcome.log.exists() else None,
         "error": outcome.error and printable(outcome.error),
     }
+
+
+def _beside_stock(outcome: Outcome) -> list[str]:
+    job, finished = outcome.job, outcome.finished
+    if not finished:
+        return []
+    name, is_chosen = (
+        WheelName.parse(finished.path.name),
+        bool(getattr(job.settings, "glibc", None)),
+    )
+    warnings = finished.stock.warnings(name, glibc_was_chosen=is_chosen)
+    return [f"{job.package.name}: {warning}" for warning in warnings]
 
 
 def _remark_on(outcome: Outcome) -> None:

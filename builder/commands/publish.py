@@ -31,13 +31,20 @@ def main(argv: list[str]) -> int:
         action="store_true",
         help="send a tier that was measured slower (never one whose results differ)",
     )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="refuse a release that lacks a module of the stock wheel, or that stock would outrank",
+    )
     add_index_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
     api = IndexApi(connect(args))
     files, saved = gather(args.paths)
-    outcomes = publish(api, files, args.overlay, saved, include_slower=args.include_slower)
+    outcomes = publish(
+        api, files, args.overlay, saved, include_slower=args.include_slower, strict=args.strict
+    )
     if args.json:
         print_json([{k: v for k, v in asdict(each).items() if v is not None} for each in outcomes])
     else:

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from builder.recipes.model import Package, Settings
 from builder.recipes.targets import Target
 from builder.recipes.values import nearest
+from builder.sources.locations import Download
 from builder.toolchain.interpreters import is_version, version_of
 from tierwheel.errors import UsageError
 from tierwheel.tiers import Tier, tiers_for
@@ -50,6 +53,25 @@ def select_packages(packages: Sequence[Package], names: Sequence[str]) -> Sequen
             )
     chosen = set(map(canonicalize_name, names))
     return [package for name, package in by_name.items() if name in chosen or not chosen]
+
+
+def at_version(packages: Sequence[Package], typed: str) -> list[Package]:
+    """`latest` lifts the pin of each package that comes from an index. A range still holds."""
+    moved = []
+    for package in packages:
+        source = package.source
+        if isinstance(source, Download) and not source.requirement.url:
+            newest = source.name if source.is_pinned else str(source)
+            text = newest if typed.lower() == "latest" else f"{source.name}=={typed}"
+            with suppress(InvalidRequirement):
+                package = replace(package, source=Download(Requirement(text)), version=None)
+        moved.append(package)
+    if typed.lower() != "latest" and (moved[1:] or moved[0] is packages[0]):
+        raise UsageError(
+            "--version is `latest`, or a version such as 1.17.3 of one package that comes from an "
+            "index. Choose that with --package"
+        )
+    return moved
 
 
 def plan_jobs(packages: Iterable[Package], target: Target) -> list[Job]:

@@ -9,14 +9,14 @@ from builder.publishing.plan import Plan
 from builder.publishing.selection import objection_to
 from tierwheel.ranking import Host, ListedFile, best_choice, installer_choice
 from tierwheel.tiers import BASELINE, in_order
-from tierwheel.wheels.name import FileName, WheelName
-from tierwheel.wheels.tags import overlap, tags_taken_by
+from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.tags import Platform, overlap, tags_taken_by
 
 
 def warnings_for(plan: Plan, after: PublishedProject) -> Iterator[str]:
     """Judges each release as a whole, since a tier may be added to one that is already out."""
     ours = [file.name for file in plan.files if file.sha256 not in plan.left_out]
-    offered = [ListedFile(FileName.parse(file.filename)) for file in after.offered]
+    offered = [file.listed for file in after.offered]
     for version in sorted({name.version for name in ours}):
         yield from warnings_about(
             [f for f in offered if f.name.is_wheel and f.name.version == version]
@@ -28,7 +28,9 @@ def warnings_for(plan: Plan, after: PublishedProject) -> Iterator[str]:
 
 def warnings_about(wheels: Sequence[ListedFile]) -> list[str]:
     """`wheels` are one release's, as the index will offer them."""
-    return [*_missing_baselines(wheels), *dict.fromkeys(_outranked_tiers(wheels))]
+    # `check_beside_stock` has spoken of the stock wheels.
+    outranked = outranked_tiers([wheel for wheel in wheels if not wheel.is_stock])
+    return [*_missing_baselines(wheels), *outranked.values()]
 
 
 def _missing_baselines(wheels: Sequence[ListedFile]) -> Iterator[str]:
@@ -46,28 +48,43 @@ def _missing_baselines(wheels: Sequence[ListedFile]) -> Iterator[str]:
         )
 
 
-def _outranked_tiers(wheels: Sequence[ListedFile]) -> Iterator[str]:
+def outranked_tiers(wheels: Sequence[ListedFile]) -> dict[tuple[ListedFile, ListedFile], str]:
+    """A warning for each wheel that some installer takes, and the one that its host should have."""
+    found = {}
     for host in _hosts_of(wheels):
         taken, best = installer_choice(wheels, host), best_choice(wheels, host)
-        if taken and best and taken.tier != best.tier:
-            is_by_build = host.preference(taken)[0] == host.preference(best)[0]
-            yield (
-                f"an installer could prefer {taken.name} to {best.name}, because of its "
-                f"{'build tag' if is_by_build else 'platform or Python tag'}. "
-                "Give all tiers the same tags, or install with `tierwheel install`"
+        if taken and best and taken.label != best.label:
+            cause, way_out = _why_outranked(taken, best, host)
+            found[taken, best] = (
+                f"an installer could prefer {taken.name} to {best.name}, because of its {cause}. "
+                f"{way_out}, or install with `tierwheel install`"
             )
+    return found
+
+
+def _why_outranked(taken: ListedFile, best: ListedFile, host: Host) -> tuple[str, str]:
+    theirs, ours = (next(t for t in host.tags if t in file.name.tags) for file in (taken, best))
+    same_python = (theirs.interpreter, theirs.abi) == (ours.interpreter, ours.abi)
+    cause = "build tag" if theirs == ours else "platform tag" if same_python else "Python tag"
+    if not taken.is_stock:
+        return cause, "Give all tiers the same tags"
+    if cause == "platform tag" and Platform.parse(ours.platform).oldest:
+        return cause, "Give the tier stock's tags with `tierwheel adopt`"
+    hide = f"hide upstream's files with `tierwheel overlay {best.name.project} --off`"
+    return cause, f"Build the tier as {theirs}, {hide}" if theirs != ours else hide.capitalize()
 
 
 def _hosts_of(wheels: Sequence[ListedFile]) -> Iterator[Host]:
     """Every pairing of a tier, a Python and a platform that one of the wheels names."""
     tags = {tag for wheel in wheels for tag in wheel.name.tags}
+    has_plain = any(tag.platform.startswith("linux_") for tag in tags)
     for python, abi in sorted({(tag.interpreter, tag.abi) for tag in tags}):
         for platform in sorted({tag.platform for tag in tags}):
             usual = tags_taken_by(Tag(python, abi, platform))
             # Installers disagree on whether plain `linux` stands first or last.
             plain_first = sorted(usual, key=lambda tag: not tag.platform.startswith("linux_"))
-            for tier in in_order(wheel.tier for wheel in wheels):
-                yield from (Host(tier, usual), Host(tier, plain_first))
+            for order in [usual, plain_first] if has_plain else [usual]:
+                yield from (Host(tier, order) for tier in in_order(each.tier for each in wheels))
 
 
 def _doubts(plan: Plan) -> Iterator[str]:

@@ -12,8 +12,11 @@ import msgspec
 
 from builder.artifacts.files import LocalFile
 from tierwheel.index.client import IndexClient, NotOnIndex
+from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
+from tierwheel.tiers import tier_named
 from tierwheel.wheels.archive import CHUNK_BYTES
+from tierwheel.wheels.name import FileName
 
 T = TypeVar("T")
 
@@ -41,6 +44,10 @@ class PublishedFile(msgspec.Struct):
     deleted: bool
     marker: dict[str, Any] | None
 
+    @property
+    def listed(self) -> ListedFile:
+        return ListedFile(FileName.parse(self.filename), tier_named(self.tier))
+
 
 class PublishedResults(Results, frozen=True):
     added_at: datetime
@@ -51,6 +58,7 @@ class PublishedProject(msgspec.Struct):
     name: str
     # Deleted ones too, since their names stay taken.
     files: list[PublishedFile]
+    overlay: bool | None = None
     results: list[PublishedResults] = []
 
     @property

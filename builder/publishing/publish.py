@@ -10,6 +10,7 @@ from builder.audit.wheel import audit_wheel
 from builder.publishing.advice import warnings_for
 from builder.publishing.api import IndexApi
 from builder.publishing.plan import Plan, plan_for
+from builder.publishing.rivals import check_beside_stock
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
 
@@ -29,20 +30,22 @@ def publish(
     saved: Sequence[SavedResults] = (),
     *,
     include_slower: bool = False,
+    strict: bool = False,
 ) -> Iterator[Outcome]:
     _check_allowed(api, files)
     projects = {*(file.name.project for file in files), *(each.results.project for each in saved)}
     plans = [
         plan_for(api.published(name), files, saved, include_slower) for name in sorted(projects)
     ]
-    for file in (file for plan in plans for file in plan.to_send):
-        _audit(file)
+    for plan in plans:
+        check_beside_stock(api, plan, overlay, strict=strict)
+        for file in plan.to_send:
+            _audit(file)
     for plan in plans:
         added = _send_files(api, plan, overlay)
         # Read again, since a file that joins a yanked release is yanked too.
-        for warning in warnings_for(
-            plan, api.published(plan.before.name) if added else plan.before
-        ):
+        after = api.published(plan.before.name) if added else plan.before
+        for warning in warnings_for(plan, after):
             warn(warning)
         yield from (_outcome_of(file, plan, added) for file in plan.files)
         # After the wheels, which the index checks them against. A repeat makes up for a failure.

@@ -30,6 +30,7 @@ _SETTINGS: _Readers = {
     "platform-tag": values.platform_tag,
     "repair-exclude": values.texts,
     "waivers": values.waivers,
+    "may-lack": values.module_waivers,
     "test": values.text,
     "test-requires": values.requirements,
     "bench": values.text,

@@ -28,6 +28,7 @@ class Settings:
     platform_tag: str | None = None
     repair_exclude: tuple[str, ...] = ()
     waivers: Mapping[str, str] = field(default_factory=dict)
+    may_lack: Mapping[str, str] = field(default_factory=dict)
     test: str | None = None
     test_requires: tuple[str, ...] = ()
     bench: str | None = None

@@ -133,6 +133,13 @@ def waivers(value: object) -> dict[str, str]:
         raise ValueError('must give each file a reason: { "pkg/fast.so" = "why" }') from None
 
 
+def module_waivers(value: object) -> dict[str, str]:
+    try:
+        return waivers(value)
+    except ValueError:
+        raise ValueError('must give each module a reason: { "PIL._avif" = "why" }') from None
+
+
 def table(value: object) -> dict[str, object]:
     if not isinstance(value, dict):
         raise ValueError(f'must be a table such as {{ NAME = "value" }}, not {value!r}')

@@ -24,9 +24,10 @@ from tierwheel.ranking import ListedFile
 class PipIndexes:
     """pip's index, its extra indexes and its find-links."""
 
-    def __init__(self) -> None:
+    def __init__(self, logins: Mapping[str, str] | None = None) -> None:
         self.settings = read_pip_settings(downloading=True)
         self._session = Session(Network.from_settings(self.settings))
+        self._session.logins |= logins or {}
         # Like pip, this goes on without a place that fails. Then "not found" is not known.
         self.failures: list[str] = []
 

@@ -7,6 +7,9 @@ on:
   push:
     branches: [main]
   workflow_dispatch:
+  # Builds, measures and publishes new public versions, and fails on a gap.
+  schedule:
+    - cron: "17 3 * * *"
 
 permissions:
   contents: read
@@ -16,6 +19,7 @@ concurrency: wheels
 env:
   TIERWHEEL_INDEX: ${{ vars.TIERWHEEL_INDEX }}
   TIERWHEEL_SOURCE: ${{ vars.TIERWHEEL_SOURCE }}
+  VERSION: ${{ github.event_name == 'schedule' && 'latest' || '' }}
 
 jobs:
   plan:
@@ -27,7 +31,7 @@ jobs:
       - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
       - id: plan
         run: |
-          jobs=$(tierwheel build --matrix --skip-published)
+          jobs=$(tierwheel build --matrix --skip-published --version "$VERSION")
           echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
         env:
           TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_READ_TOKEN }}
@@ -54,7 +58,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: sudo apt-get update && sudo apt-get install -y qemu-user
       - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - run: tierwheel build --package "$PACKAGE" --python "$PYTHON_VERSION" --tier "$TIER"
+      - run: tierwheel build --package "$PACKAGE" --python "$PYTHON_VERSION" --tier "$TIER" --version "$VERSION"
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.package }}-${{ matrix.python }}-${{ matrix.tier }}
@@ -65,17 +69,49 @@ jobs:
           name: log-${{ matrix.package }}-${{ matrix.python }}-${{ matrix.tier }}
           path: ~/.cache/tierwheel/logs
 
-  # One job publishes, so that all tiers of a release appear together.
-  publish:
+  # This job runs the packages' code too. Nobody watches a scheduled run, so it needs the recipe's `bench`.
+  measure:
     needs: build
     runs-on: ubuntu-24.04
     steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
       - uses: actions/download-artifact@v4
         with:
           pattern: wheel-*
           merge-multiple: true
           path: dist
+      - if: github.event_name == 'schedule'
+        run: |
+          pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
+          tierwheel bench dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: release
+          path: dist
+
+  # One job publishes, so that all tiers of a release appear together.
+  publish:
+    needs: measure
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: release
+          path: dist
       - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - run: tierwheel publish dist
+      - run: tierwheel publish --strict dist
         env:
           TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_PUBLISH_TOKEN }}
+
+  status:
+    needs: publish
+    if: github.event_name == 'schedule' && !cancelled()
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
+      - run: tierwheel status
+        env:
+          TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_READ_TOKEN }}

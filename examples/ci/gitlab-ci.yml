@@ -4,7 +4,16 @@
 #
 # GitLab cannot fan out from a job's output, so each job here builds one tier of every package.
 # A tier that the index has already ends in seconds.
-stages: [build, publish]
+#
+# A pipeline schedule builds, measures and publishes new public versions, and fails on a gap.
+stages: [build, measure, publish, status]
+
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+      variables:
+        VERSION: latest
+    - if: $CI_PIPELINE_SOURCE != "merge_request_event"
 
 default:
   image: python:3.11-bookworm
@@ -24,10 +33,20 @@ build:
     when: always
   script:
     - apt-get update && apt-get install -y qemu-user
-    - tierwheel build --tier "$TIER" --skip-published
+    - tierwheel build --tier "$TIER" --skip-published --version "$VERSION"
   artifacts:
     when: always
     paths: [dist, .tierwheel-cache/logs]
+
+# Nobody watches a scheduled run, so it needs the recipe's `bench`.
+measure:
+  stage: measure
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - if ls dist/*.whl; then tierwheel bench dist; fi
+  artifacts:
+    paths: [dist/*.bench.json]
 
 # One job publishes, so that all tiers of a release appear together.
 publish:
@@ -37,4 +56,12 @@ publish:
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - if ls dist/*.whl; then tierwheel publish dist; fi
+    - if ls dist/*.whl; then tierwheel publish --strict dist; fi
+
+status:
+  stage: status
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+      when: always
+  script:
+    - tierwheel status

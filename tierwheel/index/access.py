@@ -38,3 +38,8 @@ class IndexAccess:
     @property
     def host(self) -> str:
         return urlsplit(self.root).hostname or ""
+
+    @property
+    def logins(self) -> dict[str, str]:
+        """For a `Session`, which gives the token to the index alone."""
+        return {self.root: f"Bearer {self.token}"} if self.token else {}

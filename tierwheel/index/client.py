@@ -120,8 +120,8 @@ class IndexClient:
     def _send(self, url: str, request: dict[str, Any]) -> "Answer":
         from tierwheel.http.session import NoAnswer, Request, Untrusted
 
-        root, token = self.access.root, self.access.token
-        self._session.logins |= {root: f"Bearer {token}"} if token else {}
+        root = self.access.root
+        self._session.logins |= self.access.logins
         try:
             return self._session.send(Request(url, **request))
         except Untrusted as error:

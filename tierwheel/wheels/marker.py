@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from tierwheel.errors import InvalidDistribution
 from tierwheel.tiers import Tier, tier_named
@@ -67,6 +67,52 @@ class AuditRecord:
 
 
 @dataclass(frozen=True)
+class Lack:
+    """Something that the stock wheel has, and this one has not."""
+
+    COMPILED: ClassVar[str] = "compiled module"
+    MODULE: ClassVar[str] = "module"
+
+    kind: str
+    name: str
+    # The recipe's reason why it may be missing.
+    waiver: str | None = None
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name}"
+
+    @property
+    def is_module(self) -> bool:
+        return self.kind in (self.COMPILED, self.MODULE)
+
+
+@dataclass(frozen=True)
+class StockRecord:
+    """A comparison with the stock wheel of that file name."""
+
+    file: str
+    lacks: tuple[Lack, ...] = ()
+
+    @property
+    def missing_modules(self) -> list[str]:
+        return [lack.name for lack in self.lacks if lack.is_module and not lack.waiver]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "StockRecord":
+        entries = _required(fields, "lacks", list)
+        if not all(type(entry) is dict for entry in entries):
+            raise _damaged("its comparison with stock cannot be read")
+        lacks = (
+            Lack(_required(e, "kind", str), _required(e, "name", str), _optional(e, "waiver", str))
+            for e in entries
+        )
+        return cls(_required(fields, "file", str), tuple(lacks))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"file": self.file, "lacks": list(map(asdict, self.lacks))}
+
+
+@dataclass(frozen=True)
 class Marker:
     # It may be one that this release does not know.
     tier: Tier
@@ -81,6 +127,7 @@ class Marker:
     # A multi wheel has these: the tiers whose code it holds, and their wheels' names and hashes.
     contains: tuple[Tier, ...] = ()
     combined_from: Mapping[str, str] = field(default_factory=dict, hash=False)
+    stock: StockRecord | None = None
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Marker":
@@ -101,7 +148,7 @@ class Marker:
                 f"has a marker of format {found}, and this Tierwheel reads format "
                 f"{MARKER_FORMAT}. Upgrade Tierwheel"
             )
-        audit = _optional(fields, "audit", dict)
+        audit, stock = _optional(fields, "audit", dict), _optional(fields, "stock", dict)
         contains = _optional(fields, "contains", list) or ()
         combined_from = _optional(fields, "combined_from", dict) or {}
         if not all(type(each) is str for each in (*contains, *combined_from.values())):
@@ -112,15 +159,21 @@ class Marker:
             audit=None if audit is None else AuditRecord.from_json(audit),
             contains=tuple(map(tier_named, contains)),
             combined_from=combined_from,
+            stock=None if stock is None else StockRecord.from_json(stock),
             **{key: _optional(fields, key, str) for key in _TEXTS},
         )
 
     def to_json(self) -> dict[str, Any]:
         audit = self.audit and self.audit.to_json()
         spelled = {"tier": self.tier.name, "flags": list(self.flags), "audit": audit}
-        multi = {"contains": list(map(str, self.contains)), "combined_from": self.combined_from}
-        fields = {"format": MARKER_FORMAT} | vars(self) | spelled | multi
-        return {key: value for key, value in fields.items() if value or key not in multi}
+        # These are left out where they are empty, so that other wheels keep their bytes.
+        later = {
+            "contains": list(map(str, self.contains)),
+            "combined_from": self.combined_from,
+            "stock": self.stock and self.stock.to_json(),
+        }
+        fields = {"format": MARKER_FORMAT} | vars(self) | spelled | later
+        return {key: value for key, value in fields.items() if value or key not in later}
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.to_json(), indent=2).encode() + b"\n"

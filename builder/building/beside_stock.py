@@ -1,0 +1,75 @@
+"""What a build learns from the stock wheel: tags to carry, parts that it lacks, hosts left out."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from builder.building.cache import Cache, Entry
+from builder.planning.inputs import Inputs, digest_of
+from builder.stock.comparison import compare, summary
+from builder.stock.finding import NotPublic, StockFinder, came_from_sdist, closest
+from builder.stock.reach import narrower_than
+from tierwheel.errors import TierwheelError
+from tierwheel.python.pip_settings import read_pip_settings
+from tierwheel.wheels.marker import Marker, StockRecord
+from tierwheel.wheels.name import FileName
+from tierwheel.wheels.reader import read_unchecked
+
+# A marker has a limit, and the first of them are those that matter.
+MAX_RECORDED_LACKS = 100
+
+
+@dataclass(frozen=True)
+class Stock:
+    is_public: bool = False
+    names: tuple[FileName, ...] = ()
+    record: StockRecord | None = None
+    # Why it could not be looked for.
+    failure: str | None = None
+
+    def warnings(self, ours: FileName, *, glibc_was_chosen: bool) -> list[str]:
+        narrower = self.is_public and not glibc_was_chosen and narrower_than(self.names, ours)
+        lacks = self.record and summary(self.record)
+        way_out = "Name its libraries in a recipe's 'libraries', or waive it in 'may-lack'"
+        lacks = f"{lacks}. {way_out}" if self.record and self.record.missing_modules else lacks
+        return [text for text in (self.failure, narrower, lacks) if text]
+
+
+def find_stock(inputs: Inputs, compiled: Entry, cache: Cache) -> Stock:
+    """What was found stays in the cache. That there is nothing is believed for a day."""
+    source, settings = inputs.source, read_pip_settings(downloading=True)
+    if not came_from_sdist(source.description):
+        return Stock()
+    places = [settings.get(key) for key in ("index-url", "extra-index-url", "find-links")]
+    key = digest_of("stock", source.sha256, compiled.wheel.name, places)
+    todays_key = digest_of(key, str(date.today()))
+    entry, found = cache.get(key), cache.recall(todays_key)
+    if not entry and not found:
+        try:
+            entry, found = _fetch(inputs, compiled, key, cache), "no wheel"
+        except NotPublic:
+            found = "private"
+        except TierwheelError as error:
+            return Stock(failure=f"{error}, so it may lack stock's tags or modules")
+        if not entry:
+            cache.remember(todays_key, found)
+    if not entry:
+        return Stock(is_public=found != "private")
+    record = compare(
+        read_unchecked(compiled.wheel), read_unchecked(entry.wheel), inputs.job.settings.may_lack
+    )
+    record = replace(record, lacks=record.lacks[:MAX_RECORDED_LACKS])
+    return Stock(True, tuple(map(FileName.parse, entry.facts["names"])), record)
+
+
+def _fetch(inputs: Inputs, compiled: Entry, key: str, cache: Cache) -> Entry | None:
+    finder, source = StockFinder(), inputs.source
+    rivals = finder.public(
+        compiled.name, Marker(inputs.job.tier, source.description, source.sha256)
+    )
+    if not (found := closest(rivals, compiled.name)):
+        return None
+    with tempfile.TemporaryDirectory(dir=cache.root) as scratch:
+        wheel = finder.fetch(found, Path(scratch)).path
+        return cache.put(key, wheel, {"names": [rival.filename for rival in rivals]})

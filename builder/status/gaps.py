@@ -1,0 +1,177 @@
+"""Judges one package: what each kind of host gets, and where that falls short. Pure functions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from builder.publishing.api import PublishedProject
+from builder.publishing.selection import current, objection_to
+from builder.status.hosts import (
+    HostKind,
+    oldest_platforms,
+    plain_install,
+    pythons_of,
+    systems_around,
+)
+from tierwheel.ranking import ListedFile, best_choice
+from tierwheel.tiers import BASELINE, Tier, in_order
+from tierwheel.wheels.marker import Marker
+from tierwheel.wheels.tags import Platform
+
+
+class Problem(StrEnum):
+    NEWER_VERSION = "newer version"
+    NO_TIERS = "no tiers"
+    NOTHING = "nothing"
+    MISSING_PYTHON = "missing Python"
+    MISSING_SYSTEM = "missing system"
+    MISSING_TIER = "missing tier"
+    MISSING_MODULE = "missing module"
+    OUTRANKED = "outranked"
+
+
+@dataclass(frozen=True)
+class Gap:
+    problem: Problem
+    # None where the index has no version at all.
+    version: Version | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: HostKind
+    gets: ListedFile | None
+    gap: Gap | None = None
+    # Why a host that gets less than its tier has no gap.
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What a recipe, a requirements file and the flags ask for. What is empty, the index tells."""
+
+    usual_python: str
+    usual_platform: str
+    versions: SpecifierSet = field(default_factory=SpecifierSet)
+    tiers: tuple[Tier, ...] = ()
+    pythons: tuple[str, ...] = ()
+    platform: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    published: PublishedProject
+    # Its page, with upstream's files where the index serves those.
+    files: list[ListedFile]
+    wish: Wish
+
+    @cached_property
+    def tiered(self) -> list[ListedFile]:
+        return [file for file in self.files if not file.is_stock]
+
+    @cached_property
+    def model(self) -> list[ListedFile]:
+        """The tiers of the newest release that has some, which the next one should match."""
+        versions = {file.name.version for file in self.tiered}
+        newest = max(self.wish.versions.filter(versions), default=max(versions, default=None))
+        return [file for file in self.tiered if file.name.version == newest]
+
+    @property
+    def tiers(self) -> list[Tier]:
+        known = (file.tier for file in self.model if file.tier.is_known)
+        return in_order([BASELINE, *(self.wish.tiers or known)])
+
+    @property
+    def pythons(self) -> list[str]:
+        usual = self.wish.usual_python
+        return list(self.wish.pythons) or pythons_of(self.model, usual) or [usual]
+
+    def marker_of(self, file: ListedFile) -> Marker | None:
+        found = (each.marker for each in self.published.files if each.filename == file.filename)
+        return next(map(Marker.from_json, filter(None, found)), None)
+
+    def rows(self) -> Iterator[Row]:
+        """A newer system has a row of its own only where it fares differently."""
+        asked = [self.wish.platform] if self.wish.platform else oldest_platforms(self.model)
+        for platform in asked or [self.wish.usual_platform]:
+            systems = list(systems_around(platform, self.files))
+            architectures = Platform.parse(platform).architectures
+            for python in self.pythons:
+                for tier in (t for t in self.tiers if t.architecture in (None, *architectures)):
+                    before = None
+                    for row in (self._row(HostKind(tier, python, *each)) for each in systems):
+                        outcome = row.gets, row.gap and row.gap.problem
+                        if outcome != before and (row.gets or row.kind.is_wanted):
+                            before = outcome
+                            yield row
+
+    def _row(self, kind: HostKind) -> Row:
+        gets = plain_install(self.files, kind, self.wish.versions)
+        if not kind.is_wanted:
+            return Row(kind, gets, note="no tier is built for so old a system")
+        if gets and gets.is_stock and self._needs_no_tier(kind, gets):
+            return Row(kind, gets)
+        version = gets.name.version if gets else self.model[0].name.version if self.model else None
+        excuse = self._excuse(kind, version) if gets and gets.tier != kind.tier else ""
+        found = self._gap(kind, gets, version, excuse)
+        return Row(kind, gets, found and Gap(found[0], version, found[1]), excuse)
+
+    def _needs_no_tier(self, kind: HostKind, stock: ListedFile) -> bool:
+        """It has no compiled code, or nobody has built or asked for this tier."""
+        meant = set(self.wish.tiers or (file.tier for file in self.model))
+        is_ours = any(file.filename == stock.filename for file in self.published.files)
+        is_plain = is_ours and stock.name.is_wheel and not self.tiered
+        return not meant or is_plain or (kind.tier not in meant and stock.name.is_wheel)
+
+    def _gap(
+        self, kind: HostKind, gets: ListedFile | None, version: Version | None, excuse: str
+    ) -> tuple[Problem, str] | None:
+        built = [file for file in self.tiered if file.name.version == version]
+        instead = "nothing" if not gets else "stock" if gets.name.is_wheel else "only the sdist"
+        if not built and gets and any(f.name.version < gets.name.version for f in self.model):
+            return Problem.NEWER_VERSION, f"this newer version has no tiers, so hosts get {instead}"
+        if not built:
+            problem = Problem.NO_TIERS if gets else Problem.NOTHING
+            return problem, f"it has no tiers, so hosts get {instead}"
+        best = best_choice(built, kind.host)
+        if not best or not gets:
+            problem, lacking = _why_none_fits(built, kind)
+            return problem, f"it has no wheel for {lacking}, so such hosts get {instead}"
+        if gets.merit < best.merit:
+            rival = "the stock wheel" if gets.is_stock else gets.name.build_tag
+            return Problem.OUTRANKED, f"installers prefer {rival} to its tiers, by the tags"
+        marker = self.marker_of(gets)
+        if missing := marker.stock.missing_modules if marker and marker.stock else ():
+            return Problem.MISSING_MODULE, f"it lacks stock's {', '.join(missing)}"
+        if gets.tier != kind.tier and not excuse:
+            return Problem.MISSING_TIER, f"it has no {kind.tier} wheel for Python {kind.python}"
+        return None
+
+    def _excuse(self, kind: HostKind, version: Version | None) -> str:
+        """A tier that was kept off the index, or taken off it, on purpose."""
+        results = current(r for r in self.published.results if Version(r.version) == version)
+        offered = {file.sha256 for file in self.published.offered}
+        for build in (build for each in results for build in each.tiers):
+            if build.name == kind.tier.name and objection_to(build.sha256, offered, results):
+                return f"{kind.tier} was left out by measurement"
+        for file in self.published.files:
+            is_ours = file.listed.name.version == version and file.listed.tier == kind.tier
+            if is_ours and (file.yanked or file.deleted) and kind.host.takes(file.listed):
+                return f"{kind.tier} was withdrawn"
+        return ""
+
+
+def _why_none_fits(built: list[ListedFile], kind: HostKind) -> tuple[Problem, str]:
+    pythons = {(tag.interpreter, tag.abi) for tag in kind.host.tags}
+    offered = [file for file in built if file.yanked is None]
+    tags = [t for file in offered for t in file.name.tags if (t.interpreter, t.abi) in pythons]
+    if offered and not tags:
+        return Problem.MISSING_PYTHON, f"Python {kind.python}"
+    if offered and set(tags).isdisjoint(kind.host.tags):
+        return Problem.MISSING_SYSTEM, kind.system
+    return Problem.NOTHING, f"{kind.tier} on Python {kind.python}"

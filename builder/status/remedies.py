@@ -1,0 +1,88 @@
+"""The command that closes a gap."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+
+from builder.recipes.model import Package
+from builder.sources.locations import Download
+from builder.status.gaps import Gap, Problem, Survey
+from builder.stock.finding import StockFinder, came_from_sdist, rivals_of
+from builder.stock.reach import with_stock_tags
+from tierwheel.errors import TierwheelError
+from tierwheel.wheels.name import WheelName
+
+# Here a wheel of that tier and Python is out already, and its name is taken.
+_NEED_A_REBUILD = (Problem.OUTRANKED, Problem.MISSING_MODULE, Problem.MISSING_SYSTEM)
+
+
+def remedy(
+    gap: Gap,
+    survey: Survey,
+    recipe: tuple[str, Package] | None,
+    build_flags: Sequence[str],
+    index_flags: Sequence[str],
+) -> str:
+    """`recipe` is its path, and the package in it."""
+    name = survey.published.name
+    release = [f for f in survey.published.files if f.listed.name.version == gap.version]
+    source = _source(gap, survey, recipe)
+
+    def command(*words: str) -> str:
+        return shlex.join(["tierwheel", *words, *index_flags])
+
+    if gap.problem is Problem.NOTHING and release and all(file.yanked for file in release):
+        # A file that joins a yanked release is yanked too.
+        return command("unyank", name, str(gap.version))
+    is_stuck = gap.problem is Problem.OUTRANKED and _wins_whatever_the_platform(gap, survey)
+    if survey.published.overlay and (
+        is_stuck or (gap.problem is Problem.NEWER_VERSION and not source)
+    ):
+        return command("overlay", name, "--off")
+
+    is_withdrawn = gap.problem is Problem.NOTHING and any(f.yanked or f.deleted for f in release)
+    flags = ["--skip-published"]
+    if gap.problem in _NEED_A_REBUILD or is_withdrawn:
+        flags = ["--rebuild", str(max(file.listed.name.claim.rebuild for file in release) + 1)]
+    if survey.model and (not recipe or survey.tiers != list(survey.wish.tiers)):
+        flags += ["--tier", ",".join(map(str, survey.tiers))]
+    if not recipe:
+        flags += [word for python in survey.pythons for word in ("--python", python)]
+    folder = f"dist/{name}-{gap.version or 'new'}"
+    is_public = not survey.published.files and survey.files
+    build = command("build", *(source or ["SOURCE"]), *flags, *build_flags, "-o", folder)
+    return f"{build} && {command('publish', folder, *['--overlay'] * bool(is_public))}"
+
+
+def _source(gap: Gap, survey: Survey, recipe: tuple[str, Package] | None) -> list[str] | None:
+    """None where only the user knows it. A private name must never be built from a public index."""
+    name = survey.published.name
+    if recipe:
+        path, package = recipe
+        can_choose = isinstance(package.source, Download) and not package.source.requirement.url
+        if gap.problem is Problem.NEWER_VERSION and not can_choose:
+            return None
+        version = ["--version", str(gap.version)] if gap.version and can_choose else []
+        return [path, "--package", package.name, *version]
+    return [f"{name}=={gap.version}"] if _is_built_from_public_sdists(survey) else None
+
+
+def _is_built_from_public_sdists(survey: Survey) -> bool:
+    for file in survey.model[:1]:
+        marker = survey.marker_of(file)
+        if survey.published.overlay:  # Its publisher has said that the name is public.
+            return not marker or not marker.source or came_from_sdist(marker.source)
+        with suppress(TierwheelError):
+            StockFinder().public(file.name, marker)
+            return True
+    return False
+
+
+def _wins_whatever_the_platform(gap: Gap, survey: Survey) -> bool:
+    """Whether the tiers carry stock's platform tags already, so that a rebuild would not help."""
+    release = [file for file in survey.files if file.name.version == gap.version]
+    return all(
+        with_stock_tags(name, (rival.name for rival in rivals_of(name, release))) == name
+        for name in (file.name for file in release if not file.is_stock)
+        if isinstance(name, WheelName)
+    )

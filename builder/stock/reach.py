@@ -1,0 +1,53 @@
+"""Which hosts a tier reaches beside the stock wheels, by their tags alone. Pure functions."""
+
+from collections.abc import Iterable, Sequence
+
+from tierwheel.wheels.name import FileName, WheelName
+from tierwheel.wheels.tags import Platform, dotted
+
+_SYSTEMS_BY_GLIBC = {
+    (2, 17): "RHEL 7",
+    (2, 26): "Amazon Linux 2",
+    (2, 28): "RHEL 8, Debian 10",
+    (2, 31): "Debian 11, Ubuntu 20.04",
+    (2, 34): "RHEL 9, Amazon Linux 2023",
+    (2, 35): "Ubuntu 22.04",
+    (2, 36): "Debian 12",
+    (2, 39): "RHEL 10, Ubuntu 24.04",
+}
+# What `--glibc` builds for, the better first.
+_TARGETS = ((2, 28), (2, 17))
+
+
+def with_stock_tags(wheel: WheelName, stock: Iterable[FileName]) -> WheelName:
+    """Installers rank a newer platform tag above any build tag, so a tier carries stock's too."""
+    # A bare `linux` tag is not a promise, so nothing follows from it.
+    promised = [own for own in map(Platform.parse, wheel.platforms) if own.oldest]
+    true = {
+        tag.platform
+        for name in stock
+        for tag in name.tags
+        if any(own.covers(Platform.parse(tag.platform)) for own in promised)
+    }
+    is_whole = true.issubset(wheel.platforms)
+    return wheel if is_whole else wheel.with_platforms(tuple(sorted({*wheel.platforms, *true})))
+
+
+def narrower_than(stock: Sequence[FileName], wheel: FileName) -> str | None:
+    """A warning. With no stock wheel, hosts compile the sdist, so any of them could install it."""
+    ours = _oldest_glibc([wheel])
+    theirs = _oldest_glibc(stock) or _TARGETS[0]
+    left_out = [names for glibc, names in _SYSTEMS_BY_GLIBC.items() if theirs <= glibc < ours]
+    if not left_out:
+        return None
+    flags = " or ".join(f"--glibc {dotted(target)}" for target in _TARGETS if target < ours)
+    beside = f", where the stock wheel needs {dotted(theirs)}" if _oldest_glibc(stock) else ""
+    return (
+        f"it needs glibc {dotted(ours)}{beside}. That leaves out {', '.join(left_out)}. "
+        f"To reach older systems, build with {flags}"
+    )
+
+
+def _oldest_glibc(wheels: Iterable[FileName]) -> tuple[int, ...]:
+    platforms = (Platform.parse(tag.platform) for wheel in wheels for tag in wheel.tags)
+    return min((each.oldest for each in platforms if each.system == "manylinux"), default=())
