@@ -80,6 +80,10 @@ def adopt(
 def _check_request(wheel: Wheel, tier: Tier, rebuild: int) -> None:
     """What would be refused after a long audit is refused before it."""
     tier_build_tag(tier, rebuild)
+    if wheel.marker and wheel.marker.contains:
+        raise UsageError(
+            f"{wheel.name} is a multi wheel. Instead, adopt its tiers and combine them"
+        )
     if tier.architecture not in (None, *architectures_of(wheel.name.tags)):
         raise UsageError(
             f"{tier} is a tier of {tier.architecture}, and the platform tag of {wheel.name} is "

@@ -62,11 +62,6 @@ class ShownFile:
             return "waivers" if audit.waivers else "audited"
         return "pure Python" if name.is_pure else "unaudited"
 
-    @property
-    def is_adopted(self) -> bool:
-        """`tierwheel adopt` starts from a wheel, and `tierwheel build` never does."""
-        return bool(self.marker and (self.marker.source or "").endswith(".whl"))
-
 
 @dataclass(frozen=True)
 class Release:

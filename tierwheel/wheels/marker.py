@@ -129,6 +129,11 @@ class Marker:
     combined_from: Mapping[str, str] = field(default_factory=dict, hash=False)
     stock: StockRecord | None = None
 
+    @property
+    def is_adopted(self) -> bool:
+        """`tierwheel adopt` starts from a wheel, and `tierwheel build` never does."""
+        return (self.source or "").endswith(".whl")
+
     @classmethod
     def from_bytes(cls, data: bytes) -> "Marker":
         try:

@@ -1,0 +1,1 @@
+"""One wheel that holds several tiers, among which glibc's loader picks at import."""

@@ -1,0 +1,181 @@
+"""Writes the multi wheel of each release, Python and platform among some wheels."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from builder.artifacts.files import LocalFile
+from builder.artifacts.repack import repack
+from builder.artifacts.results import gather
+from builder.multi.contents import Contents
+from builder.multi.differences import differences, matches
+from builder.multi.elf import patch
+from builder.multi.families import (
+    Part,
+    check_agree,
+    families,
+    multi_name,
+    parts_among,
+    why_never_multi,
+)
+from builder.multi.layout import Layout, Placed
+from builder.multi.stub import stub_for
+from builder.publishing.selection import current, leave_out
+from tierwheel.console import progress, warn
+from tierwheel.errors import TierwheelError
+from tierwheel.files import appearing_whole
+from tierwheel.results import Results
+from tierwheel.tiers import BASELINE, Tier
+from tierwheel.wheels.marker import AuditRecord, Verdict, Waiver
+from tierwheel.wheels.name import WheelName
+
+
+@dataclass(frozen=True)
+class Choices:
+    # Both are names or patterns of a wheel's files.
+    keep_baseline: Sequence[str] = ()
+    allow_move: Sequence[str] = ()
+    include_slower: bool = False
+    # By default, the highest among the tiers.
+    rebuild: int | None = None
+
+
+@dataclass
+class Combined:
+    """It ends with a `path`, or with the reason why no multi wheel is of use."""
+
+    baseline: Path
+    path: Path | None = None
+    why_none: str | None = None
+    contains: tuple[Tier, ...] = ()
+    # The reasons: by a tier's wheel, and by a file that keeps baseline's content.
+    left_out: dict[str, str] = field(default_factory=dict)
+    kept: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            *(f"{wheel} is left out: {why}" for wheel, why in self.left_out.items()),
+            *(f"{file} stays at baseline: {why}" for file, why in self.kept.items()),
+        ]
+
+
+def combine(
+    paths: Sequence[Path], output: Path | None = None, choices: Choices | None = None
+) -> list[Combined]:
+    """`paths` are wheels and folders, and the results beside them count. A refusal writes nothing.
+
+    Each multi wheel goes into `output`, or else beside its baseline.
+    """
+    with drafts(paths, choices or Choices()) as combined:
+        return [deliver(each, output) for each in combined]
+
+
+@contextmanager
+def drafts(paths: Sequence[Path], choices: Choices) -> Iterator[list[Combined]]:
+    """The multi wheels in a temporary folder, where they can be tested."""
+    files, saved = gather(paths)
+    measurements = current(each.results for each in saved)
+    with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
+        yield [
+            _combine_family(family, measurements, choices, Path(scratch))
+            for family in families(_parts(files, paths))
+        ]
+
+
+def deliver(draft: Combined, output: Path | None) -> Combined:
+    if not draft.path:
+        return draft
+    with appearing_whole(target := (output or draft.baseline.parent) / draft.path.name) as copy:
+        shutil.copyfile(draft.path, copy)
+    return replace(draft, path=target)
+
+
+def _parts(files: Sequence[LocalFile], named: Sequence[Path]) -> list[Part]:
+    """A folder may hold other platforms' wheels too. One that is named is meant."""
+    parts = list(parts_among(files))
+    for wheel in (file.wheel for file in files if file.wheel):
+        if (why := why_never_multi(wheel.name)) and not (parts and wheel.name.is_pure):
+            if not parts or wheel.path in named:
+                raise TierwheelError(f"{wheel.name} {why}. Publish it without a multi wheel")
+            warn(f"{wheel.name} {why}, so it is passed over")
+    if not parts:
+        raise TierwheelError(
+            f"{', '.join(map(str, named))}: there is no wheel of a tier to combine. "
+            "Make some with `tierwheel build` or `tierwheel adopt`"
+        )
+    return parts
+
+
+def _combine_family(
+    family: Sequence[Part], measurements: Sequence[Results], choices: Choices, folder: Path
+) -> Combined:
+    candidates = {part.sha256: part.tier for part in family}
+    objections = leave_out(candidates, set(), measurements, include_slower=choices.include_slower)
+    left_out = {str(p.name): objections[p.sha256].reason for p in family if p.sha256 in objections}
+    parts = [part for part in family if part.sha256 not in objections]
+    combined = Combined(family[0].wheel.path, left_out=left_out)
+    if len(parts) == 1:
+        return replace(combined, why_none="it has no higher tier to go with it")
+    check_agree(parts)
+    name = multi_name(parts, choices.rebuild)
+    progress(f"combining {', '.join(part.tier.name for part in parts)} into {name}")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        tiers = {p.tier: Contents.unpack(p.wheel, Path(scratch, p.tier.name)) for p in parts}
+        for pattern in (*choices.keep_baseline, *choices.allow_move):
+            if not any(matches(m, [pattern]) for each in tiers.values() for m in each.values()):
+                warn(f"no tier of {name} has a file {pattern!r}")
+        try:
+            found = differences(tiers, choices.keep_baseline, choices.allow_move)
+            layout = Layout(tiers, found.moved, salt=" ".join(part.sha256 for part in parts))
+            layout.check_links()
+        except TierwheelError as error:
+            raise TierwheelError(f"{name} cannot be made: {error}") from error
+        baseline = tiers[BASELINE]
+        combined.kept = {baseline[k].name: why for k, why in found.kept.items() if k in baseline}
+        if not any(key in baseline for key in found.moved):
+            why = "; ".join(combined.notes) or "its tiers have the same code"
+            return replace(combined, why_none=f"the loader would have nothing to pick: {why}")
+        path = _write(parts, name, layout, Path(scratch), folder)
+    return replace(combined, path=path, contains=tuple(tiers))
+
+
+def _write(
+    parts: Sequence[Part], name: WheelName, layout: Layout, scratch: Path, folder: Path
+) -> Path:
+    files: dict[str, Path] = {}
+    placements = list(layout.placements())
+    for number, placed in enumerate(placements):
+        assert placed.original.elf
+        files[placed.name] = Path(shutil.copyfile(placed.original.path, scratch / f"{number}.elf"))
+        patch(files[placed.name], placed.original.elf, placed.edits, placed.original.name)
+    for number, (member, needed) in enumerate(layout.stubs.items()):
+        files[member.name] = scratch / f"{number}.stub"
+        files[member.name].write_bytes(stub_for(needed, member.elf.soname if member.elf else None))
+    marker = replace(
+        parts[0].marker,
+        flags=(),
+        audit=_audit(parts, placements),
+        contains=tuple(part.tier for part in parts),
+        combined_from={part.name.filename: part.sha256 for part in parts},
+    )
+    return repack(parts[0].wheel, folder, name, marker, files=files)
+
+
+def _audit(parts: Sequence[Part], placements: Sequence[Placed]) -> AuditRecord:
+    """The code is the tiers' own, so their verdicts hold, and their waivers under the new names."""
+    records = {part.tier: part.marker.audit or AuditRecord(Verdict.NOT_AUDITED) for part in parts}
+    new_names = {(placed.tier, placed.original.name): placed.name for placed in placements}
+    waivers = {
+        name: Waiver(name, waiver.reason)
+        for tier, record in records.items()
+        for waiver in record.waivers
+        if (name := new_names.get((tier, waiver.file), waiver.file if tier == BASELINE else None))
+    }
+    verdicts = {record.verdict for record in records.values()}
+    worst_first = (Verdict.VIOLATES, Verdict.NOT_AUDITED, Verdict.DISPATCHES, Verdict.CLEAN)
+    verdict = next(verdict for verdict in worst_first if verdict in verdicts)
+    return AuditRecord(verdict, records[BASELINE].needs, tuple(waivers.values()))
