@@ -144,12 +144,12 @@ def test_on_macos_the_kernels_switches_decide_avx512(monkeypatch, switch, tier):
 
 
 @pytest.mark.parametrize(
-    ("enabled", "tier"), [({39, 40, 41}, "avx512"), ({39, 40}, "avx2"), (set(), "sse4")]
+    ("state", "tier"), [(0xE7, "avx512"), (0x27, "avx2"), (0x07, "avx2"), (0x03, "sse4")]
 )
-def test_windows_must_enable_what_the_cpu_has(monkeypatch, enabled, tier):
+def test_windows_must_enable_what_the_cpu_has(monkeypatch, state, tier):
     flags = [*linux_flags("avx512").split(), "osxsave"]
-    monkeypatch.setattr("cpuinfo.get_cpu_info", lambda: {"flags": flags})
-    monkeypatch.setattr(probes, "windows_enables", enabled.__contains__)
+    monkeypatch.setattr(probes, "ask_py_cpuinfo", lambda: probes.feature_names(flags))
+    monkeypatch.setattr(probes, "windows_saved_state", lambda: state)
     assert detect_on(monkeypatch, "win32").tier.name == tier
 
 
@@ -158,6 +158,13 @@ def test_windows_must_enable_what_the_cpu_has(monkeypatch, enabled, tier):
 def test_other_systems_get_the_tier_from_the_real_py_cpuinfo(monkeypatch):
     cpu = detect_on(monkeypatch, "freebsd14")
     assert (cpu.source, cpu.tier.name) == ("py-cpuinfo", host_tier())
+
+
+def test_a_probe_that_never_answers_gives_baseline_and_a_warning(monkeypatch, capsys):
+    monkeypatch.setattr(probes, "_CPUID_SCRIPT", "import time; time.sleep(600)")
+    monkeypatch.setattr(probes, "PROBE_SECONDS", 0.1)
+    assert detect_on(monkeypatch, "freebsd14").tier.name == "baseline"
+    assert "could not be read" in capsys.readouterr().err
 
 
 def test_arm_is_baseline(monkeypatch):

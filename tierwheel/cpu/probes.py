@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from tierwheel.console import warn
 from tierwheel.cpu.model import Cpu, feature_names
 from tierwheel.tiers import BASELINE, X86_64, Tier, normalise_architecture, tiers_for
 
@@ -41,8 +42,18 @@ CPUID_BITS = {
     },
     (2, _ECX): {"lahf": 0, "lzcnt": 5},
 }
-# The arguments of IsProcessorFeaturePresent, for the features whose registers Windows must save.
-WINDOWS_FEATURES = {"avx": 39, "avx2": 40, "avx512f": 41}
+# The bits of XCR0 for the registers that each feature needs the system to save.
+SAVED_STATE = {"avx": 0x06, "avx2": 0x06, "avx512f": 0xE6}
+PROBE_SECONDS = 20
+# py-cpuinfo's CPUID alone. Its get_cpu_info() also sleeps a second to time the clock, and reads
+# `wmic`'s output with no deadline: under Wine that pipe stays open after `wmic` has ended.
+_CPUID_SCRIPT = """
+import sys
+sys.path[:] = sys.argv[1:]
+from cpuinfo.cpuinfo import CPUID
+cpuid = CPUID()
+print(*cpuid.get_flags(cpuid.get_max_extension_support()))
+"""
 
 Probe = Callable[[], frozenset[str] | None]
 
@@ -55,6 +66,7 @@ def detect_cpu() -> Cpu:
     for source, probe in probes_for(sys.platform).items():
         if (features := probe()) is not None:
             return Cpu(architecture, features, source)
+    warn("the CPU's features could not be read. If you know its tier, set TIERWHEEL_TIER")
     return Cpu(architecture, frozenset(), NO_ANSWER)
 
 
@@ -137,21 +149,27 @@ def sysctl(name: str) -> bytes:
 
 
 def ask_windows() -> frozenset[str] | None:
-    features = ask_py_cpuinfo()
-    disabled = {name for name, number in WINDOWS_FEATURES.items() if not windows_enables(number)}
-    return features and features - disabled
+    features, state = ask_py_cpuinfo(), windows_saved_state()
+    return features and features - {name for name, bits in SAVED_STATE.items() if bits & ~state}
 
 
-def windows_enables(number: int) -> bool:
+def windows_saved_state() -> int:
+    """IsProcessorFeaturePresent will not do: before Windows 10 2004 it denies AVX on any CPU."""
     if sys.platform == "win32":
-        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(number))
-    return False
+        return int(ctypes.windll.kernel32.GetEnabledXStateFeatures())
+    return 0
 
 
 def ask_py_cpuinfo() -> frozenset[str] | None:
-    try:
-        import cpuinfo
+    """In a process of its own, since it runs machine code that a system may kill it for."""
+    import subprocess
 
-        return feature_names(cpuinfo.get_cpu_info().get("flags", ())) or None
-    except Exception:  # It raises a bare Exception on a machine that it does not know.
+    from tierwheel.processes import ask
+
+    try:
+        answer = ask(
+            [sys.executable, "-ISc", _CPUID_SCRIPT, *filter(None, sys.path)], PROBE_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
         return None
+    return feature_names(answer.stdout.decode(errors="replace").split()) or None
