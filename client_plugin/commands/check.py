@@ -9,7 +9,7 @@ from client_plugin.installers.programs import add_installer_argument
 from client_plugin.replacing.messages import describe, fix_command
 from client_plugin.replacing.report import Report
 from client_plugin.replacing.rules import judge_offline
-from tierwheel.console import CommandParser, print_json, printable, warn
+from tierwheel.console import CommandParser, print_json, printable, progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index.options import add_index_arguments
 from tierwheel.python.interpreter import Interpreter
@@ -49,6 +49,12 @@ def _check_environment(args: argparse.Namespace) -> int:
         choice = TierChoice(choice.cpu.tier, choice.cpu)
     interpreter = find_interpreter(args.python)
     installed = read_installed(interpreter.path)
+    if args.fix and any(package.backup for package in installed.values()):
+        from client_plugin.replacing.swap import settle_interrupted
+
+        for package in settle_interrupted(installed):
+            progress(f"{package}: repaired after a replacement that was cut short")
+        installed = read_installed(interpreter.path)
     report = Report(choice, installed, judge_offline(installed, choice.tier))
     if args.fix or (not args.offline and setting("index", args.index)):
         report = _ask_index(args, interpreter, report)
@@ -56,7 +62,7 @@ def _check_environment(args: argparse.Namespace) -> int:
         print_json(report.to_json())
     else:
         print(printable("\n".join(report.lines(fix_command(args)))))
-    return 1 if report.above else 0
+    return int(report.has_failed)
 
 
 def _ask_index(args: argparse.Namespace, interpreter: Interpreter, offline: Report) -> Report:

@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,11 @@ from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMa
 from tierwheel.wheels.name import Claim
 
 _TAG_LINE = r"(?im)^Tag:\s*(\w+(?:\.\w+)*-\w+-\w+(?:\.\w+)*)"
-_FOLDER_NAME = re.compile(r"(.+?)(?:-(\d[^-]*))?(?:-py[\d.]+.*)?\.(?:dist|egg)-info")
+BACKUP_SUFFIX, BACKUP_JOURNAL = ".tierwheel-swap", "journal.json"
+# What starts with ~ is a folder that pip has set aside.
+_FOLDER_NAME = re.compile(
+    rf"([^~].*?)(?:-(\d[^-]*))?(?:-py[\d.]+.*)?(\.dist-info|\.egg-info|{BACKUP_SUFFIX})"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Installed:
     marker: Marker | None = None
     # Why a marker that is there cannot be read. It continues a sentence that starts with the name.
     damage: str | None = None
+    # Of a swap that has not ended. The other fields then describe the package before it.
+    backup: Path | None = None
 
     def __str__(self) -> str:
         return f"{self.project} {self.version}"
@@ -87,8 +93,18 @@ def read_installed(folders: Iterable[Path]) -> dict[str, Installed]:
     for folder in folders:
         copies = defaultdict(list)
         for entry in sorted(os.listdir(folder)) if folder.is_dir() else ():  # noqa: PTH208
-            if parts := _FOLDER_NAME.fullmatch(entry):
-                copies[canonicalize_name(parts[1])].append((folder / entry, parts[2] or ""))
+            if not (parts := _FOLDER_NAME.fullmatch(entry)):
+                continue
+            project, path, version = (
+                str(canonicalize_name(parts[1])),
+                folder / entry,
+                parts[2] or "",
+            )
+            if parts[3] != BACKUP_SUFFIX:
+                copies[project].append((path, version))
+            elif (path / BACKUP_JOURNAL).is_file():
+                before = _read_one(project, path / "metadata", version)
+                found.setdefault(project, replace(before, backup=path))
         for project in copies.keys() - found.keys():
             found[project] = _read_one(project, *_live_copy(copies[project]))
     return dict(sorted(found.items()))

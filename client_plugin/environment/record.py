@@ -15,11 +15,20 @@ def files_intact(dist_info: Path) -> float:
     return sum(checks) / max(len(checks), 1)
 
 
+def recorded_files(dist_info: Path) -> list[Path]:
+    return [path for path, _ in _rows(dist_info)]
+
+
+def is_whole(dist_info: Path) -> bool:
+    """Whether an installer has finished here. It adds INSTALLER to RECORD at the very end."""
+    return dist_info / "INSTALLER" in recorded_files(dist_info) and files_intact(dist_info) == 1
+
+
 def remove_files(dist_info: Path, within: Path) -> None:
     """Uninstall from a folder in which pip cannot. Nothing outside `within` is touched."""
-    if not dist_info.is_relative_to(within):
+    if not (dist_info.is_relative_to(within) and dist_info.is_dir()):
         return
-    for path, _ in _rows(dist_info):
+    for path in recorded_files(dist_info):
         if path.is_relative_to(within) and path.is_file():
             path.unlink()
     shutil.rmtree(dist_info)

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 
@@ -21,11 +21,17 @@ def running(
         if number != signal.SIGINT or not _is_in_foreground():
             child.send_signal(number)
 
+    with handling_signals(pass_on), child:
+        yield child
+
+
+@contextmanager
+def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
+    """Those that ask a program to end."""
     numbers = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    before = {number: signal.signal(number, pass_on) for number in numbers if number}
+    before = {number: signal.signal(number, handle) for number in numbers if number}
     try:
-        with child:
-            yield child
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -49,6 +49,8 @@ class Replacer:
     def finish(self, fix_command: str) -> Outcome:
         arguments = self.session.arguments
         installed = read_installed(self.session.folders())
+        if not arguments.changes_nothing and swap.settle_interrupted(installed):
+            installed = read_installed(self.session.folders())
         scope = Scope(self.request, installed, self.markers)
         packages = scope.packages(with_dependencies=not arguments.is_on("no-deps"))
         if arguments.is_on("only-deps"):

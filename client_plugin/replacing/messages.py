@@ -22,6 +22,8 @@ def describe(finding: Finding, choice: TierChoice) -> str:
             shortfall = choice.shortfall(package.tier or BASELINE)
             damage = f", and it {package.damage}" if package.damage else ""
             return f"{package} is installed for {package.label}, but {shortfall}{damage}"
+        case Problem.INTERRUPTED:
+            return f"{package} was being replaced, and that was cut short, so it may be broken"
         case Problem.DAMAGED:
             return f"{package} {package.damage}"
         case Problem.YANKED:

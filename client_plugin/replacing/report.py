@@ -23,6 +23,10 @@ class Report:
         return [finding for finding in self.findings if finding.problem is Problem.ABOVE]
 
     @property
+    def has_failed(self) -> bool:
+        return bool(self.above) or any(package.backup for package in self.installed.values())
+
+    @property
     def unaudited(self) -> list[str]:
         packages = self.installed.values()
         return [each.project for each in packages if each.is_compiled and not each.is_audited]
@@ -33,7 +37,7 @@ class Report:
         for finding in self.findings:
             if not finding.package.is_replaceable:
                 advice = "It did not come as a wheel from pip or uv: reinstall it the way it came"
-            elif finding.replacement or not self.asked_index:
+            elif finding.replacement or finding.package.backup or not self.asked_index:
                 advice = f"Run: {fix_command}"
             else:
                 advice = "The index has no wheel of that version to take its place: install another"

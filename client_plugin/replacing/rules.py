@@ -15,6 +15,7 @@ from tierwheel.wheels.tags import covers
 
 class Problem(StrEnum):
     ABOVE = "above"
+    INTERRUPTED = "interrupted"
     DAMAGED = "damaged"
     YANKED = "yanked"
     BETTER = "better"
@@ -51,6 +52,8 @@ def judge(
     """A replacement has the same version, so that nothing needs to be resolved again."""
     offers = same_version(package, offers)
     best = best_choice(filter(is_allowed, offers), host)
+    if package.backup:
+        return Finding(package, Problem.INTERRUPTED)
     if not package.runs_on(host.tier):
         return Finding(package, Problem.ABOVE, best)
     if package.damage:

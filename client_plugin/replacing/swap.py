@@ -4,13 +4,15 @@ import os
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from client_plugin.environment import backup
 from client_plugin.environment.installed import Installed, read_installed
 from client_plugin.environment.record import remove_files
 from client_plugin.installers.arguments import LOCATION_OPTIONS, Arguments
-from client_plugin.installers.child import exit_code
+from client_plugin.installers.child import exit_code, handling_signals
 from client_plugin.installers.session import Session, absolute
 from client_plugin.replacing.rules import Finding
 from tierwheel.errors import TierwheelError
@@ -20,28 +22,57 @@ Swap = tuple[Installed, ListedFile]
 
 
 def apply(findings: Sequence[Finding], session: Session) -> None:
-    """Installers fetch and verify every file before they remove one, so a failure loses nothing."""
-    by_location: dict[tuple[str, ...], list[Swap]] = defaultdict(list)
+    """Each swap completes or is undone."""
+    by_folder: dict[Path, list[Swap]] = defaultdict(list)
     for finding in findings:
         if finding.replacement:
-            location = _location_flags(finding.package, session)
-            by_location[location].append((finding.package, finding.replacement))
-    for location, swaps in by_location.items():
+            by_folder[finding.package.dist_info.parent].append(
+                (finding.package, finding.replacement)
+            )
+    for folder, swaps in by_folder.items():
+        location = _location_flags(folder, session)
         arguments = Arguments([*session.arguments.carried(), *location], session.arguments.settings)
         option = next(filter(arguments.value, LOCATION_OPTIONS), None)
         option = option or ("user" if arguments.is_on("user") else None)
-        if option and not session.installer.replaces_anywhere:
-            _swap_through_staging(swaps, session, arguments, option)
-        else:
-            _reinstall(swaps, session, arguments.carried())
-    _verify([swap for swaps in by_location.values() for swap in swaps], session)
+        with _undone_on_failure(folder, [package for package, _ in swaps]):
+            if option and not session.installer.replaces_anywhere:
+                _swap_through_staging(swaps, session, arguments, option)
+            else:
+                _reinstall(swaps, session, arguments.carried())
+    _verify([swap for swaps in by_folder.values() for swap in swaps], session)
 
 
-def _location_flags(package: Installed, session: Session) -> tuple[str, ...]:
+def settle_interrupted(installed: Mapping[str, Installed]) -> list[Installed]:
+    """End the swaps that a kill has left half done, and return their packages."""
+    backups = {package.backup: package for package in installed.values() if package.backup}
+    for path in backups:
+        with backup.locked(path.parent), handling_signals(lambda *_: None):
+            if path.is_dir():  # Or its swap was still running, and has now ended.
+                backup.settle(path)
+    return list(backups.values())
+
+
+@contextmanager
+def _undone_on_failure(folder: Path, packages: list[Installed]) -> Iterator[None]:
+    backups: list[Path] = []
+    with backup.locked(folder):
+        end = backup.settle
+        try:
+            # Where nothing can be written, nothing can be lost: pip installs for the user instead.
+            for package in packages if os.access(folder, os.W_OK) else ():
+                backups.append(backup.back_up(package))
+            yield
+            end = backup.discard
+        finally:
+            with handling_signals(lambda *_: None):
+                for path in backups:
+                    end(path)
+
+
+def _location_flags(folder: Path, session: Session) -> tuple[str, ...]:
     """A replacement goes where the package is."""
     if any(map(session.arguments.value, LOCATION_OPTIONS)):
         return ()
-    folder = package.dist_info.parent
     if folder == session.interpreter.user_site:
         return ("--user",) if session.installer.name == "pip" else (f"--target={folder}",)
     added = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -66,6 +97,7 @@ def _reinstall(
             names = ", ".join(str(package) for package, _ in swaps)
             raise TierwheelError(
                 f"{session.installer.name} could not replace {names} (exit code {code}). "
+                "No package is left half replaced. "
                 "Its own message is above; try again when that is put right"
             )
 
