@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import running
@@ -17,9 +17,6 @@ from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexClient
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.tiers import Tier
-
-if TYPE_CHECKING:
-    from client_plugin.installers.cutoff import Cutoff
 
 _SITE_FOLDERS = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
 
@@ -66,11 +63,6 @@ class Session(NamedTuple):
                     child.terminate()
                     raise
             yield child
-
-    def cutoff(self, project: str) -> "Cutoff":
-        from client_plugin.installers.cutoff import find_cutoff  # Only a replacement needs it.
-
-        return find_cutoff(project, self.installer.name, self.arguments)
 
     def folders(self) -> list[Path]:
         """Where this install's packages are found."""

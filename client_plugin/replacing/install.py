@@ -10,6 +10,7 @@ from client_plugin.installers.requirements import Request
 from client_plugin.installers.session import Session
 from client_plugin.replacing import swap
 from client_plugin.replacing.catalogue import Catalogue
+from client_plugin.replacing.cutoff import find_cutoff
 from client_plugin.replacing.messages import describe
 from client_plugin.replacing.rules import (
     Finding,
@@ -82,7 +83,7 @@ class Replacer:
         is_open = scope.leaves_open(package) and package.is_replaceable
         finding = judge(package, offers if is_open else [], host)
         if finding and (best := finding.replacement):
-            cutoff = self.session.cutoff(package.project)
+            cutoff = find_cutoff(package.project, self.session)
             finding = judge(
                 package, offers, host, lambda f: cutoff.allows(f) and scope.hashes_allow(f)
             )

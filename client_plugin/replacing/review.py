@@ -9,6 +9,7 @@ from client_plugin.installers.programs import find_installer
 from client_plugin.installers.session import Session, scratch_folder
 from client_plugin.replacing import swap
 from client_plugin.replacing.catalogue import Catalogue
+from client_plugin.replacing.cutoff import find_cutoff
 from client_plugin.replacing.rules import Finding, judge
 from tierwheel.console import warn
 from tierwheel.index.client import connect
@@ -53,7 +54,7 @@ class Review:
 
     def _within_cutoff(self, finding: Finding, session: Session) -> Finding | None:
         project = finding.package.project
-        cutoff = session.cutoff(project)
+        cutoff = find_cutoff(project, session)
         if finding.replacement and not cutoff.allows(finding.replacement):
             warn(cutoff.refusal(finding.replacement))
         offers = self.catalogue.offers([], [project])[project]

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from client_plugin.installers.arguments import Arguments
-from client_plugin.installers.cutoff import parse_moment
 from client_plugin.installers.options import NAMES, PIP_NAMES, WITH_VALUE
+from client_plugin.replacing.cutoff import parse_moment
 from tests.client_plugin.environments import PIPS, drives_installers
 from tests.support import downloads
 from tests.support.programs import program, run, tierwheel

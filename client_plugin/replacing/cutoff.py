@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from client_plugin.configuring.uv_settings import pip_settings_in_files
-from client_plugin.installers.arguments import Arguments
+from client_plugin.installers.session import Session
 from tierwheel.ranking import ListedFile
 
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
@@ -26,7 +26,8 @@ class Cutoff(NamedTuple):
         return f"{file.name} was uploaded after {self.setting}. To get it, move that date"
 
 
-def find_cutoff(project: str, installer: str, arguments: Arguments) -> Cutoff:
+def find_cutoff(project: str, session: Session) -> Cutoff:
+    installer, arguments = session.installer.name, session.arguments
     if installer == "pip":
         option, value = "uploaded-prior-to", arguments.value("uploaded-prior-to")
     else:
