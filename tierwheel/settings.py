@@ -51,3 +51,8 @@ def read_config() -> dict[str, str]:
         )
         for key, value in table.items()
     }
+
+
+def is_on(value: str | None) -> bool:
+    """As pip and uv read a switch."""
+    return (value or "").lower() in ("1", "true", "yes", "on", "y", "t")

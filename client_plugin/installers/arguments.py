@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from client_plugin.installers.options import CARRIED, NAMES, PIP_NAMES, WITH_VALUE
 from tierwheel.errors import UsageError
-from tierwheel.python.pip_settings import is_on
+from tierwheel.settings import is_on
 
 INDEX_OPTIONS = ("index-url", "default-index", "extra-index-url", "no-index")
 LOCATION_OPTIONS = ("target", "root", "prefix")

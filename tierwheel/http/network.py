@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from tierwheel.errors import UsageError
-from tierwheel.python.pip_settings import is_on
+from tierwheel.settings import is_on
 
 if TYPE_CHECKING:
     from ssl import SSLContext

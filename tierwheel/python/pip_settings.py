@@ -32,10 +32,6 @@ def read_pip_settings(prefix: Path | None = None, *, downloading: bool = False) 
     return {option: value for layer in layers for option, value in layer.items() if value}
 
 
-def is_on(value: str | None) -> bool:
-    return (value or "").lower() in ("1", "true", "yes", "on", "y", "t")
-
-
 def user_file() -> Path:
     """The file in which a user's own settings take effect."""
     if (chosen := os.environ.get("PIP_CONFIG_FILE")) and chosen != os.devnull:
