@@ -17,8 +17,9 @@ from tierwheel.http.credentials import keyring_login
 from tierwheel.http.network import Network
 from tierwheel.http.session import Answer, NoAnswer, Request, Session, basic
 from tierwheel.index.pages import ACCEPT, link_to, read_page
-from tierwheel.python.pip_settings import is_on, read_pip_settings
+from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.ranking import ListedFile
+from tierwheel.settings import is_on
 
 
 class PipIndexes:
