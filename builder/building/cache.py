@@ -1,15 +1,12 @@
 """Keeps the wheel of each stage of a job, so that a second run redoes only what changed."""
 
 import json
-import os
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tierwheel.files import appearing_whole, sha256_of
-from tierwheel.settings import setting
 from tierwheel.wheels.name import WheelName
 
 
@@ -60,10 +57,3 @@ class Cache:
 
     def _folder(self, key: str) -> Path:
         return self.root / "wheels" / key[:32]
-
-
-def cache_root(flag: str | None) -> Path:
-    if chosen := setting("cache-dir", flag):
-        return Path(chosen).expanduser().resolve()
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(base or Path.home() / ".cache").resolve() / "tierwheel"

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from builder.audit.guard import add_waiver_argument
-from builder.building.cache import Cache, cache_root
+from builder.building.cache import Cache
 from builder.building.run import Build, Options, Outcome, naming
 from builder.building.smoke_test import Tested
+from builder.cache_root import cache_root
 from builder.planning.dry_run import describe
 from builder.planning.jobs import Job, at_version, plan_jobs, select_packages
 from builder.planning.preflight import check_settings
