@@ -1,10 +1,14 @@
 """An audit's time and memory, beside the time to unzip: python -m benchmarks.audit.speed"""
 
 import contextlib
+import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
+from unittest.mock import patch
 
 import psutil
 
@@ -35,6 +39,15 @@ def measure(*command: object) -> tuple[float, float, float]:
     return time.perf_counter() - start, cpu_seconds() - cpu_before, peak / 1024**2
 
 
+@contextlib.contextmanager
+def empty_cache() -> Iterator[None]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.dict(os.environ, TIERWHEEL_CACHE_DIR=folder),
+    ):
+        yield
+
+
 def cpu_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
@@ -45,10 +58,12 @@ def main() -> int:
     for requirement, (tier, limit) in WHEELS.items():
         wheel = download(requirement, "linux")
         unzip, _, _ = measure(sys.executable, "-m", "zipfile", "--test", wheel)
-        seconds, cpu, memory = measure(*TIERWHEEL, "audit", "--tier", tier, wheel)
+        with empty_cache():
+            seconds, cpu, memory = measure(*TIERWHEEL, "audit", "--tier", tier, wheel)
+            again, _, _ = measure(*TIERWHEEL, "audit", "--tier", tier, wheel)
         print(
             f"{requirement:<24}{seconds:6.1f} s (limit {limit}), {cpu:.1f} s of CPU, "
-            f"{memory:.0f} MiB, {seconds / unzip:.0f} times the time to unzip",
+            f"{memory:.0f} MiB, {seconds / unzip:.0f} times the time to unzip; {again:.1f} s again",
             flush=True,
         )
         passed &= seconds < limit and memory < MAX_MEBIBYTES

@@ -32,12 +32,16 @@ class Evidence:
 @dataclass(frozen=True)
 class FileAudit:
     file: str
-    # One for each feature that the file uses with no check of the CPU.
+    # One for each feature that the file uses with no check of the CPU, or the wrong one.
     evidence: tuple[Evidence, ...] = ()
     # The features of all its code, whether checked or not.
     present: frozenset[str] = frozenset()
     # Why the file could not be judged.
     problem: str | None = None
+    # The features that the audit has followed a right check to, wherever they are used.
+    proven: frozenset[str] = frozenset()
+    # The binaries that Python or a user loads, and that are or link this one.
+    loaded_through: frozenset[str] = frozenset()
 
     @property
     def needs(self) -> Tier | None:
@@ -45,6 +49,10 @@ class FileAudit:
 
     def dispatched(self, tier: Tier) -> list[str]:
         return sorted(self.present - set(tier.features) - {each.feature for each in self.evidence})
+
+    def unproven(self, tier: Tier) -> list[str]:
+        """Those that count as dispatched only for lack of evidence against it."""
+        return [feature for feature in self.dispatched(tier) if feature not in self.proven]
 
     def above(self, tier: Tier) -> list[Evidence]:
         """Highest first."""
@@ -94,6 +102,10 @@ class WheelAudit:
     def violations(self) -> list[Evidence]:
         found = [each for file in self.judged for each in file.above(self.tier)]
         return sorted(found, key=lambda each: -_height(each.feature))
+
+    @property
+    def unproven(self) -> list[str]:
+        return sorted({feature for file in self.judged for feature in file.unproven(self.tier)})
 
     @property
     def notes(self) -> list[str]:

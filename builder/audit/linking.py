@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from iced_x86 import Instruction
 
+from builder.audit.closure import closure
 from builder.audit.code.branches import Knowledge
+from builder.audit.code.checks import QUERY_DEPTH, Checks
 from builder.audit.code.functions import Functions, Target
+from builder.audit.formats.binary import link_name
 
 PYTHON_API = re.compile(r"_?Py[A-Z_]")
 # How code learns of the CPU from the system, with no CPUID of its own.
@@ -25,8 +27,6 @@ SYSTEM_QUERIES = frozenset(
         "GetEnabledXStateFeatures",
     }
 )
-# How many calls away from CPUID a function is still taken to report on the CPU.
-QUERY_DEPTH = 3
 
 
 @dataclass(eq=False)
@@ -47,12 +47,17 @@ class Library:
     def asks_the_cpu_itself(self) -> bool:
         binary = self.functions.binary
         return bool(
-            self.functions.survey.with_cpuid or binary.has_ifunc or binary.imports & SYSTEM_QUERIES
+            self.functions.survey.with_cpuid or binary.resolvers or binary.imports & SYSTEM_QUERIES
         )
 
     @cached_property
     def can_know_the_cpu(self) -> bool:
         return self.asks_the_cpu_itself or any(map(self.is_query, self.functions.binary.imports))
+
+    @cached_property
+    def checks(self) -> Checks:
+        startup = [*self.functions.binary.initialisers, *self.module_initialisers]
+        return Checks(self.functions, [at for at in startup if self.functions.containing(at) == at])
 
     def is_query(self, symbol: str) -> bool:
         """Whether an imported symbol reports on the CPU."""
@@ -92,24 +97,19 @@ class Library:
                 )
             return any(content in region for region in binary.writable)
 
-        def may_return_features(call: Instruction) -> bool:
-            target = self.target_of(call)
+        @cache
+        def may_return_features(target: Target | None) -> bool:
             if isinstance(target, str) and self.is_query(target):
                 return True
             entry = self.locate(target)
-            return entry is not None and (
-                may_store_features(call) or not entry.function.uses_python
-            )
+            return entry is not None and (asks(target) or not entry.function.uses_python)
 
         @cache
         def asks(target: Target | None) -> bool:
             entry = self.locate(target)
             return target in SYSTEM_QUERIES or bool(entry and entry.function.asks(QUERY_DEPTH))
 
-        def may_store_features(call: Instruction) -> bool:
-            return asks(self.target_of(call))
-
-        return Knowledge(is_variable, may_return_features, may_store_features)
+        return Knowledge(cache(is_variable), self.target_of, may_return_features, asks)
 
 
 class Function(NamedTuple):
@@ -151,19 +151,14 @@ class Entry(NamedTuple):
 def link(libraries: list[Library]) -> None:
     by_filename = defaultdict(list)
     for library in libraries:
-        by_filename[PurePosixPath(library.name).name.lower()].append(library)
+        by_filename[link_name(library.name)].append(library)
     for library in libraries:
         for wanted in library.functions.binary.libraries:
-            for other in by_filename[PurePosixPath(wanted).name.lower()]:
+            for other in by_filename[link_name(wanted)]:
                 if other is not library:
                     library.links.append(other)
                     other.linked_by.append(library)
 
 
 def with_all_that_link_to(libraries: set[Library]) -> set[Library]:
-    pending = list(libraries)
-    while pending:
-        new = set(pending.pop().linked_by) - libraries
-        libraries |= new
-        pending += new
-    return libraries
+    return closure(libraries, lambda library: library.linked_by)

@@ -1,93 +1,192 @@
-"""Follows calls from where a wheel's code starts, to the instructions that nothing guards."""
+"""Follows calls from where a wheel's code starts, to instructions that a CPU would crash on."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
+from functools import cached_property
+from typing import NamedTuple
 
 from iced_x86 import FlowControl, Instruction
 
-from builder.audit.code.branches import IMMEDIATES, Block, Branches
+from builder.audit.closure import closure
+from builder.audit.code.branches import Block, Branches
+from builder.audit.code.checks import Decisions
 from builder.audit.code.features import ABOVE_BASELINE, features_of
-from builder.audit.linking import QUERY_DEPTH, Entry, Function, Library, with_all_that_link_to
+from builder.audit.cpus import KNOWN_FEATURES, UNCHECKED, UNKNOWN_CPU, Cpu, first_without
+from builder.audit.linking import Entry, Function, Library, with_all_that_link_to
+from builder.audit.roots import roots_of
 
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
-_MODULE_MAKERS = frozenset({"PyModule_Create2", "PyModule_FromDefAndSpec2"})
-_MANGLED = ("_Z", "?")
 # These run the function that they are given.
 _RUNNERS = ("GOMP_parallel", "__kmpc_fork", "pthread_create", "qsort")
 
 
-def unguarded_instructions(
-    libraries: list[Library], settled: Mapping[Library, Set[str]]
-) -> Iterator[tuple[Function, Instruction, str]]:
-    """Each with the way to it. Looks in the libraries of `settled`, for features not yet there."""
-    targets = {
-        Function(library, start)
-        for library in settled
-        for start, features in library.functions.features.items()
-        if not features <= settled[library]
-    }
-    at_stake = with_all_that_link_to({function.library for function in targets})
-    roots = {
-        entry: why
-        for library in libraries
-        if library in at_stake
-        for entry, why in _roots(library, targets)
-    }
-    leading = _leading_to(targets, [entry.function for entry in roots], at_stake)
-    origin = {e.function: (e.function, why) for e, why in roots.items() if e.function in leading}
-    seen = {entry for entry in roots if entry.function in leading}
-    # A function's entries are read together, since its cold part can jump back to hundreds.
-    pending: dict[Function, set[int]] = {function: set() for function in origin}
-    for entry in seen:
-        pending[entry.function].add(entry.address)
-    while pending:
-        wave, pending = pending, {}
-        for function, addresses in wave.items():
-            body = _Body(function, addresses, targets)
-            for instruction in body.own_instructions() if function in targets else ():
-                if not features_of(instruction.code) <= settled[function.library]:
-                    yield function, instruction, _way_to(function, *origin[function])
-            for callee in body.calls(leading):
-                if callee not in seen:
-                    seen.add(callee)
-                    origin.setdefault(callee.function, origin[function])
-                    pending.setdefault(callee.function, set()).add(callee.address)
+class Use(NamedTuple):
+    function: Function
+    instruction: Instruction
+    feature: str
+    why: str
+
+
+class Reach:
+    """Looks in the libraries of `settled`, for features that are not yet there."""
+
+    def __init__(self, libraries: list[Library], settled: Mapping[Library, Set[str]]) -> None:
+        self._settled = settled
+        self._targets = {
+            Function(library, start)
+            for library in settled
+            for start, features in library.functions.features.items()
+            if not features <= settled[library]
+        }
+        at_stake = with_all_that_link_to({function.library for function in self._targets})
+        roots = [
+            root for each in libraries if each in at_stake for root in roots_of(each, self._targets)
+        ]
+        self._leading = _leading_to(self._targets, [e.function for e, _, _ in roots], at_stake)
+        self._reached: dict[Entry, frozenset[Cpu]] = {}
+        self._origin: dict[Function, tuple[Function, str]] = {}
+        # A function's entries are read together, since its cold part can jump back to hundreds.
+        self._pending: dict[Function, set[int]] = {}
+        # Those with a way to or through them that has a guard which is not understood.
+        self._doubtful: set[Function] = set()
+        for entry, why, cpus in roots:
+            if entry.function in self._leading:
+                self._enter(entry, cpus, (entry.function, why))
+
+    def unguarded_uses(self) -> Iterator[Use]:
+        while self._pending:
+            wave, self._pending = self._pending, {}
+            for function, addresses in wave.items():
+                entries = defaultdict(set)
+                for address in addresses:
+                    entries[self._reached[Entry(function, address)]].add(address)
+                for cpus, group in entries.items():
+                    yield from self._read(_Body(function, group, cpus, self._targets))
+
+    def unproven(self) -> dict[Library, set[str]]:
+        """After `unguarded_uses`: the features of code to which no check has been followed."""
+        in_tables = {
+            function
+            for function in self._targets & self._origin.keys()
+            if function.start in function.library.functions.binary.pointers
+        }
+        doubtful = closure(
+            self._doubtful | in_tables, lambda each: self._leading.intersection(each.neighbours())
+        )
+        features: dict[Library, set[str]] = defaultdict(set)
+        for function in self._targets:
+            used = function.library.functions.features[function.start]
+            is_proven = function in self._origin and function not in doubtful
+            features[function.library] |= used - KNOWN_FEATURES if is_proven else used
+        return features
+
+    def _enter(self, entry: Entry, cpus: frozenset[Cpu], origin: tuple[Function, str]) -> None:
+        earlier = self._reached.get(entry, frozenset())
+        if not cpus <= earlier:
+            self._reached[entry] = earlier | cpus
+            self._origin[entry.function] = origin
+            self._pending.setdefault(entry.function, set()).add(entry.address)
+
+    def _read(self, body: "_Body") -> Iterator[Use]:
+        function = body.function
+        origin = self._origin[function]
+        for block, cpus in body.own_blocks().items() if function in self._targets else ():
+            if block in body.doubtful:
+                self._doubtful.add(function)
+            for instruction in block.instructions if cpus else ():
+                unsettled = features_of(instruction.code) - self._settled[function.library]
+                for feature in sorted(unsettled):
+                    if fault := _fault(feature, cpus):
+                        why = f"{_way_to(function, *origin)} {fault}"
+                        yield Use(function, instruction, feature, why)
+        for block, callee, cpus in body.calls(self._leading):
+            if block in body.doubtful:
+                self._doubtful.add(callee.function)
+            self._enter(callee, cpus, origin)
 
 
 def _way_to(function: Function, root: Function, why: str) -> str:
-    way = f"it {why}" if root == function else f"{root.name}, which {why}, reaches it"
-    return f"{way} with no check of the CPU"
+    return f"it {why}" if root == function else f"{root.name}, which {why}, reaches it"
+
+
+def _fault(feature: str, cpus: Set[Cpu]) -> str | None:
+    if cpus == UNCHECKED:
+        return "with no check of the CPU"
+    cpu = first_without(feature, cpus)
+    return f"after the wrong check: {cpu.name} passes it and has no {feature}" if cpu else None
 
 
 class _Body:
-    def __init__(self, function: Function, entries: Set[int], targets: Set[Function]) -> None:
-        self._function, self._library, self._targets = function, function.library, targets
+    """A function as some CPUs enter it. Each result comes with those that are known to reach it."""
+
+    def __init__(
+        self, function: Function, entries: Set[int], cpus: frozenset[Cpu], targets: Set[Function]
+    ) -> None:
+        self.function, self._library, self._targets = function, function.library, targets
+        self._cpus = cpus
         instructions = self._library.functions.decode(function.start)
         self._branches = Branches(instructions, entries, self._library.knowledge)
+        # The blocks that only a guard which is not understood keeps from some real CPU.
+        self.doubtful: set[Block] = set()
+        self._decisions: Decisions = {}
+        if entries == {function.start} and self._library.functions.survey.with_cpuid:
+            self._decisions = self._library.checks.decisions_in(function.start)
 
-    def own_instructions(self) -> Iterator[Instruction]:
+    def own_blocks(self) -> dict[Block, frozenset[Cpu]]:
         """A flag can choose between functions, but most compilers give each just one target."""
         marked = [
             block
             for block in self._branches.blocks.values()
             if any(each.code in ABOVE_BASELINE for each in block.instructions)
         ]
-        mixes_targets = self._library.functions.binary.mixes_targets
-        for block in self._branches.unguarded(marked, passed_flags=mixes_targets):
-            yield from (each for each in block.instructions if each.code in ABOVE_BASELINE)
+        return self._reaching(marked, self._library.functions.binary.mixes_targets)
 
-    def calls(self, wanted: Set[Function]) -> Iterator[Entry]:
+    def calls(self, wanted: Set[Function]) -> Iterator[tuple[Block, Entry, frozenset[Cpu]]]:
         """Code that uses Python's API tests flags all the time, and they are Python's."""
         callees = {
             block: found
             for block in self._branches.blocks.values()
-            if (found := [e for e in self._callees(block) if e and e.function in wanted])
+            if (found := [(e, on) for e, on in self._callees(block) if e and e.function in wanted])
         }
-        passed_flags = not self._function.uses_python
-        for block in self._branches.unguarded(list(callees), passed_flags=passed_flags):
-            yield from callees[block]
+        for block, cpus in self._reaching(list(callees), not self.function.uses_python).items():
+            yield from ((block, entry, cpus & choosing) for entry, choosing in callees[block])
 
-    def _callees(self, block: Block) -> Iterator[Entry | None]:
+    def _reaching(self, marked: list[Block], passed_flags: bool) -> dict[Block, frozenset[Cpu]]:
+        reaching: dict[Block, frozenset[Cpu]] = dict.fromkeys(marked, frozenset())
+        for taken, cpus in self._cpus_by_way.items():
+            reached = self._branches.unguarded(marked, dict(taken), passed_flags=passed_flags)
+            for block in reached:
+                reaching[block] |= cpus
+            if cpus != {UNKNOWN_CPU} and (guarded := set(marked).difference(reached)):
+                possible = self._branches.reachable(dict(taken)) if taken else guarded
+                self.doubtful |= guarded & possible
+        return reaching
+
+    @cached_property
+    def _cpus_by_way(self) -> Mapping[tuple[tuple[Block, Block], ...], frozenset[Cpu]]:
+        """The CPUs that take the same side of every check."""
+        if not self._decisions:
+            return {(): self._cpus}
+        sides = [
+            (block, successor, self._decisions[block.instructions[-1].ip])
+            for block in self._branches.blocks.values()
+            if block.instructions and block.instructions[-1].ip in self._decisions
+            for successor in block.successors
+        ]
+        ways: dict[tuple[tuple[Block, Block], ...], frozenset[Cpu]] = defaultdict(frozenset)
+        for cpu in self._cpus:
+            way = tuple((block, side) for block, side, to in sides if to.get(cpu) == side.address)
+            ways[way] |= {cpu}
+        return ways
+
+    def _callees(self, block: Block) -> Iterator[tuple[Entry | None, frozenset[Cpu]]]:
+        yield from ((entry, UNCHECKED) for entry in self._fixed_callees(block))
+        for instruction in block.instructions if self._decisions else ():
+            if instruction.flow_control in _CALLS:
+                for cpu, target in self._decisions.get(instruction.ip, {}).items():
+                    yield self._library.locate(target), frozenset({cpu})
+
+    def _fixed_callees(self, block: Block) -> Iterator[Entry | None]:
         library = self._library
         if not block.instructions:
             yield library.locate(library.functions.resolve(block.address))
@@ -107,67 +206,6 @@ class _Body:
                     yield entry
 
 
-def _roots(library: Library, targets: Set[Function]) -> Iterator[tuple[Entry, str]]:
-    """The functions that something outside the wheel calls, each with the reason."""
-    binary = library.functions.binary
-    starts = [(address, "runs on loading") for address in binary.initialisers]
-    starts += [(address, "starts the program") for address in _program_starts(library)]
-    starts += [(address, "runs on import") for address in library.module_initialisers]
-    if library.module_initialisers:
-        starts += [(address, "is called from Python") for address in _methods(library, targets)]
-    elif not library.linked_by:
-        starts += [(address, "is exported") for address in _exports_for_ctypes(library)]
-    for address, why in reversed(starts):
-        if entry := library.locate(address):
-            yield entry, why
-
-
-def _program_starts(library: Library) -> list[int]:
-    """The entry point, and the `main` whose address it hands to the C library."""
-    entry = library.locate(library.functions.binary.entry_point)
-    if entry is None:
-        return []
-    instructions = library.functions.decode(entry.function.start)
-    pointed_to = [library.target_of(each) for each in instructions if each.is_ip_rel_memory_operand]
-    pointed_to += [each.immediate(1) for each in instructions if each.op1_kind in IMMEDIATES]
-    return [entry.address, *(target for target in pointed_to if isinstance(target, int))]
-
-
-def _methods(library: Library, targets: Set[Function]) -> list[int]:
-    """Functions that use Python's API, and to which a table, such as of methods, points."""
-    if _may_choose_between_modules(library):
-        return []
-    pointers = library.functions.binary.pointers
-    tabled = [Function(library, start) for start in library.functions.starts if start in pointers]
-    methods = [each for each in tabled if each.uses_python]
-    # One that code refers to as well may be what that code chooses for this CPU.
-    referenced = set() if targets.isdisjoint(methods) else _referenced(library)
-    return [each.start for each in methods if each not in targets or each.start not in referenced]
-
-
-def _may_choose_between_modules(library: Library) -> bool:
-    """Whether an import asks the CPU and makes several modules, as for one per kind of CPU."""
-    entries = filter(None, map(library.locate, library.module_initialisers))
-    if not any(entry.function.asks(QUERY_DEPTH) for entry in entries):
-        return False
-    functions = library.functions
-    users = (at for at in functions.starts if _MODULE_MAKERS.intersection(functions.references(at)))
-    return sum(not functions.is_stub(start) for start in users) > 1
-
-
-def _exports_for_ctypes(library: Library) -> list[int]:
-    """C functions that the library itself never uses. One that it uses may be a chosen kernel."""
-    binary = library.functions.binary
-    plain = {at for name, at in binary.exports.items() if not name.startswith(_MANGLED)}
-    plain -= binary.pointers
-    return sorted(plain - _referenced(library)) if plain else []
-
-
-def _referenced(library: Library) -> set[int | str]:
-    functions = library.functions
-    return {target for start in functions.starts for target in functions.references(start)}
-
-
 def _leading_to(
     targets: Set[Function], roots: Iterable[Function], libraries: Set[Library]
 ) -> set[Function]:
@@ -181,10 +219,4 @@ def _leading_to(
                 if neighbour not in callers:
                     pending.append(neighbour)
                 callers[neighbour].append(function)
-    leading = set(targets & callers.keys())
-    pending = list(leading)
-    while pending:
-        new = set(callers[pending.pop()]) - leading
-        leading |= new
-        pending += new
-    return leading
+    return closure(targets & callers.keys(), callers.__getitem__)

@@ -1,15 +1,11 @@
-"""Decides which of the features in a wheel's code it uses with no check of the CPU."""
+"""Decides which of the features in a wheel's code it uses with no check, or the wrong one."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
-from functools import cache
-
-from iced_x86 import Instruction
+from collections.abc import Iterable, Set
 
 from builder.audit.code.features import ABOVE_BASELINE, features_of
-from builder.audit.findings import LADDER, Evidence, FileAudit, lowest_tier_with
+from builder.audit.findings import Evidence, FileAudit
 from builder.audit.linking import Function, Library, link, with_all_that_link_to
-from builder.audit.python_dispatch import PythonImports
-from builder.audit.reach import unguarded_instructions
+from builder.audit.reach import Reach, Use
 from tierwheel.tiers import BASELINE, Tier
 
 # A binary was compiled for AVX throughout when this share of its plain copying is in VEX.
@@ -26,47 +22,55 @@ class _Needs:
         self.present = frozenset().union(*set(library.functions.features.values())) - given
         self.evidence: list[Evidence] = []
 
-    def add(self, function: Function, instruction: Instruction, why: str) -> None:
-        for feature in sorted(features_of(instruction.code) - self.settled):
-            self.settled.add(feature)
-            place = (function.name, instruction.ip, str(instruction))
-            self.evidence.append(Evidence(self.library.name, feature, why, *place))
+    def add(self, use: Use) -> None:
+        self.settled.add(use.feature)
+        place = (use.function.name, use.instruction.ip, str(use.instruction))
+        self.evidence.append(Evidence(self.library.name, use.feature, use.why, *place))
 
-    def add_functions(self, starts: Iterable[int], why: str) -> None:
+    def add_functions(
+        self, starts: Iterable[int], why: str, only: Iterable[str] | None = None
+    ) -> None:
         functions = self.library.functions
+        wanted = set(self.present if only is None else only) - self.settled
         for start in starts:
-            if self.present <= self.settled:
+            if not wanted:
                 return
-            if not functions.features.get(start, frozenset()) <= self.settled:
+            if not wanted.isdisjoint(functions.features.get(start, ())):
                 for instruction in functions.decode(start):
                     if instruction.code in ABOVE_BASELINE:
-                        self.add(Function(self.library, start), instruction, why)
+                        for feature in sorted(features_of(instruction.code) & wanted):
+                            wanted.remove(feature)
+                            self.add(Use(Function(self.library, start), instruction, feature, why))
 
 
-def judge(libraries: list[Library], given: Set[str], imports: PythonImports) -> list[FileAudit]:
+def judge(libraries: list[Library], given: Set[str]) -> list[FileAudit]:
     """`given` are the features that every machine of the wheel's platform has."""
     link(libraries)
     needs = {library: _Needs(library, given) for library in libraries}
     for library in libraries:
         _judge_as_a_whole(needs[library])
     settled = {library: each.settled for library, each in needs.items() if library.can_know_the_cpu}
-    for function, instruction, why in unguarded_instructions(libraries, settled):
-        needs[function.library].add(function, instruction, why)
-    evidence = {library: (*each.evidence, *_declared(each)) for library, each in needs.items()}
-    checked = cache(imports.tier_checked_for)
+    reach = Reach(libraries, settled)
+    for use in reach.unguarded_uses():
+        needs[use.function.library].add(use)
+    unproven = reach.unproven()
     return [
         FileAudit(
             library.name,
-            () if _is_chosen_in_python(library, evidence[library], checked) else evidence[library],
-            needs[library].present,
+            (*each.evidence, *_declared(each)),
+            each.present,
             _unknown_instruction(library),
+            proven=each.present - each.settled - unproven[library],
+            loaded_through=_loaded_through(library),
         )
-        for library in libraries
+        for library, each in needs.items()
     ]
 
 
 def _judge_as_a_whole(needs: _Needs) -> None:
     functions = needs.library.functions
+    go_tier = functions.binary.go_tier
+    needs.add_functions(functions.features, _built_by_go(go_tier), go_tier.features)
     with_vex = len(functions.survey.copying_with_vex)
     if not needs.library.can_know_the_cpu:
         # A linker takes a whole object for one of its functions. In a module, the rest is dead.
@@ -82,16 +86,9 @@ def _judge_as_a_whole(needs: _Needs) -> None:
         needs.add_functions([plainest], "the whole file was compiled for AVX")
 
 
-def _is_chosen_in_python(
-    library: Library, evidence: Sequence[Evidence], checked: Callable[[str], Tier]
-) -> bool:
-    """Whether Python checks for a high enough tier before each module that loads this binary."""
-    tier = lowest_tier_with(each.feature for each in evidence) or LADDER[-1]
+def _loaded_through(library: Library) -> frozenset[str]:
     users = with_all_that_link_to({library})
-    starts = [user for user in users if user.module_initialisers or not user.linked_by]
-    return bool(evidence and starts) and all(
-        user.module_initialisers and checked(user.name).runs(tier) for user in starts
-    )
+    return frozenset(user.name for user in users if user.module_initialisers or not user.linked_by)
 
 
 def _unknown_instruction(library: Library) -> str | None:
@@ -102,8 +99,15 @@ def _unknown_instruction(library: Library) -> str | None:
 
 
 def _declared(needs: _Needs) -> list[Evidence]:
-    tier = needs.library.functions.binary.declared_tier
-    if tier == BASELINE or not needs.settled.isdisjoint(tier.added_features):
-        return []
-    why = f"its ISA note makes the loader refuse it below {tier}"
-    return [Evidence(needs.library.name, tier.added_features[0], why)]
+    binary = needs.library.functions.binary
+    noted = f"its ISA note makes the loader refuse it below {binary.declared_tier}"
+    causes = {binary.declared_tier: noted, binary.go_tier: _built_by_go(binary.go_tier)}
+    return [
+        Evidence(needs.library.name, tier.added_features[0], why)
+        for tier, why in causes.items()
+        if tier != BASELINE and needs.settled.isdisjoint(tier.added_features)
+    ]
+
+
+def _built_by_go(tier: Tier) -> str:
+    return f"it was built with GOAMD64=v{tier.psabi_level}, and Go refuses to start below {tier}"

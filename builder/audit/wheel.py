@@ -10,8 +10,8 @@ from zipfile import ZipFile, ZipInfo
 from packaging.tags import Tag
 
 from builder.audit.findings import FileAudit, WheelAudit
-from builder.audit.formats.binary import CannotAudit
-from builder.audit.formats.recognise import HEAD_BYTES, format_of, read_binary
+from builder.audit.formats.recognise import HEAD_BYTES, format_of
+from builder.audit.once import Unpacked, judge_once
 from builder.audit.python_dispatch import PythonImports
 from tierwheel.errors import InvalidDistribution
 from tierwheel.tiers import BASELINE, Tier
@@ -62,23 +62,15 @@ def _binaries(archive: ZipFile) -> Iterator[tuple[ZipInfo, str]]:
 def _judge(
     archive: ZipFile, members: list[tuple[ZipInfo, str]], folder: Path, given: Set[str]
 ) -> list[FileAudit]:
-    # These need the decoder, which Arm and musl hosts lack.
-    from builder.audit.code.functions import Functions
-    from builder.audit.linking import Library
-    from builder.audit.rules import judge
-
-    libraries, problems = [], []
+    unpacked = []
     for number, (member, kind) in enumerate(members):
         # A member's own name never becomes a path.
         path = folder / str(number)
         with archive.open(member) as content, path.open("wb") as file:
             shutil.copyfileobj(content, file, CHUNK_BYTES)
-        try:
-            if binary := read_binary(path, kind):
-                libraries.append(Library(member.filename, Functions(binary)))
-        except CannotAudit as problem:
-            problems.append(FileAudit(member.filename, problem=str(problem)))
-    return [*problems, *judge(libraries, given, PythonImports(archive))]
+        unpacked.append(Unpacked(member.filename, path, kind))
+    imports = PythonImports(archive)
+    return [imports.excuse(file) for file in judge_once(unpacked, given)]
 
 
 def _given_features(tags: Set[Tag]) -> set[str]:

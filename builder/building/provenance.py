@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TypedDict
 
-from builder.audit.findings import LADDER, FileAudit, lowest_tier_with
+from builder.audit.findings import FileAudit
 from builder.audit.guard import AuditFailed, names, require_passing_audit
 from builder.audit.python_dispatch import PythonImports
 from builder.audit.wheel import audit_files
@@ -167,5 +167,4 @@ def _is_chosen_in_python(wheel: Path, binary: str, features: Sequence[str]) -> b
     with open_archive(wheel) as archive:
         others = [name for name in binaries_in(wheel) if name != binary]
         users = [name for name in others if library in archive.read(name)] or [binary]
-        imports, needed = PythonImports(archive), lowest_tier_with(features) or LADDER[-1]
-        return all(imports.tier_checked_for(user).runs(needed) for user in users)
+        return PythonImports(archive).checks_for(set(features), users)

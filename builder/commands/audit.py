@@ -73,6 +73,8 @@ def _as_lines(audit: WheelAudit) -> list[str]:
         for file in audit.judged:
             if features := file.dispatched(audit.tier):
                 lines.append(f"  {file.file} chooses at run time: {' '.join(features)}")
+            if features := file.unproven(audit.tier):
+                lines.append(f"    unproven, since no check was traced: {' '.join(features)}")
     lines += [f"  waived: {waiver.file}: {waiver.reason}" for waiver in audit.waivers]
     return lines + [f"  note: {note}" for note in audit.notes]
 
@@ -88,6 +90,7 @@ def _as_json(audit: WheelAudit) -> dict[str, Any]:
         "tier": audit.tier.name,
         **audit.record().to_json(),
         "evidence": list(map(asdict, audit.violations)),
+        "unproven": audit.unproven,
         "notes": audit.notes,
         "binaries": [
             {
@@ -95,6 +98,7 @@ def _as_json(audit: WheelAudit) -> dict[str, Any]:
                 "needs": file.needs.name if file.needs else None,
                 "verdict": file.verdict(audit.tier).value,
                 "dispatched": file.dispatched(audit.tier),
+                "unproven": file.unproven(audit.tier),
             }
             for file in audit.files
         ],

@@ -8,10 +8,10 @@ by what they test, so that they are found in stripped code:
 - a *passed* flag is any other small value, such as an argument or a field.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import or_
+from functools import lru_cache, reduce
+from operator import attrgetter, or_
 
 from iced_x86 import (
     FlowControl,
@@ -25,7 +25,9 @@ from iced_x86 import (
     RegisterExt,
 )
 
+from builder.audit.closure import closure
 from builder.audit.code.features import DATA
+from builder.audit.code.functions import Target
 
 # A register, or a place on the stack as (register, offset).
 Place = int | tuple[int, int]
@@ -42,7 +44,7 @@ _ENDS_PATH = (FlowControl.RETURN, FlowControl.EXCEPTION, FlowControl.INTERRUPT)
 _JUMPS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH)
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
 IMMEDIATES = {getattr(OpKind, name) for name in dir(OpKind) if name.startswith("IMMEDIATE")}
-_information = InstructionInfoFactory().info
+information_on = InstructionInfoFactory().info
 
 
 @dataclass(eq=False)
@@ -62,21 +64,25 @@ class Knowledge:
     """What the rest of the binary says of an address or a call."""
 
     is_variable: Callable[[int], bool]
-    may_return_features: Callable[[Instruction], bool]
-    may_store_features: Callable[[Instruction], bool]
+    target_of: Callable[[Instruction], Target | None]
+    may_return_features: Callable[[Target | None], bool]
+    may_store_features: Callable[[Target | None], bool]
 
 
 class Branches:
     def __init__(
         self, instructions: list[Instruction], entries: Set[int], knowledge: Knowledge
     ) -> None:
-        self.blocks = _blocks_of(instructions, entries)
+        self.blocks = blocks_of(instructions, entries)
         self._entries = [self.blocks[address] for address in entries]
         self._knowledge = knowledge
-        self._find_guards()
+        self._classified: set[Block] = set()
 
-    def unguarded(self, marked: list[Block], *, passed_flags: bool) -> list[Block]:
-        """The `marked` blocks that no guard keeps a CPU from."""
+    def unguarded(
+        self, marked: list[Block], taken: Mapping[Block, Block], *, passed_flags: bool
+    ) -> list[Block]:
+        """The `marked` blocks that no guard keeps from a CPU that goes the ways `taken`."""
+        self._find_guards(marked)
         reached = dict.fromkeys(self.blocks.values(), 0)
         own = {block: 1 << number for number, block in enumerate(marked)}
         pending = dict.fromkeys(marked)
@@ -84,7 +90,7 @@ class Branches:
             block, _ = pending.popitem()
             is_guard = block.tests_remembered or (passed_flags and block.tests_passed)
             onward = -1 if is_guard else 0
-            for successor in block.successors:
+            for successor in [taken[block]] if block in taken else block.successors:
                 onward = onward & reached[successor] if is_guard else onward | reached[successor]
             onward = (onward if block.successors else 0) | own.get(block, 0)
             if onward != reached[block]:
@@ -93,10 +99,19 @@ class Branches:
         start = reduce(or_, (reached[block] for block in self._entries))
         return [block for block in marked if start & own[block]]
 
-    def _find_guards(self) -> None:
-        """Follows remembered values through registers and the stack, until nothing changes."""
-        incoming: dict[Block, set[Place]] = {block: set() for block in self.blocks.values()}
-        pending = dict.fromkeys(reversed(self.blocks.values()))
+    def reachable(self, taken: Mapping[Block, Block]) -> set[Block]:
+        """By any way that such a CPU might go."""
+        return closure(self._entries, lambda at: [taken[at]] if at in taken else at.successors)
+
+    def _find_guards(self, marked: list[Block]) -> None:
+        """Follows remembered values through registers and the stack, on the ways to `marked`."""
+        previous = (block for each in marked for block in each.predecessors)
+        before = closure(previous, attrgetter("predecessors"))
+        if all(len(block.successors) < 2 for block in before - self._classified):
+            return
+        self._classified |= before
+        incoming: dict[Block, set[Place]] = {b: set() for b in self.blocks.values() if b in before}
+        pending = dict.fromkeys(reversed(incoming))
         while pending:
             block, _ = pending.popitem()
             remembered = set(incoming[block])
@@ -105,16 +120,17 @@ class Branches:
             if len(block.successors) > 1:
                 _classify(block, remembered)
             for successor in block.successors:
-                if not remembered <= incoming[successor]:
+                if successor in before and not remembered <= incoming[successor]:
                     incoming[successor] |= remembered
                     pending[successor] = None
 
     def _follow(self, instruction: Instruction, remembered: set[Place]) -> None:
         if instruction.flow_control in _CALLS:
             remembered.difference_update(_SCRATCH)
-            if self._knowledge.may_return_features(instruction):
+            target = self._knowledge.target_of(instruction)
+            if self._knowledge.may_return_features(target):
                 remembered.add(Register.RAX)
-            if self._knowledge.may_store_features(instruction):
+            if self._knowledge.may_store_features(target):
                 remembered.add(_WHOLE_STACK)
             return
         is_source = instruction.mnemonic in (Mnemonic.CPUID, Mnemonic.XGETBV) or (
@@ -129,11 +145,12 @@ class Branches:
                 remembered.difference_update(written)
 
 
+@lru_cache(maxsize=2**14)
 def _places(instruction: Instruction) -> tuple[list[Place], list[Place]]:
     """What an instruction reads, and what it writes."""
     read: list[Place] = [_FLAGS] if instruction.rflags_read else []
     written: list[Place] = [_FLAGS] if instruction.rflags_modified else []
-    information = _information(instruction)
+    information = information_on(instruction)
     for used in information.used_registers():
         if (register := RegisterExt.full_register(used.register)) != Register.RSP:
             if used.access in _READS or used.access == OpAccess.COND_WRITE:
@@ -187,7 +204,7 @@ def _tests_a_flag(test: Instruction, branch: Instruction) -> bool:
     return test.mnemonic == Mnemonic.TEST or test.mnemonic in _BIT_OPERATIONS
 
 
-def _blocks_of(instructions: list[Instruction], entries: Set[int]) -> dict[int, Block]:
+def blocks_of(instructions: list[Instruction], entries: Set[int]) -> dict[int, Block]:
     leaders = {instructions[0].ip, *entries}
     for instruction in instructions:
         flow = instruction.flow_control

@@ -58,11 +58,14 @@ class Functions:
     def name_of(self, function: int) -> str:
         return self.binary.name_at(function) or f"function at {function:#x}"
 
+    def addresses_in(self, function: int) -> set[int]:
+        return set(map(_address_in, self._decoder(function)))
+
     def references(self, function: int) -> tuple[Target, ...]:
         """The code outside itself that a function calls, jumps to or takes the address of."""
         if function not in self._references:
             end = self.end_of(function)
-            addresses = set(map(_address_in, self._decoder(function)))
+            addresses = self.addresses_in(function)
             targets = {self.resolve(a) for a in addresses if not function <= a < end}
             self._references[function] = tuple(t for t in targets if t is not None)
         return self._references[function]

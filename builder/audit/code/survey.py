@@ -5,12 +5,14 @@ import re
 import signal
 from array import array
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import pairwise
+from itertools import count, islice, pairwise
 from operator import attrgetter
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 
 from iced_x86 import Code, Decoder, FlowControl, Mnemonic
@@ -27,6 +29,9 @@ from builder.audit.formats.binary import Binary
 
 # A longer function is taken in parts, so that memory does not grow with it.
 MAX_FUNCTION_BYTES = 4 * 1024**2
+# A function costs as much as dozens of instructions, so where they are denser than a compiler's,
+# each takes in those that follow it.
+MANY_FUNCTIONS, MIN_MEAN_FUNCTION_BYTES, JOINED_INSTRUCTIONS = 16_384, 32, 4096
 BATCH_BYTES = 2 * 1024**2
 # Below this, starting processes costs more than it saves.
 MIN_PARALLEL_BYTES = 16 * 1024**2
@@ -117,11 +122,22 @@ def _survey_batches(binary: Binary) -> Iterator[Survey]:
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    # A fork is unsafe beside a build's threads. Ctrl-C is the parent's to report.
-    with ProcessPoolExecutor(
-        processes, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    ) as pool:
+    # A fork is unsafe beside a build's threads.
+    with ProcessPoolExecutor(processes, get_context("spawn"), _start_worker) as pool:
         yield from pool.map(_survey_batch, _batches(binary))
+
+
+def _start_worker() -> None:
+    """Ctrl-C is the parent's to report. A parent that is killed cannot end its workers."""
+    from multiprocessing import parent_process
+
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=end_with_parent, daemon=True).start()
 
 
 def _batches(binary: Binary) -> Iterator[_Batch]:
@@ -150,10 +166,10 @@ def _survey_batch(batch: _Batch) -> Survey:
             if listed:
                 found.add(start, code, listed=True)
             elif _after_padding(code, 0) < size:
-                count = len(found.starts)
+                earlier = len(found.starts)
                 for first, last in _split_unlisted(code):
                     found.add(start + first, code[first:last], listed=False)
-                found.continued_by.update(pairwise(found.starts[count:]))
+                found.continued_by.update(pairwise(found.starts[earlier:]))
     return found
 
 
@@ -167,8 +183,12 @@ def _split_unlisted(code: bytes) -> Iterator[tuple[int, int]]:
     """Code that no table lists ends where it leaves, unless a branch has jumped past there."""
     start = _after_padding(code, 0)
     decoder = Decoder(64, code)
-    while start < len(code):
+    for found in count():
+        if start == len(code):
+            return
         decoder.position = decoder.ip = furthest = start
+        if found > MANY_FUNCTIONS + start // MIN_MEAN_FUNCTION_BYTES:
+            deque(islice(decoder, JOINED_INSTRUCTIONS), maxlen=0)
         for instruction in decoder:
             flow = instruction.flow_control
             # A function that is one short jump is a call to its neighbour.

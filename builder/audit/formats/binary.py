@@ -2,15 +2,18 @@
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from itertools import pairwise
-from pathlib import Path
+from math import inf
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from tierwheel.tiers import BASELINE, Tier
+from tierwheel.tiers import BASELINE, TIERS, Tier
 
 MAX_NAME_BYTES = 1024
+PAGE_BYTES, MAX_PAGES = 16 * 1024, 256
 
 
 class CannotAudit(Exception):
@@ -52,9 +55,12 @@ class Binary:
     # The functions that run on loading.
     initialisers: list[int] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
-    has_ifunc: bool = False
+    # The functions that choose what an ifunc is.
+    resolvers: set[int] = field(default_factory=set)
     # The loader refuses the binary on a CPU below this tier.
     declared_tier: Tier = BASELINE
+    # So does Go's runtime, by GOAMD64.
+    go_tier: Tier = BASELINE
     # Jump tables lie among the code, and can look like any instruction.
     has_tables_in_code: bool = True
     # MSVC puts any intrinsic in any function, where gcc and clang give a function one target.
@@ -78,7 +84,7 @@ class Binary:
     def code_size(self) -> int:
         return sum(region.size for region in self.code)
 
-    @property
+    @cached_property
     def imports(self) -> set[str]:
         return {symbol for symbol in self.slots.values() if isinstance(symbol, str)}
 
@@ -99,7 +105,23 @@ class Binary:
         if region is None:
             return b""
         offset = region.offset + address - region.address
-        return self.read_file(offset, min(size, region.end - address))
+        size, (page, start) = min(size, region.end - address), divmod(offset, PAGE_BYTES)
+        if start + size > PAGE_BYTES:
+            return self.read_file(offset, size)
+        return self._page(page)[start : start + size]
+
+    @cached_property
+    def _page(self) -> Callable[[int], bytes]:
+        """Most reads of code are a few bytes, near the last."""
+        path = str(self.path)
+
+        @lru_cache(MAX_PAGES)
+        def page(number: int) -> bytes:
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123  # Twice as quick.
+                file.seek(number * PAGE_BYTES)
+                return file.read(PAGE_BYTES)
+
+        return page
 
     def read_file(self, offset: int, size: int) -> bytes:
         with self.path.open("rb", buffering=0) as file:
@@ -120,6 +142,15 @@ class Binary:
         with self.path.open("rb") as file:
             file.seek(self.name_offsets[address])
             return string_at(file.read(MAX_NAME_BYTES), 0)
+
+
+def link_name(path: str) -> str:
+    """What is compared when one binary asks for another."""
+    return PurePosixPath(path).name.lower()
+
+
+def tier_of_level(level: int) -> Tier:
+    return [tier for tier in TIERS if (tier.psabi_level or inf) <= level][-1]
 
 
 def region_at(regions: list[Region], address: int) -> Region | None:

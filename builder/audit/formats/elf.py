@@ -1,7 +1,6 @@
 """ELF. pyelftools reads the headers; tables that can have a million rows are unpacked whole."""
 
 import struct
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.enums import ENUM_RELOC_TYPE_x64 as RELOCATION
 from elftools.elf.segments import NoteSegment
 
-from builder.audit.formats.binary import Binary, CannotAudit, Region, string_at
-from tierwheel.tiers import TIERS
+from builder.audit.formats.binary import Binary, CannotAudit, Region, string_at, tier_of_level
 
 SYMBOL = "<IBBHQQ"
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
@@ -106,9 +104,7 @@ def _read_isa_note(binary: Binary, segment: Any) -> None:
         for entry in note["n_desc"] if note["n_type"] == "NT_GNU_PROPERTY_TYPE_0" else ():
             if entry["pr_type"] == "GNU_PROPERTY_X86_ISA_1_NEEDED":
                 level = max(entry["pr_data"].bit_length(), 1)
-                binary.declared_tier = [
-                    tier for tier in TIERS if (tier.psabi_level or inf) <= level
-                ][-1]
+                binary.declared_tier = tier_of_level(level)
 
 
 def _read_dynamic(binary: Binary, segment: Any, sections: list[Any]) -> None:
@@ -130,7 +126,7 @@ def _read_dynamic(binary: Binary, segment: Any, sections: list[Any]) -> None:
         for place, kind, index, addend in binary.read_table("<QIIq", table.start, len(table)):
             target = symbols[index] if index else addend
             if kind == R_X86_64_IRELATIVE:
-                binary.has_ifunc = True
+                binary.resolvers.add(addend)
             elif target is None:
                 continue
             elif kind in SLOT_RELOCATIONS or place in constants:
@@ -168,7 +164,7 @@ def _read_dynamic_symbols(
         if not section:
             symbols.append(string_at(strings, name))
         elif kind == STT_GNU_IFUNC:
-            binary.has_ifunc = True
+            binary.resolvers.add(address)
             symbols.append(None)
         else:
             symbols.append(address)

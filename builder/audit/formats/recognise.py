@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from builder.audit.formats.binary import Binary, CannotAudit
+from builder.audit.formats.go import go_tier_of
 
 HEAD_BYTES = 4096
 
@@ -32,7 +33,9 @@ def read_binary(path: Path, kind: str) -> Binary | None:
         if b"UPX!" in file.read(HEAD_BYTES):
             raise CannotAudit("is packed with UPX")
     try:
-        return read(path)
+        if binary := read(path):
+            binary.go_tier = go_tier_of(binary)
+        return binary
     except CannotAudit:
         raise
     except Exception as error:  # On damaged input, the three parsers raise almost anything.

@@ -16,6 +16,20 @@ SOURCES = Path(__file__).parent / "sources"
 V3 = "-march=x86-64-v3"
 V4 = "-march=x86-64-v4 -mprefer-vector-width=512"
 MODULE = "demo/native.so"
+CPUID_BITS = {
+    "sse2": (1, "d&bit_SSE2"),
+    "sse4.2": (1, "c&bit_SSE4_2"),
+    "avx": (1, "c&bit_AVX"),
+    "avx2": (7, "b&bit_AVX2"),
+    "avx512f": (7, "b&bit_AVX512F"),
+    "avx512bw": (7, "b&bit_AVX512BW"),
+    "avx512er": (7, "b&bit_AVX512ER"),
+    "avx512pf": (7, "b&bit_AVX512PF"),
+    "avx512vbmi": (7, "c&bit_AVX512VBMI"),
+    "avx512vnni": (7, "c&bit_AVX512VNNI"),
+    "sse4a": (0x80000001, "c&bit_SSE4a"),
+    "fma4": (0x80000001, "c&bit_FMA4"),
+}
 
 
 def kernel(name, flags=""):
@@ -26,9 +40,18 @@ def module(other="work"):
     return f"module.c -DOTHER={other}"
 
 
-def dispatch(how, flags=V3):
+def check(how, feature="avx2"):
+    leaf, bit = CPUID_BITS[feature]
+    return f'dispatch.c -D{how} -DFEATURE="{feature}" -DLEAF={leaf} -DBIT={bit}'
+
+
+def dispatch(how, flags=V3, feature="avx2"):
     """work(), and the two functions that it chooses between."""
-    return [f"dispatch.c -D{how}", kernel("fast", flags), kernel("slow")]
+    return [check(how, feature), kernel("fast", flags), kernel("slow")]
+
+
+def instruction(name, text):
+    return ("instruction.c", f"-DNAME={name}", f'-DINSTRUCTION="{text}"')
 
 
 class Toolchain:

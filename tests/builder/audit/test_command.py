@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from builder.audit.guard import AuditFailed, parse_waiver, require_passing_audit
-from tests.builder.audit.corpus import MODULE, V3, kernel, module
+from tests.builder.audit.corpus import MODULE, V3, dispatch, kernel, module
 from tests.support.programs import refusal, run, tierwheel
 from tests.support.wheels import make_wheel
 from tierwheel.errors import UsageError
@@ -60,6 +60,18 @@ def test_a_recorded_waiver_holds_for_its_own_tier_alone(tmp_path, avx2_code):
     assert (exit_code, found["verdict"], found["waivers"]) == (0, "clean", record["waivers"])
     assert found["binaries"][0]["verdict"] == "violates"
     assert audited(wheel, "--tier", "baseline")[0] == 1
+
+
+def test_what_dispatches_only_for_lack_of_evidence_is_listed_as_unproven(gcc, tmp_path):
+    ways = {"demo/traced.so": "BUILTIN", "demo/untraced.so": "PASSED"}
+    files = {
+        name: gcc.library([module(), *dispatch(way)]).read_bytes() for name, way in ways.items()
+    }
+    wheel = make_wheel(tmp_path, files=files)
+    exit_code, [found] = audited(wheel)
+    assert (exit_code, found["verdict"], found["unproven"]) == (0, "dispatches", ["avx", "avx2"])
+    assert [each["unproven"] for each in found["binaries"]] == [[], ["avx", "avx2"]]
+    assert tierwheel("audit", wheel).stdout.count("unproven") == 1
 
 
 def test_a_pure_wheel_is_clean(tmp_path):

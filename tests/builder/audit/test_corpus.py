@@ -10,8 +10,10 @@ from tests.builder.audit.corpus import (
     V3,
     V4,
     audit,
+    check,
     crashes,
     dispatch,
+    instruction,
     kernel,
     module,
     module_crashes,
@@ -33,7 +35,7 @@ def with_flags(parts, flags):
 DISPATCHING = {
     **{way: [module(), *dispatch(way)] for way in WAYS},
     "C++": [module(), "classes.cpp", *dispatch("CPUID")[1:]],
-    "unoptimised": [module(), "dispatch.c -DPASSED -O0", *dispatch("CPUID")[1:]],
+    "unoptimised": [module(), check("PASSED") + " -O0", *dispatch("CPUID")[1:]],
     "no unwind tables": with_flags([module(), *dispatch("BUILTIN")], NO_UNWIND),
 }
 STRAYING = {
@@ -112,7 +114,7 @@ def test_sse4_code_needs_sse4(cc, tmp_path):
 
 
 def test_one_avx512_function_violates_avx2_unless_it_is_chosen(cc, tmp_path):
-    chosen = [f"{module('stray')} {V3}", *dispatch("CPUID", V4)]
+    chosen = [f"{module('stray')} {V3}", *dispatch("CPUID", V4, "avx512bw")]
     safe, stray = cc.library([*chosen, STRAY]), cc.library([*chosen, kernel("stray", V4)])
     assert outcomes(cc, tmp_path, safe, "avx2") == {("dispatches", "avx2")}
     assert outcomes(cc, tmp_path, stray, "avx2") == {("violates", "avx512")}
@@ -120,7 +122,7 @@ def test_one_avx512_function_violates_avx2_unless_it_is_chosen(cc, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("feature", "instruction"),
+    ("feature", "text"),
     [
         ("avx512vbmi", "vpermb %zmm0, %zmm0, %zmm0"),
         ("avx512vnni", "vpdpbusd %zmm0, %zmm0, %zmm0"),
@@ -130,20 +132,19 @@ def test_one_avx512_function_violates_avx2_unless_it_is_chosen(cc, tmp_path):
         ("fma4", "vfmaddps %xmm0, %xmm0, %xmm0, %xmm0"),
     ],
 )
-def test_a_feature_beyond_every_tier_violates_the_highest(gcc, tmp_path, feature, instruction):
-    def part(name):
-        return ("instruction.c", f"-DNAME={name}", f'-DINSTRUCTION="{instruction}"')
-
-    stray = audit(tmp_path, {MODULE: gcc.library([module(), part("work")])}, "avx512")
+def test_a_feature_beyond_every_tier_violates_the_highest(gcc, tmp_path, feature, text):
+    stray = audit(tmp_path, {MODULE: gcc.library([module(), instruction("work", text)])}, "avx512")
     assert (stray.verdict, stray.needs) == ("violates", None)
     assert [each.feature for each in stray.violations] == [feature]
-    chosen = gcc.library([module(), "dispatch.c -DCPUID", part("fast"), kernel("slow")])
+    chosen = gcc.library(
+        [module(), check("CPUID", feature), instruction("fast", text), kernel("slow")]
+    )
     assert audit(tmp_path, {MODULE: chosen}, "avx512").verdict == "dispatches"
 
 
-@pytest.mark.parametrize("instruction", ["tzcnt %eax, %eax", "endbr64", "prefetchw (%rax)"])
-def test_what_older_cpus_run_harmlessly_is_clean(gcc, tmp_path, instruction):
-    part = ("instruction.c", "-DNAME=work", f'-DINSTRUCTION="{instruction}"')
+@pytest.mark.parametrize("text", ["tzcnt %eax, %eax", "endbr64", "prefetchw (%rax)"])
+def test_what_older_cpus_run_harmlessly_is_clean(gcc, tmp_path, text):
+    part = instruction("work", text)
     assert audit(tmp_path, {MODULE: gcc.library([part])}).verdict == "clean"
 
 
@@ -185,8 +186,8 @@ def test_code_that_nothing_in_a_module_leads_to_is_no_violation(gcc, tmp_path):
 
 def test_a_stray_behind_a_pointer_is_caught_only_in_a_file_that_never_asks(gcc, tmp_path):
     """The documented blind spot: a table of strays looks like a table of dispatched kernels."""
-    asking = gcc.library([module(), "dispatch.c -DSTRAY_BY_POINTER", STRAY])
-    silent = gcc.library([module(), "dispatch.c -DSTRAY_BY_POINTER -DSILENT", STRAY])
+    asking = gcc.library([module(), check("STRAY_BY_POINTER"), STRAY])
+    silent = gcc.library([module(), check("STRAY_BY_POINTER") + " -DSILENT", STRAY])
     assert outcomes(gcc, tmp_path, asking) == {("dispatches", "baseline")}
     assert outcomes(gcc, tmp_path, silent) == {("violates", "avx2")}
 

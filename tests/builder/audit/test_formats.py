@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from tests.builder.audit.corpus import MODULE, V3, Toolchain, audit, dispatch, kernel, module
+from tests.builder.audit.corpus import MODULE, V3, Toolchain, audit, check, dispatch, kernel, module
 from tests.support.programs import program
 from tierwheel.tiers import BASELINE
 
@@ -18,7 +18,7 @@ CASES = [
     (dispatch("CPUID"), "dispatches"),
     (dispatch("POINTER"), "dispatches"),
     (dispatch("REMEMBERED"), "dispatches"),
-    (["dispatch.c -DSTRAY_IN_LOOP", kernel("stray", V3)], "violates"),
+    ([check("STRAY_IN_LOOP"), kernel("stray", V3)], "violates"),
 ]
 
 
@@ -43,7 +43,7 @@ def arm_slice(apple, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def samples(gcc, mingw, apple):
-    parts = ["dispatch.c -DSTRAY_IN_LOOP", kernel("stray", V3)]
+    parts = [check("STRAY_IN_LOOP"), kernel("stray", V3)]
     return {
         "demo/elf.so": gcc.library([module(), *parts], "-s").read_bytes(),
         "demo/pe.dll": mingw.library(parts, "-s", name="pe.dll").read_bytes(),

@@ -10,6 +10,11 @@ unsafe fn fast(n: i64) -> i64 {
 
 #[no_mangle]
 pub extern "C" fn work(n: i64) -> i64 {
-    let checked = if is_x86_feature_detected!("avx2") { unsafe { fast(n) } } else { total(n) };
+    let passes = if cfg!(wrong) {
+        is_x86_feature_detected!("sse4.2")
+    } else {
+        is_x86_feature_detected!("avx2")
+    };
+    let checked = if passes { unsafe { fast(n) } } else { total(n) };
     if cfg!(stray) { checked + unsafe { fast(n + 1) } } else { checked }
 }
