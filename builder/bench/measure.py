@@ -18,7 +18,7 @@ from builder.bench.rounds import Rounds
 from builder.bench.variations import Setting
 from builder.recipes.placeholders import fill_command
 from builder.recipes.targets import Target
-from builder.stock.finding import NotPublic, StockFinder
+from builder.stock.finding import NotPublic, StockFinder, came_from_sdist
 from tierwheel.console import printable, progress, warn
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError, UsageError
@@ -55,25 +55,35 @@ def measure(release: Release, workload: Workload, options: Options) -> Results:
         if stock := _stock(release, options, Path(scratch)):
             wheels = {STOCK: stock} | wheels
         environments = Environments(Path(scratch))
-        environments.create(
-            options.interpreter,
-            _requirements(release, workload, options, Path(scratch)),
-            {name: file.path for name, file in wheels.items()},
-        )
+        requirements = _requirements(release, workload, options, Path(scratch))
+        environments.create(options.interpreter, requirements)
+        for name, file in wheels.items():
+            environments.add(name, [file.path])
         run = functools.partial(_run, environments, workload, options.timeout)
         rounds = Rounds(list(wheels), options.settings, run, options.tolerance)
         rounds.warm_up()
         if not environments.were_used:
             warn("the command never started the Python that has the wheel. Begin it with `python`")
         rounds.run(options.rounds)
+    return results_of(release, wheels, rounds, workload.command, options.interpreter)
 
+
+def results_of(
+    release: Release,
+    wheels: Mapping[str, LocalFile],
+    rounds: Rounds,
+    command: str,
+    python: Interpreter,
+) -> Results:
+    """`wheels` are those that ran, by their names in `rounds`, and in that order."""
+    cpu_tier, names = host_tier(), list(wheels)
     measured = (
         Build(
             name,
             file.path.name,
             file.sha256,
             rounds.timings(name),
-            rounds.comparisons(name),
+            tuple(rounds.compare(name, earlier) for earlier in names[: names.index(name)]),
             differs=rounds.differences.get(name),
         )
         for name, file in wheels.items()
@@ -87,11 +97,11 @@ def measure(release: Release, workload: Workload, options: Options) -> Results:
         format=1,
         project=release.lowest.name.project,
         version=str(release.lowest.name.version),
-        command=printable(workload.command),
+        command=printable(command),
         date=datetime.now(UTC),
         cpu=_cpu_name(),
         cpu_tier=cpu_tier.name,
-        python=options.interpreter.version,
+        python=python.version,
         timed_by="command" if rounds.is_own_timing else "wall clock",
         rounds=rounds.count,
         builds=(*measured, *beyond),
@@ -116,10 +126,12 @@ def _stock(release: Release, options: Options, scratch: Path) -> LocalFile | Non
 
 def _public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> LocalFile | None:
     finder, pin = StockFinder(), f"{tier.name.project}=={tier.name.version}"
+    marker = tier.wheel.marker if tier.wheel else None
     try:
-        rivals = finder.public(tier.name, tier.wheel.marker if tier.wheel else None)
+        rivals = finder.public(tier.name, marker)
     except NotPublic as reason:
-        warn(f"{reason}. To compare with one, pass --stock WHEEL or --stock {pin}")
+        say = warn if marker and came_from_sdist(marker.source) else progress
+        say(f"{reason}. To compare with one, pass --stock WHEEL or --stock {pin}")
         return None
     except TierwheelError as error:
         raise TierwheelError(f"{error}. Pass --stock WHEEL, or --no-stock") from error

@@ -11,7 +11,7 @@ from builder.bench.readings import Reading
 from builder.bench.speedups import compare, is_precise
 from builder.bench.variations import Setting, describe
 from builder.toolchain.processes import CommandFailed
-from tierwheel.console import progress, warn
+from tierwheel.console import progress
 from tierwheel.results import Comparison, Timing
 
 # Precision is judged after so many rounds. Looking after each would favour lucky streaks.
@@ -26,9 +26,11 @@ class Rounds:
         settings: Sequence[Setting],
         run: Callable[[str, Setting], Reading],
         tolerance: float,
+        announce: Callable[[str], None] = progress,
     ) -> None:
         """`names` are the builds, and the first one's result is the right one."""
         self._names, self._settings, self._run, self._tolerance = names, settings, run, tolerance
+        self._announce = announce
         self._order = [(name, setting) for setting in settings for name in names]
         self._expected: dict[Setting, object] = {}
         self._seconds: dict[tuple[str, Setting], list[float]] = defaultdict(list)
@@ -40,11 +42,11 @@ class Rounds:
         for name, setting in self._order:
             self._read(name, setting)
 
-    def run(self, count: int | None = None) -> None:
-        """With no count, a noisy machine gets more rounds."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    def run(self, count: int | None = None, patience: float | None = None) -> None:
+        """With no count, a noisy machine gets more rounds, for `patience` seconds."""
+        deadline = time.monotonic() + (PATIENCE_SECONDS if patience is None else patience)
         for target in (count,) if count else CHECKPOINTS:
-            progress(f"rounds {self.count + 1} to {target}, of {len(self._order)} runs each")
+            self._announce(f"rounds {self.count + 1} to {target}, of {len(self._order)} runs each")
             while self.count < target:
                 self._run_round()
                 if not count and self.count >= CHECKPOINTS[0] and time.monotonic() > deadline:
@@ -54,8 +56,8 @@ class Rounds:
                 return
             if time.monotonic() > deadline:
                 break
-        warn(
-            "the timings are noisy, so a small difference may not show. "
+        self._announce(
+            "warning: the timings are noisy, so a small difference may not show. "
             "Use a quieter machine, or more --rounds"
         )
 
@@ -67,7 +69,10 @@ class Rounds:
 
     def comparisons(self, name: str) -> tuple[Comparison, ...]:
         earlier = self._names[: self._names.index(name)]
-        return tuple(compare(self._best(name), other, self._best(other)) for other in earlier)
+        return tuple(self.compare(name, other) for other in earlier)
+
+    def compare(self, name: str, other: str) -> Comparison:
+        return compare(self._best(name), other, self._best(other))
 
     def _run_round(self) -> None:
         # In a new order each time, so that no rhythm of the machine favours one build.
