@@ -1,7 +1,7 @@
 """Audits public wheels, and checks the Linux ones under qemu: python -m benchmarks.audit.accuracy
 
-Names of projects as arguments select those alone. Prints a row for each wheel, and fails on a
-missed violation or on more than one false alarm.
+Names of projects as arguments select those alone. `--unseen` takes the wheels that the rules were
+not developed on. Prints a row for each wheel, and fails on a missed violation or a new false alarm.
 """
 
 import json
@@ -18,7 +18,7 @@ from tests.support.downloads import wheelhouse
 from tests.support.programs import run, tierwheel
 
 CATALOGUE = tomllib.loads(Path(__file__).with_name("wheels.toml").read_text(encoding="utf-8"))
-MAX_FALSE_ALARMS = 1
+UNSEEN = tomllib.loads(Path(__file__).with_name("unseen.toml").read_text(encoding="utf-8"))
 
 
 def download(requirement: str, system: str) -> Path:
@@ -62,12 +62,17 @@ def grade(found: dict, truth: str) -> str:
     return "false alarm" if level > TIER_NAMES.index(truth) else "missed"
 
 
-def main(projects: list[str]) -> int:
+def main(arguments: list[str]) -> int:
+    catalogue = UNSEEN if "--unseen" in arguments else CATALOGUE
+    projects = set(arguments) - {"--unseen"}
+    needed = [
+        each for source in (CATALOGUE, UNSEEN) for each in source["dependencies"]["requirements"]
+    ]
     grades: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
-        house = wheelhouse("--only-binary=:all:", *CATALOGUE["dependencies"]["requirements"])
+        house = wheelhouse("--only-binary=:all:", *needed)
         dependencies = unpack(sorted(house.glob("*.whl")), Path(scratch))
-        for entry in CATALOGUE["wheel"]:
+        for entry in catalogue["wheel"]:
             if projects and entry["requirement"].partition("==")[0] not in projects:
                 continue
             for system, truth in entry["needs"].items():
@@ -78,10 +83,10 @@ def main(projects: list[str]) -> int:
                 result = "wrong label" if is_refuted else grade(found, truth)
                 grades[result] += 1
                 row = [entry["requirement"], system, found["verdict"], found["needs"] or "no tier"]
-                print(*row, result, ", ".join(runs), entry["why"], sep=" | ", flush=True)
+                print(*row, result, ", ".join(runs), entry.get("why", ""), sep=" | ", flush=True)
     print(", ".join(f"{count} {name}" for name, count in grades.items()))
     is_sound = grades.keys() <= {"right", "false alarm"}
-    return 0 if is_sound and grades["false alarm"] <= MAX_FALSE_ALARMS else 1
+    return 0 if is_sound and grades["false alarm"] <= catalogue["false-alarms"] else 1
 
 
 if __name__ == "__main__":
