@@ -111,11 +111,11 @@ def rust_compiler(env: Mapping[str, str], folder: Path) -> tuple[str, str] | Non
 
 
 def run_on_probe(
-    command: Sequence[str], env: Mapping[str, str]
+    command: Sequence[str], env: Mapping[str, str], source: str = "int tierwheel_probe;\n"
 ) -> subprocess.CompletedProcess[str]:
     """Runs a compiler on a file of one line."""
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "probe.c").write_text("int tierwheel_probe;\n")
+        Path(scratch, "probe.c").write_text(source)
         return subprocess.run(
             [*command, "probe.c"],
             cwd=scratch,
@@ -139,12 +139,19 @@ def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:
     arguments = words[len(programs) :]
     # MSVC does not know the option, but prints its banner whatever it is asked.
     banner = _ask([program, *arguments, "--version"], env)
-    if not (identity := read_banner(banner)):
+    if not (identity := read_banner(banner) or _ask_msvc([program, *arguments], env)):
         raise TierwheelError(
             f"{program} does not say that it is gcc, clang or MSVC "
             f"({' '.join(banner.split())[:200]!r}). Name one of those in CC and CXX"
         )
     return Compiler(tuple(launchers), program, tuple(arguments), *identity, banner)
+
+
+def _ask_msvc(command: list[str], env: Mapping[str, str]) -> tuple[Family, str] | None:
+    """Its banner is in the language of its installation, and its macros are in none."""
+    answer = run_on_probe([*command, "/EP"], env, source="tierwheel_msvc _MSC_FULL_VER\n").stdout
+    match = re.search(r"tierwheel_msvc\s+(\d\d)(\d\d)(\d+)", answer)
+    return (Family.MSVC, ".".join(match.groups())) if match else None
 
 
 def _ask(command: list[str], env: Mapping[str, str], folder: Path | None = None) -> str:

@@ -154,3 +154,23 @@ case "$*" in *SSE4.2*) echo "cl : Command line warning D9002 : ignoring unknown 
     assert probe_flags(compilers, TIER_BY_NAME["avx2"], windows, env).tier == ("/arch:AVX2",)
     with pytest.raises(TierwheelError, match=r"MSVC 19\.29\.1 cannot build for sse4"):
         probe_flags(compilers, TIER_BY_NAME["sse4"], windows, env)
+
+
+@pytest.mark.parametrize(
+    "banner",
+    [
+        "Compilador de optimización de C/C++ de Microsoft (R) versión 19.38.33130 para x64",
+        "Compilateur d'optimisation Microsoft (R) C/C++ version\u00a019.38.33130 pour x64",
+        "用于 x64 的 Microsoft (R) C/C++ 优化编译器 19.38.33130 版",
+    ],
+)
+def test_msvc_is_known_in_any_language(tmp_path, banner):
+    script = f'''#!/bin/sh
+echo "{banner}" >&2
+[ "$1" = /EP ] && {program("gcc")} -E -P -D_MSC_FULL_VER=193833130 "$2"
+'''
+    (tmp_path / "cl").write_text(script)
+    (tmp_path / "cl").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    found = find_compilers(env, {}, Target("windows", "x86_64"))["CC"]
+    assert (found.family, found.version) == (Family.MSVC, "19.38.33130")
