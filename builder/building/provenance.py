@@ -18,9 +18,9 @@ from builder.audit.python_dispatch import PythonImports
 from builder.audit.wheel import audit_files
 from builder.planning.inputs import Inputs
 from builder.portability.contents import binaries_in, code_digest, extracted_elf_files, go_levels
-from builder.toolchain.instruction_sets import Ceiling, features_among, with_origins
 from builder.toolchain.interception import Interception
 from builder.toolchain.journal import Journal, Link, Unit
+from tierwheel.compilers.instruction_sets import Ceiling, features_among, with_origins
 from tierwheel.tiers import Tier
 from tierwheel.wheels.archive import open_archive
 from tierwheel.wheels.marker import AuditRecord, Waiver

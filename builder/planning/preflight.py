@@ -20,9 +20,9 @@ from builder.toolchain.flags import (
     check_within_tier,
     probe_flags,
 )
-from builder.toolchain.instruction_sets import Ceiling
 from builder.toolchain.interception import Interception
-from builder.toolchain.wrapper import split_response_file
+from tierwheel.compilers.instruction_sets import Ceiling
+from tierwheel.compilers.wrapper import split_response_file
 from tierwheel.errors import TierwheelError
 from tierwheel.python.interpreter import Interpreter
 

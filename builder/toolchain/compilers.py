@@ -5,13 +5,13 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from builder.recipes.targets import MACOS, WINDOWS, Target
+from tierwheel.compilers.instruction_sets import run_on_probe
 from tierwheel.errors import TierwheelError
 
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
@@ -108,21 +108,6 @@ def rust_compiler(env: Mapping[str, str], folder: Path) -> tuple[str, str] | Non
     if match := re.search(r"(?ms)^(rustc \S+).*^host: (\S+)", answer):
         return match[1], match[2]
     return None
-
-
-def run_on_probe(
-    command: Sequence[str], env: Mapping[str, str], source: str = "int tierwheel_probe;\n"
-) -> subprocess.CompletedProcess[str]:
-    """Runs a compiler on a file of one line."""
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "probe.c").write_text(source)
-        return subprocess.run(
-            [*command, "probe.c"],
-            cwd=scratch,
-            env={**env, "LC_ALL": "C"},
-            capture_output=True,
-            errors="replace",
-        )
 
 
 def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:

@@ -7,13 +7,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from builder.recipes.targets import LINUX, Target
-from builder.toolchain.compilers import Compiler, run_on_probe
-from builder.toolchain.instruction_sets import Ceiling, instruction_sets, machine_flags
-from builder.toolchain.wrapper import is_native
+from builder.toolchain.compilers import Compiler
+from tierwheel.compilers.instruction_sets import (
+    Ceiling,
+    instruction_sets,
+    machine_flags,
+    run_on_probe,
+)
+from tierwheel.compilers.shims import single_flags
+from tierwheel.compilers.wrapper import is_native
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import BASELINE, X86_64, Tier
 
-_OPTION_OF_FEATURE = {"lahf": "sahf", "bmi1": "bmi", "osxsave": "xsave"}
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS")
 _XEON_PHI = ("-mavx512er", "-mavx512pf")
 
@@ -35,15 +40,6 @@ def gcc_flags(tier: Tier, target: Target) -> tuple[str, ...]:
 
 def msvc_flags(tier: Tier) -> tuple[str, ...]:
     return (tier.msvc_flag,) if tier.msvc_flag else ()
-
-
-def single_flags(tier: Tier) -> tuple[str, ...]:
-    """One `-m` flag for each feature: gcc before 11 and clang before 12 know no psABI levels."""
-    return tuple(
-        "-m" + _OPTION_OF_FEATURE.get(feature, feature).replace("_", ".")
-        for feature in tier.features
-        if tier.architecture == X86_64
-    )
 
 
 def assumed_flags(compiler: Compiler, tier: Tier, target: Target) -> TierFlags:

@@ -1,22 +1,17 @@
 """Puts a wrapper in front of every compiler that a build could reach."""
 
-import json
 import os
-import re
-import shlex
 import shutil
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from builder.recipes.targets import WINDOWS, Target
-from builder.toolchain import wrapper
 from builder.toolchain.compilers import Compiler
-from builder.toolchain.flags import TierFlags, single_flags
+from builder.toolchain.flags import TierFlags
+from tierwheel.compilers import wrapper
+from tierwheel.compilers.shims import compilers_on, single_flags, write_shim
 from tierwheel.tiers import X86_64, Tier
-
-_COMPILER_NAME = r"(cc|c\+\+|c89|c99|gcc|g\+\+|clang|clang\+\+|gfortran)(-[\d.]+)?"
 
 
 @dataclass(frozen=True)
@@ -45,7 +40,7 @@ class Interception:
         folder = workspace / "wrappers"
         self.journal(workspace).mkdir()
         (self.journal(workspace) / "started").touch()
-        for name, path in _compilers_on(env.get("PATH", os.defpath), self.target):
+        for name, path in compilers_on(env.get("PATH", os.defpath), self.target.architecture):
             self._write(folder / name, workspace, command=[path])
         variables = {
             "PATH": os.pathsep.join([str(folder), env.get("PATH", os.defpath)]),
@@ -99,33 +94,13 @@ class Interception:
 
     def _write(self, script: Path, workspace: Path, **changes: object) -> None:
         policy = {
-            "is_rustc": False,
-            "preset": (),
             "tier_flags": self.flags.tier,
             "single_flags": single_flags(self.tier),
             "extra_flags": self.extra_flags,
             "isa_note": self.flags.isa_note,
             "prefix_map_option": self.flags.prefix_map_option,
-            "workspace": str(workspace),
-            "wrappers": str(workspace / "wrappers"),
-            "journal": str(self.journal(workspace)),
             "python_flags": self.python_flags,
             "python_flags_above": self.python_flags_above,
-            **changes,
+            "keeps_files": True,
         }
-        # The policy is in the script itself, because sccache tells compilers apart by content.
-        command = shlex.join([sys.executable, "-IS", wrapper.__file__, json.dumps(policy)])
-        script.parent.mkdir(parents=True, exist_ok=True)
-        script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
-        script.chmod(0o755)
-
-
-def _compilers_on(search_path: str, target: Target) -> Iterator[tuple[str, str]]:
-    """The first of each name, such as `g++-12` or `x86_64-linux-gnu-gcc`. No cross-compilers."""
-    pattern = re.compile(rf"({target.architecture}-[\w.-]*(linux|apple)[\w.-]*-)?{_COMPILER_NAME}")
-    seen = set()
-    for folder in map(Path, filter(None, search_path.split(os.pathsep))):
-        for path in folder.glob("*"):
-            if pattern.fullmatch(path.name) and path.name not in seen and os.access(path, os.X_OK):
-                seen.add(path.name)
-                yield path.name, str(path.absolute())
+        write_shim(script, workspace, **policy | changes)

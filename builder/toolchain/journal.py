@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from builder.toolchain.instruction_sets import Ceiling
-from builder.toolchain.wrapper import SOURCE
+from tierwheel.compilers.instruction_sets import Ceiling
+from tierwheel.compilers.wrapper import SOURCE
 
 _ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
 _MEMBER_HEADER_BYTES = 60

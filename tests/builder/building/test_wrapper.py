@@ -9,16 +9,17 @@ from hypothesis import strategies as st
 
 from builder.recipes.targets import Target
 from builder.toolchain.compilers import Family, find_compilers, read_banner
-from builder.toolchain.flags import probe_flags, single_flags
-from builder.toolchain.wrapper import (
+from builder.toolchain.flags import probe_flags
+from tests.builder.building.harness import fake_program
+from tests.support.programs import needs_x86_64, program, run
+from tierwheel.compilers.shims import single_flags
+from tierwheel.compilers.wrapper import (
     Policy,
     join_response_file,
     rewrite_cc,
     rewrite_rustc,
     split_response_file,
 )
-from tests.builder.building.harness import fake_program
-from tests.support.programs import needs_x86_64, program, run
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import TIER_BY_NAME, TIERS
 
@@ -38,6 +39,7 @@ FIELDS = {
     "workspace": "/job",
     "wrappers": "/job/wrappers",
     "journal": "/job/journal",
+    "keeps_files": True,
     "python_flags": ["-Wall", "-march=x86-64-v4", "-O2"],
     "python_flags_above": ["-march=x86-64-v4"],
 }

@@ -1,11 +1,13 @@
 """Asks a compiler which instruction sets some flags turn on, and says where a flag came from."""
 
 import re
+import subprocess
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from builder.toolchain.compilers import run_on_probe
-from builder.toolchain.wrapper import is_native
+from tierwheel.compilers.wrapper import is_native
 
 _PROJECT = "the project's build"
 # The macros by which gcc and clang announce an instruction set.
@@ -36,6 +38,21 @@ def machine_flags(arguments: Sequence[str]) -> tuple[str, ...]:
         elif word == "-target-feature":  # clang's own spelling: -Xclang before it and its value.
             flags.append(" ".join(arguments[index - 1 : index + 3]))
     return tuple(flags)
+
+
+def run_on_probe(
+    command: Sequence[str], env: Mapping[str, str], source: str = "int tierwheel_probe;\n"
+) -> subprocess.CompletedProcess[str]:
+    """Runs a compiler on a file of one line."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "probe.c").write_text(source)
+        return subprocess.run(
+            [*command, "probe.c"],
+            cwd=scratch,
+            env={**env, "LC_ALL": "C"},
+            capture_output=True,
+            errors="replace",
+        )
 
 
 def instruction_sets(

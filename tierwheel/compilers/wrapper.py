@@ -27,7 +27,7 @@ _MAX_RESPONSE_FILE_DEPTH = 10
 
 
 class Policy:
-    """What one tier's wrappers do. See `interception.py`, which writes it."""
+    """What one tier's wrappers do. See `shims.py`, which writes it."""
 
     def __init__(self, text: str) -> None:
         fields = json.loads(text)
@@ -41,6 +41,7 @@ class Policy:
         self.workspace: str = fields["workspace"]
         self.wrappers: str = fields["wrappers"]
         self.journal: str = fields["journal"]
+        self.keeps_files: bool = fields["keeps_files"]
         self.preset: list[str] = fields["preset"]
         self.python_flags: list[str] = fields["python_flags"]
         self.python_flags_above: list[str] = fields["python_flags_above"]
@@ -182,13 +183,13 @@ def _static_inputs(arguments: list[str]) -> list[str]:
 
 
 def record(arguments: list[str], policy: Policy) -> None:
-    """For `journal.py`. Files are kept by a link, since a build may delete them before it ends."""
+    """Files are kept by a link, since a build may delete them before it ends."""
     entry = f"{policy.journal}/{time.time_ns()}-{os.getpid()}"
 
     def keep(kind: str, paths: list[str]) -> dict[str, str]:
         files = dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path))
         kept = {path: f"{entry}-{kind}-{number}" for number, path in enumerate(files)}
-        for path, link in kept.items():
+        for path, link in kept.items() if policy.keeps_files else ():
             try:
                 os.link(path, link)
             except OSError:  # It is on another disk, or not ours.

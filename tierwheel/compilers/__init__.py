@@ -1,0 +1,1 @@
+"""Stands between a build and its compilers, for the builder and for an installer."""
