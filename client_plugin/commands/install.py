@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from typing import TYPE_CHECKING
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
@@ -44,6 +45,7 @@ def main(argv: list[str]) -> int:
 
 def _install(args: argparse.Namespace, words: list[str]) -> int:
     """Read the request, run the installer on the tier's view, then replace what it left wrong."""
+    started = time.time()
     choice = choose_tier(args.tier)
     interpreter = find_interpreter(args.python)
     installer = find_installer(args.installer, interpreter)
@@ -53,11 +55,12 @@ def _install(args: argparse.Namespace, words: list[str]) -> int:
     client = connect(args, settings | arguments.network_settings)
 
     with scratch_folder() as scratch:
-        session = Session(interpreter, installer, arguments, client, choice.tier, scratch)
+        session = Session(interpreter, installer, arguments, client, choice.tier, scratch, started)
         request = read_request(arguments, client.fetch_file, scratch)
         _check_request(request, choice, client.access)
         with session.installing(request) as child:
             # Imported here so that it loads while the installer works.
+            from client_plugin.replacing.compiled import forget_builds
             from client_plugin.replacing.install import Replacer
             from client_plugin.replacing.messages import fix_command
 
@@ -68,6 +71,7 @@ def _install(args: argparse.Namespace, words: list[str]) -> int:
             _report(outcome, arguments)
             # uv's --check fails where an install would change something.
             return int("check" in arguments.typed and any(new for _, new in outcome.packages))
+        forget_builds([], session)
         if absent := replacer.absent_projects():
             progress(
                 f"note: the index has no {', '.join(absent)} that this token may read. "

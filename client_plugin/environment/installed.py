@@ -12,6 +12,7 @@ from typing import Any
 from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 
+from client_plugin.environment.local_build import LocalBuild
 from client_plugin.environment.record import files_intact
 from tierwheel.tiers import Tier
 from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
@@ -37,6 +38,7 @@ class Installed:
     damage: str | None = None
     # Of a swap that has not ended. The other fields then describe the package before it.
     backup: Path | None = None
+    build: LocalBuild | None = None
 
     def __str__(self) -> str:
         return f"{self.project} {self.version}"
@@ -44,18 +46,23 @@ class Installed:
     @property
     def tier(self) -> Tier | None:
         """None for a stock wheel. The build tag speaks where no marker can be read."""
+        if self.build:
+            return self.build.tier
         return self.marker.tier if self.marker else self.claim.tier
 
     @property
     def merit(self) -> tuple[int, int]:
         """As that of the file which it came from."""
-        return (self.tier.height, self.claim.rebuild) if self.tier else (0, 0)
+        return (self.tier.height, self.claim.rebuild) if self.tier and not self.build else (0, 0)
 
     def runs_on(self, host: Tier) -> bool:
         return self.tier is None or host.runs(self.tier)
 
     @property
     def label(self) -> str:
+        if self.build:
+            cpu = f"a CPU of tier {self.tier}" if self.tier else "an unknown CPU"
+            return f"compiled for {cpu if self.build.escape else self.tier}"
         if self.tier:
             return self.tier.name
         return "an unknown tier" if self.damage else "stock"
@@ -63,6 +70,24 @@ class Installed:
     @property
     def is_compiled(self) -> bool:
         return bool(self.tier) or any(tag.platform != "any" for tag in self.tags)
+
+    @property
+    def has_local_tag(self) -> bool:
+        """Builds on Linux get such a tag, and public indexes refuse it."""
+        return any(tag.platform.startswith("linux_") for tag in self.tags)
+
+    @property
+    def escape(self) -> str | None:
+        """Why a package that was compiled from source was not held to a tier."""
+        if self.build:
+            return self.build.escape
+        is_local = self.has_local_tag and not (self.tier or self.damage or self._is_the_systems)
+        return "Tierwheel did not see its build" if is_local else None
+
+    @property
+    def _is_the_systems(self) -> bool:
+        installer = (_read(self.dist_info / "INSTALLER") or b"").strip().lower()
+        return installer in (b"conda", b"debian", b"rpm")
 
     @property
     def is_audited(self) -> bool:
@@ -79,10 +104,9 @@ class Installed:
     @property
     def is_replaceable(self) -> bool:
         """False for the user's own checkout, and for what conda or the system has installed."""
-        installer = (_read(self.dist_info / "INSTALLER") or b"").strip().lower()
         return (
             (self.dist_info / "RECORD").is_file()
-            and installer not in (b"conda", b"debian", b"rpm")
+            and not self._is_the_systems
             and self.direct_url.keys().isdisjoint({"dir_info", "vcs_info"})
         )
 
@@ -131,7 +155,9 @@ def _read_one(project: str, dist_info: Path, version: str) -> Installed:
     except OSError as error:
         damage = f"has a {MARKER_FILENAME} that cannot be read ({error.strerror})"
     claim = Claim.parse(build[1] if build else "")
-    return Installed(project, version, dist_info, tags, claim, marker, damage)
+    is_pure = all(tag.platform == "any" for tag in tags)
+    local = None if marker or is_pure else LocalBuild.read(dist_info)
+    return Installed(project, version, dist_info, tags, claim, marker, damage, build=local)
 
 
 def _read(path: Path) -> bytes | None:

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from client_plugin.installers.arguments import Arguments
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.http.network import Network
 from tierwheel.python.interpreter import Interpreter
@@ -74,6 +75,12 @@ class Uv:
         # These displace uv's variables, and keep an override in its files to the same version.
         flags += ["--constraints", str(pins), "--overrides", str(pins)]
         return self.install(view, [*words, *flags, "--requirements", str(pins)], pins.parent)
+
+    def forget(self, projects: Sequence[str], arguments: Arguments) -> Command:
+        about_the_cache = ("--cache-dir", "--config-file", "--no-config", "--project")
+        flags = [word for word in arguments.carried() if word.startswith(about_the_cache)]
+        # Without --force it waits for every other uv, and one of them may have started Tierwheel.
+        return Command([self.program[0], "cache", "clean", "-q", "--force", *flags, *projects], {})
 
     def network_variables(self, network: Network) -> dict[str, str]:
         return network.uv_variables

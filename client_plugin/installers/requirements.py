@@ -45,6 +45,7 @@ class Request:
     # Some requirements are in a form that only the installer reads, such as a dependency group.
     is_open_ended: bool = False
     has_local_sources: bool = False
+    has_editables: bool = False
 
     @property
     def needs_index(self) -> bool:
@@ -97,6 +98,7 @@ class _Reader:
         request = self.request
         request.wanted += (Wanted(text) for text in options.values("editable"))
         request.has_local_sources |= bool(options.values("find-links") + options.values("editable"))
+        request.has_editables |= bool(options.values("editable"))
         request.source_only.update(*(names.split(",") for names in options.values("no-binary")))
         request.hash_options.update(filter(options.is_on, ("require-hashes", "no-require-hashes")))
         for name in options.values("requirement"):

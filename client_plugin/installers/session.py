@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,13 +11,15 @@ from typing import NamedTuple
 
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import running
+from client_plugin.installers.compiling import private_pip_cache, wrap_compilers
 from client_plugin.installers.netrc import lend_token
 from client_plugin.installers.programs import Command, Installer
 from client_plugin.installers.requirements import Request
+from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexClient
 from tierwheel.python.interpreter import Interpreter
-from tierwheel.tiers import Tier
+from tierwheel.tiers import Tier, lowest
 
 _SITE_FOLDERS = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
 
@@ -29,6 +32,8 @@ class Session(NamedTuple):
     tier: Tier
     # A private folder, for the files that the installer is lent.
     scratch: Path
+    # When the install began.
+    started: float = 0
 
     @property
     def view(self) -> str:
@@ -51,11 +56,7 @@ class Session(NamedTuple):
         may_stop = self.installer.name == "pip" and self.client.access.token and request.needs_index
         if not may_stop:
             self.client.whoami()
-        only_deps = self.arguments.is_on("only-deps")
-        command = self.installer.install(
-            self.view, request.words, self.scratch, only_deps=only_deps
-        )
-        with self.start(command) as child:
+        with self.start(self.install_command(request)) as child:
             if may_stop:
                 try:
                     self.client.whoami()
@@ -63,6 +64,29 @@ class Session(NamedTuple):
                     child.terminate()
                     raise
             yield child
+
+    def install_command(self, request: Request, *more: str) -> Command:
+        words = [*request.words, *more]
+        variables = (
+            wrap_compilers(self.build_tier, self.scratch) if self.holds_builds(request) else {}
+        )
+        if self.installer.name == "pip" and (
+            cache := private_pip_cache(self.arguments, self.scratch)
+        ):
+            words.append(f"--cache-dir={cache}")
+            variables["PIP_CACHE_DIR"] = str(cache)  # For the pip that installs build requirements.
+        only_deps = self.arguments.is_on("only-deps")
+        command = self.installer.install(self.view, words, self.scratch, only_deps=only_deps)
+        return Command(command.words, command.variables | variables)
+
+    def holds_builds(self, request: Request) -> bool:
+        """An editable build may call its compiler again, when the wrappers are long gone."""
+        return sys.platform == "linux" and not request.has_editables
+
+    @property
+    def build_tier(self) -> Tier:
+        """Never above this CPU, since a build may run what it has compiled."""
+        return lowest([self.tier, host_tier()])
 
     def folders(self) -> list[Path]:
         """Where this install's packages are found."""

@@ -1,5 +1,6 @@
 """The second half of `install`: after the installer has run, put right what it has left."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
@@ -8,10 +9,10 @@ from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed, read_installed
 from client_plugin.installers.requirements import Request
 from client_plugin.installers.session import Session
-from client_plugin.replacing import swap
+from client_plugin.replacing import compiled, swap
 from client_plugin.replacing.catalogue import Catalogue
 from client_plugin.replacing.cutoff import find_cutoff
-from client_plugin.replacing.messages import describe
+from client_plugin.replacing.messages import compile_advice, describe, describe_escape
 from client_plugin.replacing.rules import (
     Finding,
     Problem,
@@ -52,6 +53,8 @@ class Replacer:
         installed = read_installed(self.session.folders())
         if not arguments.changes_nothing and swap.settle_interrupted(installed):
             installed = read_installed(self.session.folders())
+        if not arguments.changes_nothing and self._note_builds(installed):
+            installed = read_installed(self.session.folders())
         scope = Scope(self.request, installed, self.markers)
         packages = scope.packages(with_dependencies=not arguments.is_on("no-deps"))
         if arguments.is_on("only-deps"):
@@ -64,6 +67,8 @@ class Replacer:
             finding = self._judge(package, offers.get(package.project, []), scope, outcome)
             replacement = finding.replacement if finding else None
             findings += [finding] if finding else []
+            if package.build and package.escape and not replacement:
+                outcome.warnings.append(describe_escape(package))
             if package.is_compiled or replacement:
                 outcome.packages.append((package, replacement))
         if not arguments.changes_nothing:
@@ -73,6 +78,14 @@ class Replacer:
                 problem = describe(Finding(package, Problem.ABOVE), self.choice)
                 outcome.warnings.append(f"{problem}. Run: {fix_command}")
         return outcome
+
+    def _note_builds(self, installed: Mapping[str, Installed]) -> bool:
+        built = compiled.just_compiled(installed, self.session.started, self.catalogue)
+        try:
+            compiled.note_builds(built, self.session, self.request)
+        finally:
+            compiled.forget_builds(built, self.session)
+        return bool(built)
 
     def _judge(
         self, package: Installed, offers: list[ListedFile], scope: Scope, outcome: Outcome
@@ -96,6 +109,7 @@ class Replacer:
                 )
         if finding and not finding.replacement:
             way_out = "No wheel of that version can take its place: choose another version or file"
+            way_out = compile_advice(package) if package.build else way_out
             messages = outcome.failures if finding.problem is Problem.ABOVE else outcome.warnings
             messages.append(f"{describe(finding, self.choice)}. {way_out}")
         elif is_open and not same_version(package, offers) and _has_tiers(offers):

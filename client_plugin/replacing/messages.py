@@ -4,6 +4,7 @@ import argparse
 import shlex
 
 from client_plugin.cpu.choice import TierChoice
+from client_plugin.environment.installed import Installed
 from client_plugin.replacing.rules import Finding, Problem
 from tierwheel.tiers import BASELINE
 
@@ -15,13 +16,28 @@ def fix_command(args: argparse.Namespace) -> str:
     return shlex.join(["tierwheel", "check", "--fix", *flags])
 
 
+def describe_escape(package: Installed) -> str:
+    return (
+        f"{package} was compiled from source and not held to a tier ({package.escape}), "
+        "so it may run only on the CPU that compiled it"
+    )
+
+
+def compile_advice(package: Installed) -> str:
+    if package.escape:
+        return "Make its wheels with `tierwheel build`, which audits them"
+    pin = shlex.quote(f"{package.project}=={package.version}")
+    return f"Compile it again with: tierwheel install --force-reinstall --no-deps {pin}"
+
+
 def describe(finding: Finding, choice: TierChoice) -> str:
     package = finding.package
     match finding.problem:
         case Problem.ABOVE:
             shortfall = choice.shortfall(package.tier or BASELINE)
             damage = f", and it {package.damage}" if package.damage else ""
-            return f"{package} is installed for {package.label}, but {shortfall}{damage}"
+            made = f"was {package.label}" if package.build else f"is installed for {package.label}"
+            return f"{package} {made}, but {shortfall}{damage}"
         case Problem.INTERRUPTED:
             return f"{package} was being replaced, and that was cut short, so it may be broken"
         case Problem.DAMAGED:

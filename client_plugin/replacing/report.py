@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed
-from client_plugin.replacing.messages import describe
+from client_plugin.replacing.messages import compile_advice, describe, describe_escape
 from client_plugin.replacing.rules import Finding, Problem
 
 
@@ -31,17 +31,24 @@ class Report:
         packages = self.installed.values()
         return [each.project for each in packages if each.is_compiled and not each.is_audited]
 
+    @property
+    def unheld(self) -> list[Installed]:
+        return [package for package in self.installed.values() if package.escape]
+
     def lines(self, fix_command: str) -> Iterator[str]:
         for old in (finding.package for finding in self.fixed):
             yield f"{old}: {self.installed[old.project].label} (was {old.label})"
         for finding in self.findings:
             if not finding.package.is_replaceable:
                 advice = "It did not come as a wheel from pip or uv: reinstall it the way it came"
+            elif finding.package.build and not (finding.replacement or finding.package.backup):
+                advice = compile_advice(finding.package)
             elif finding.replacement or finding.package.backup or not self.asked_index:
                 advice = f"Run: {fix_command}"
             else:
                 advice = "The index has no wheel of that version to take its place: install another"
             yield f"{describe(finding, self.choice)}. {advice}"
+        yield from map(describe_escape, self.unheld)
         tiered = sum(bool(package.tier) for package in self.installed.values())
         yield (
             f"{len(self.installed)} installed, {tiered} with a tier, {len(self.above)} above "
@@ -56,6 +63,7 @@ class Report:
             "findings": list(map(self._entry, self.findings)),
             "fixed": list(map(self._entry, self.fixed)),
             "unaudited": self.unaudited,
+            "unheld": [{"name": each.project, "reason": each.escape} for each in self.unheld],
         }
 
     def _entry(self, finding: Finding) -> dict[str, object]:
