@@ -5,7 +5,7 @@ import re
 import shlex
 
 from index_server.access.tokens import Tokens
-from index_server.commands.values import parse_count, parse_duration, parse_size
+from index_server.commands.values import parse_count
 from index_server.errors import NeedsUpgrade, Unavailable
 from index_server.names import parse_patterns
 from index_server.options import Options
@@ -15,6 +15,7 @@ from index_server.storage.opening import add_store_argument, open_store, store_l
 from index_server.upstream.remote import Remote
 from tierwheel.console import CommandParser, progress, warn
 from tierwheel.errors import UsageError
+from tierwheel.quantities import parse_duration, parse_size
 from tierwheel.settings import setting, switch
 
 

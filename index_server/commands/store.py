@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from index_server.commands.values import operator, parse_duration
+from index_server.commands.values import operator
 from index_server.maintenance.collecting import DEFAULT_GRACE, collect
 from index_server.maintenance.copying import Copier
 from index_server.maintenance.importing import import_folder
@@ -15,6 +15,7 @@ from index_server.storage.migrations import current_format, migrate
 from index_server.storage.opening import add_store_argument, open_store, store_location
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
+from tierwheel.quantities import megabytes, parse_duration
 
 # The result as JSON, with a list of `problems`, and as lines of text.
 Report = tuple[dict[str, Any], list[str]]
@@ -67,7 +68,7 @@ def _verify(args: argparse.Namespace) -> Report:
             "if it was published, restore the store from a backup, as docs/store.md describes"
         )
     return asdict(found), [
-        f"projects: {found.projects:,}, blobs: {found.blobs:,} ({_megabytes(found.bytes)}), "
+        f"projects: {found.projects:,}, blobs: {found.blobs:,} ({megabytes(found.bytes)}), "
         f"problems: {len(found.problems):,}"
     ]
 
@@ -78,12 +79,12 @@ def _gc(args: argparse.Namespace) -> Report:
     keys, size = [entry.key for entry in found.removed], sum(entry.size for entry in found.removed)
     result = {"removed": keys, "bytes": size, "dry_run": args.dry_run, "problems": found.problems}
     verb = "would remove" if args.dry_run else "removed"
-    return result, [*keys, f"{verb}: {len(keys):,} ({_megabytes(size)})"]
+    return result, [*keys, f"{verb}: {len(keys):,} ({megabytes(size)})"]
 
 
 def _copy(args: argparse.Namespace) -> Report:
     found = Copier(open_store(store_location(args)), open_store(args.to, create=True)).copy()
-    return asdict(found), [f"files copied: {found.files:,} ({_megabytes(found.bytes)})"]
+    return asdict(found), [f"files copied: {found.files:,} ({megabytes(found.bytes)})"]
 
 
 def _import(args: argparse.Namespace) -> Report:
@@ -98,7 +99,3 @@ def _import(args: argparse.Namespace) -> Report:
 def _migrate(args: argparse.Namespace) -> Report:
     migrate(open_store(store_location(args), outdated=True))
     return {"format": current_format(), "problems": []}, [f"format: {current_format()}"]
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"

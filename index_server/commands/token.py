@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 import msgspec
 
 from index_server.access.tokens import Scope, Token, Tokens
-from index_server.commands.values import operator, parse_duration
+from index_server.commands.values import operator
 from index_server.names import parse_patterns
 from index_server.storage.opening import add_store_argument, open_store, store_location
 from tierwheel.console import CommandParser, print_json, print_table, progress
 from tierwheel.errors import UsageError
+from tierwheel.quantities import parse_duration
 
 _EXAMPLE = "tierwheel token create ci --scope publish --project 'acme-*' --expires 90d"
 

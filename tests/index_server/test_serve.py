@@ -10,10 +10,10 @@ import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from index_server.commands.values import parse_duration, parse_size
 from tests.support.programs import refusal
 from tests.support.servers import create_token, start_index
 from tests.support.wheels import make_wheel
+from tierwheel.quantities import parse_duration, parse_size
 
 
 def test_a_first_start_makes_the_store_and_says_how_to_get_in(tmp_path):
