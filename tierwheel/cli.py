@@ -26,6 +26,7 @@ COMMANDS = {
     "compare": ("builder.commands.compare:main", "List what a wheel lacks beside the stock wheel"),
     "bench": ("builder.commands.bench:main", "Measure the tiers and the stock wheel"),
     "combine": ("builder.commands.combine:main", "Put a release's tiers into one wheel"),
+    "cache": ("builder.commands.cache:main", "Prune the build cache"),
     "publish": ("builder.commands.publish:main", "Upload a release's tiers as one commit"),
     "status": ("builder.commands.status:main", "Show what each kind of host gets, and the gaps"),
     "list": ("builder.commands.list:main", "List the index's projects, or one's files"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from builder.cache_use import in_use
 from tierwheel.files import appearing_whole, sha256_of
 from tierwheel.wheels.name import WheelName
 
@@ -48,7 +49,7 @@ class Cache:
         return Entry(key, folder / wheel.name, facts)
 
     def recall(self, key: str) -> str | None:
-        path = self.root / "results" / key[:32]
+        path = in_use(self.root / "results" / key[:32])
         return path.read_text() if self.is_read and path.is_file() else None
 
     def remember(self, key: str, result: str) -> None:
@@ -56,4 +57,4 @@ class Cache:
             draft.write_text(result)
 
     def _folder(self, key: str) -> Path:
-        return self.root / "wheels" / key[:32]
+        return in_use(self.root / "wheels" / key[:32])

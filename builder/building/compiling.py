@@ -1,6 +1,7 @@
 """The long half of a job: compile a fresh copy of the source, and make the wheel portable."""
 
 import os
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -18,6 +19,8 @@ from builder.planning.layout import (
     is_intercepted,
 )
 from builder.portability.contents import binaries_in, go_levels
+from builder.portability.licences import add_licences
+from builder.portability.platform_tags import check_runs_on_glibc
 from builder.portability.repair import repair
 from builder.sources.git import apply_patches
 from builder.sources.tree import Tree
@@ -27,6 +30,10 @@ from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import Tier
 from tierwheel.wheels.reader import read_wheel
+
+_MISSING_LIBRARY = re.compile(
+    r"\.h(pp)?: No such file|cannot find -l|Could NOT find|Dependency .* not found"
+)
 
 
 def portable_key(inputs: Inputs) -> str:
@@ -50,6 +57,8 @@ def compile_job(
     layout = inputs.layout
     with workspace(layout.workspace, stopping):
         runner.start_log()
+        if toolchain := inputs.toolchain:
+            toolchain.lay_out(layout.libraries)
         if unrepaired := cache.get(inputs.key):
             wheel, facts, env = unrepaired.wheel, unrepaired.facts, dict(inputs.env)
         else:
@@ -68,6 +77,9 @@ def compile_job(
                 "The compiled wheel is kept for the next try, unless you pass --no-cache",
                 runner.tail(1),  # The repair tools end with their reason, after a traceback.
             ) from error
+        if facts and toolchain:
+            add_licences(wheel, toolchain.prefixes, job.settings.libraries)
+            check_runs_on_glibc(wheel, toolchain)
         if facts:
             facts["binaries"] = match_binaries(wheel, facts.pop("links"))
         return cache.put(portable_key(inputs), wheel, facts)
@@ -82,7 +94,9 @@ def _compile(
     create_environment(inputs.interpreter, layout.python, runner, job.settings.steps)
     placeholders = layout.placeholders(inputs.main_compiler, interception.flags)
     env = inherited_variables()
-    env = activated(layout.python, env | layout.variables(placeholders, env))
+    env |= layout.variables(placeholders, env)
+    env |= inputs.toolchain.variables(layout.libraries, env) if inputs.toolchain else {}
+    env = activated(layout.python, env)
     if is_intercepted(job):
         env |= interception.install(layout.workspace, env)
     try:
@@ -95,6 +109,12 @@ def _compile(
             raise CommandFailed(
                 f"this build runs code that it compiled for {job.tier}, and this CPU is "
                 f"{host_tier()}. Build that tier on a host that can run it",
+                error.tail,
+            ) from error
+        if inputs.toolchain and _MISSING_LIBRARY.search(error.tail):
+            raise CommandFailed(
+                f"{error}. A build for glibc {inputs.toolchain.glibc} does not see this host's "
+                "libraries. If it lacks one, add its conda-forge package to 'libraries'",
                 error.tail,
             ) from error
         raise
@@ -148,4 +168,10 @@ def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:
         flags += interception.rust_flags
     flags += (os.fsencode(flag).decode(errors="replace") for flag in interception.extra_flags)
     links = trace_links(inputs, interception)
-    return {"compiler": ", ".join(compilers), "flags": flags, "links": links}
+    toolchain = inputs.toolchain.exact_names if inputs.toolchain else []
+    return {
+        "compiler": ", ".join(compilers),
+        "flags": flags,
+        "toolchain": toolchain,
+        "links": links,
+    }

@@ -77,6 +77,7 @@ def _tiered(
         source_sha256=source.sha256,
         compiler=compiled.facts["compiler"],
         flags=tuple(compiled.facts["flags"]),
+        toolchain=tuple(compiled.facts.get("toolchain", ())),
         stock=stock.record,
         audit=require_code_within_tier(
             compiled.wheel, job.tier, waivers, compiled.facts["binaries"]

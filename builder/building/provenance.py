@@ -18,6 +18,7 @@ from builder.audit.python_dispatch import PythonImports
 from builder.audit.wheel import audit_files
 from builder.planning.inputs import Inputs
 from builder.portability.contents import binaries_in, code_digest, extracted_elf_files, go_levels
+from builder.portability.licences import COPIED_LIBRARY
 from builder.toolchain.interception import Interception
 from builder.toolchain.journal import Journal, Link, Unit
 from tierwheel.compilers.instruction_sets import Ceiling, features_among, with_origins
@@ -145,6 +146,11 @@ def _causes(
     for name in failed:
         if levels.get(name, 0) > (tier.psabi_level or 0):
             yield f"GOAMD64=v{levels[name]} was set by the project's build, or {name} came prebuilt"
+        elif name not in binaries and COPIED_LIBRARY.fullmatch(name):
+            yield (
+                f"{name} was copied in as it came, so the tier's flags did not reach it. "
+                "Those of conda-forge may use SSE3, which every tier above baseline has"
+            )
         elif not (binary := binaries.get(name)):
             yield f"No compiler wrapper saw {name} being linked, so it may have come prebuilt"
         else:

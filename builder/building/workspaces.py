@@ -31,11 +31,11 @@ def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
         with suppress(Timeout):
             lock.acquire(timeout=0.5)
     try:
-        _remove(folder)
+        remove_tree(folder)
         (folder / "tmp").mkdir(parents=True)
         yield
     finally:
-        _remove(folder)
+        remove_tree(folder)
         lock.release()
 
 
@@ -70,7 +70,7 @@ def _make_private(root: Path) -> None:
         raise TierwheelError(f"{root} is not yours alone. Remove it, or set TMPDIR")
 
 
-def _remove(folder: Path) -> None:
+def remove_tree(folder: Path) -> None:
     # Bazel and Go make folders that their owner may not write to.
     for parent, children, _ in os.walk(folder):
         for child in (Path(parent, name) for name in children):

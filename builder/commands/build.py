@@ -75,6 +75,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     )
     add("--tier", action="append", help="build this tier; may be repeated")
     add("--python", action="append", help="a version such as 3.12, or a path; may be repeated")
+    add("--glibc", metavar="VERSION", help="build for this glibc and later, such as 2.28 or 2.17")
+    add("--channel", metavar="URL", help="a mirror of conda-forge, which --glibc fetches from")
     add("--package", action="append", default=[], help="only this package of the recipe")
     add("--version", help="of a public package, in place of the recipe's pin; or `latest`")
     add("-o", "--output", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
@@ -109,6 +111,8 @@ def _plan(args: argparse.Namespace) -> list[Job]:
     for flag, name, read in (
         ("tier", "tiers", values.tiers),
         ("python", "python", values.pythons),
+        ("glibc", "glibc", values.glibc),
+        ("channel", "channel", values.text),
         ("test", "test", values.text),
     ):
         try:
@@ -214,11 +218,8 @@ def _beside_stock(outcome: Outcome) -> list[str]:
     job, finished = outcome.job, outcome.finished
     if not finished:
         return []
-    name, is_chosen = (
-        WheelName.parse(finished.path.name),
-        bool(getattr(job.settings, "glibc", None)),
-    )
-    warnings = finished.stock.warnings(name, glibc_was_chosen=is_chosen)
+    name = WheelName.parse(finished.path.name)
+    warnings = finished.stock.warnings(name, glibc_was_chosen=bool(job.settings.glibc))
     return [f"{job.package.name}: {warning}" for warning in warnings]
 
 

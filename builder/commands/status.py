@@ -116,7 +116,7 @@ def _wish(args: argparse.Namespace, package: Package | None, versions: Specifier
         tiers = tuple(tier for tier in settings.tiers if tier in tiers_for(target.architecture))
         pythons = tuple(map(version_of, settings.python))
         wish = replace(wish, tiers=tiers, pythons=pythons, platform=settings.platform_tag)
-        glibc = glibc or getattr(settings, "glibc", None)
+        glibc = glibc or settings.glibc
     if args.python:
         wish = replace(wish, pythons=tuple(map(version_of, values.pythons(args.python))))
     tag = f"manylinux_{glibc.replace('.', '_')}_{target.architecture}" if glibc else wish.platform

@@ -10,6 +10,7 @@ from builder.portability.repair import repair_command
 from builder.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
 from builder.recipes.targets import WINDOWS, Target
 from builder.toolchain.compilers import find_compilers, usual_compiler
+from builder.toolchain.fetched import DEFAULT_CHANNEL, GCC_VERSION
 from builder.toolchain.flags import assumed_flags, probe_flags
 from builder.toolchain.interception import Interception
 from builder.toolchain.interpreters import find_interpreter
@@ -24,6 +25,9 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
     placeholders = layout.placeholders(compiler, interception.flags)
 
     yield f"# {job.package.name}, {job.tier}, Python {job.python_version}, {target}, {compiler}"
+    if settings.glibc:
+        wanted = [f"gcc {GCC_VERSION} for glibc {settings.glibc}", *settings.libraries]
+        yield f"# fetch from {DEFAULT_CHANNEL}, and build with: {', '.join(wanted)}"
     yield f"# copy {job.package.source} to {layout.tree}"
     for patch in settings.patches:
         yield join(["git", "apply", str(patch)], target)
@@ -60,7 +64,7 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
 
 def _interception(job: Job) -> Interception:
     settings, usual = job.settings, usual_compiler(job.target)
-    if job.target == Target.host():
+    if job.target == Target.host() and not settings.glibc:
         layout, env = Layout(job, Path("WORK"), Path("CACHE")), inherited_variables()
         env |= layout.recipe_variables(env)
         python = find_interpreter(None)

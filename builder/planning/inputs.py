@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.cache_use import in_use
 from builder.planning.jobs import Job
 from builder.planning.layout import Layout, inherited_variables
 from builder.recipes.targets import MACOS
@@ -16,6 +17,7 @@ from builder.sources.fetch import Source
 from builder.sources.git import read_patch
 from builder.sources.tree import Tree
 from builder.toolchain.compilers import Compiler, find_compilers, rust_compiler, usual_compiler
+from builder.toolchain.fetched import Toolchain, fetch_toolchain
 from builder.toolchain.interpreters import find_interpreter
 from tierwheel import __version__
 from tierwheel.errors import TierwheelError
@@ -27,6 +29,7 @@ _READ_BY_BUILDS = re.compile(
     r"|CMAKE_(?!BUILD_PARALLEL_LEVEL)\w+|(SKBUILD|SETUPTOOLS_SCM|MATURIN|CARGO_PROFILE)_\w+"
     r"|MACOSX_DEPLOYMENT_TARGET|SOURCE_DATE_EPOCH|GOFLAGS|CGO_\w+|CARGO_\w+_RUSTFLAGS"
 )
+_FORTRAN = {".f", ".for", ".f77", ".f90", ".f95", ".f03", ".f08", ".pyf"}
 # Rises when the cache must hold more about a wheel than it did.
 _FACTS_FORMAT = 2
 
@@ -36,6 +39,8 @@ class Inputs:
     layout: Layout
     source: Source
     interpreter: Interpreter
+    # None for a job that builds with the host's own compilers.
+    toolchain: Toolchain | None
     # The user's and the recipe's variables, in which the compilers were found.
     env: Mapping[str, str]
     compilers: Mapping[str, Compiler]
@@ -54,12 +59,17 @@ class Inputs:
 
 def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
     settings, inherited = job.settings, inherited_variables()
-    interpreter = find_interpreter(job.python)
+    toolchain = None
+    if settings.glibc:
+        has_fortran = any(path.suffix.lower() in _FORTRAN for path in source.tree.entries())
+        toolchain = fetch_toolchain(settings, job.target, job.python, has_fortran, cache)
+    interpreter = toolchain.interpreter if toolchain else find_interpreter(job.python)
     # A path can end up in compiled code, so it depends on the source alone, wherever that lies.
     place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, job.tier.name)
-    kept = cache / "kept" / job.package.name
+    kept = in_use(cache / "kept" / job.package.name)
     layout = Layout(job, workspaces_root() / place[:12], kept, source.tree.prefix)
     env = inherited | layout.recipe_variables(inherited)
+    env |= toolchain.variables(layout.libraries, env) if toolchain else {}
     compilers = find_compilers(env, interpreter.build_variables, job.target)
     project = source.tree.root / job.package.subdirectory
     rust = _rust_for(project, settings.steps, env)
@@ -69,6 +79,7 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
         [__version__, _FACTS_FORMAT],
         [source.sha256, source.description, source.history, job.package.subdirectory],
         [job.tier.name, str(job.target), interpreter.identity, rust],
+        toolchain and [toolchain.exact_names, settings.libraries],
         {name: [each.program, each.arguments, each.banner] for name, each in compilers.items()},
         {n: v for n, v in inherited.items() if n in mentioned or _READ_BY_BUILDS.fullmatch(n)},
         # On macOS, the tag sets the deployment target.
@@ -78,7 +89,7 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
         [settings.steps, settings.wheel],
         digests_of_files(re.findall(r"\{recipe\}/([^\s'\";&|]+)", " ".join(commands)), job),
     )
-    return Inputs(layout, source, interpreter, env, compilers, rust, key)
+    return Inputs(layout, source, interpreter, toolchain, env, compilers, rust, key)
 
 
 def workspaces_root() -> Path:

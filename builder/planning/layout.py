@@ -45,6 +45,10 @@ class Layout:
         return self.workspace / "tmp"
 
     @property
+    def libraries(self) -> Path:
+        return self.workspace / "libraries"
+
+    @property
     def python(self) -> Path:
         return python_in(self.workspace / "env", self.job.target)
 
@@ -62,6 +66,7 @@ class Layout:
             "source": [str(self.project)],
             "scratch": [str(self.scratch)],
             "cache": [str(self.kept)],
+            "libraries": [str(self.libraries)],
         }
 
     def variables(self, placeholders: Values, inherited: Mapping[str, str]) -> dict[str, str]:
@@ -117,8 +122,9 @@ def python_in(environment: Path, target: Target) -> Path:
 
 
 def inherited_variables() -> dict[str, str]:
-    """The user's, without our token, and without what would break an environment's isolation."""
-    hidden = ("TIERWHEEL_TOKEN", "TIERWHEEL_INDEX", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+    """The user's, without our secrets, and without what would break an environment's isolation."""
+    hidden = {"TIERWHEEL_TOKEN", "TIERWHEEL_INDEX", "TIERWHEEL_CHANNEL"}
+    hidden |= {"PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"}
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
 

@@ -11,6 +11,7 @@ from builder.planning.jobs import Job
 from builder.planning.layout import flag_placeholders_of
 from builder.portability.platform_tags import check_fits_target
 from builder.portability.repair import check_repair_tools
+from builder.recipes.targets import LINUX
 from builder.sources.git import check_patches
 from builder.toolchain.compilers import missing_compiler
 from builder.toolchain.flags import (
@@ -44,6 +45,7 @@ def check_settings(job: Job) -> None:
         check_spelling(flags, job.tier, f"the recipe's {name}")
     if settings.platform_tag:
         check_fits_target(settings.platform_tag, job.target)
+    _check_toolchain_settings(job)
     runs_bazel = any(re.search(r"\bbazel(isk)?\b.*\sbuild\s", step) for step in settings.steps)
     if runs_bazel and "bazel_flags" not in flag_placeholders_of(job):
         raise TierwheelError("Bazel would not get the tier's flags. Add {bazel_flags} to its step")
@@ -67,6 +69,8 @@ def preflight(inputs: Inputs) -> Interception:
     probed = Interception(
         job.tier, job.target, inputs.compilers, flags, settings.flags, rust_target
     )
+    if inputs.toolchain:
+        probed = replace(probed, toolchains=inputs.toolchain.compilers.folder.parent)
     return checked_interception(probed, job, inputs.interpreter, inputs.env)
 
 
@@ -97,6 +101,18 @@ def drops_optimisation(inputs: Inputs) -> str | None:
         if inputs.env.get(name) and not any(flag.startswith("-O") for flag in flags):
             return name
     return None
+
+
+def _check_toolchain_settings(job: Job) -> None:
+    if job.settings.glibc and job.target.system != LINUX:
+        raise TierwheelError(
+            f"glibc is for builds on Linux, and this is {job.target}. Leave out --glibc, or move "
+            "the recipe's 'glibc' to an override with platform = \"linux\""
+        )
+    if job.settings.libraries and not job.settings.glibc:
+        raise TierwheelError(
+            "'libraries' come with a fetched toolchain. Add glibc = \"2.28\", or pass --glibc 2.28"
+        )
 
 
 def _check_project(inputs: Inputs) -> None:

@@ -1,13 +1,17 @@
 """Gives all tiers one platform tag, because installers rank it above the build tag."""
 
+import json
 import platform
 import re
+import subprocess
 from collections.abc import Iterable, Mapping
+from importlib.resources import files
 from pathlib import Path
 
 from builder.portability.contents import extracted_elf_files, symbol_versions
 from builder.portability.repair import apple_architecture
-from builder.recipes.targets import MACOS, WINDOWS, Target
+from builder.recipes.targets import GLIBC_VERSIONS, MACOS, WINDOWS, Target
+from builder.toolchain.fetched import Toolchain
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.name import WheelName
@@ -62,16 +66,74 @@ def macos_variables(tag: str | None, target: Target, env: Mapping[str, str]) -> 
 def check_can_carry(wheel: Path, tag: str) -> None:
     own, asked = WheelName.parse(wheel.name).platforms, Platform.parse(tag)
     if asked.system != "linux" and not oldest_host(own).covers(asked):
+        fitting = [version for version in GLIBC_VERSIONS if _numbers(version) <= asked.oldest]
+        way_out = "build on an older system"
+        if asked.system == "manylinux" and fitting:
+            way_out = f"build with --glibc {fitting[-1]}"
         raise TierwheelError(
-            f"the wheel cannot honestly carry {tag}: {_newest_symbols(wheel)}. The oldest true "
-            f"tag is {'.'.join(own)}. Ask for that, or build on an older system"
+            f"the wheel cannot honestly carry {tag}: {_too_new(wheel, asked)}. The oldest true "
+            f"tag is {'.'.join(own)}. Ask for that, or {way_out}"
         )
 
 
-def _newest_symbols(wheel: Path) -> str:
-    """The newest symbol version of each system library, and a file that needs it."""
-    with extracted_elf_files(wheel) as files:
-        needs = [(need, name) for name, path in files.items() for need in symbol_versions(path)]
-    needs.sort(key=lambda need: [int(number) for number in re.findall(r"\d+", need[0])])
-    newest = {version.rpartition("_")[0]: f"{name} needs {version}" for version, name in needs}
+def check_runs_on_glibc(wheel: Path, toolchain: Toolchain) -> None:
+    """The toolchain cannot answer for code that reached the wheel by another way."""
+    own = oldest_host(WheelName.parse(wheel.name).platforms)
+    asked = Platform("manylinux", own.architectures, _numbers(toolchain.glibc))
+    is_too_new = own.oldest > asked.oldest
+    if needs := _too_new(wheel, asked) if is_too_new else _unknown_functions(wheel, toolchain):
+        raise TierwheelError(
+            f"the wheel would not load on glibc {toolchain.glibc}: {needs}. That code came "
+            "prebuilt, or from another compiler. Compile it with $CC, or name its conda-forge "
+            "package in a recipe's 'libraries'"
+        )
+
+
+def _too_new(wheel: Path, asked: Platform) -> str:
+    """Of each system library, the newest symbol version that `asked` lacks, and a file with it."""
+    with extracted_elf_files(wheel) as paths:
+        needs = [(need, name) for name, path in paths.items() for need in symbol_versions(path)]
+    allowed, newest = _allowed_versions(asked), {}
+    for need, name in sorted(needs, key=lambda need: _numbers(need[0])):
+        library, _, version = need.partition("_")
+        if library in allowed and version not in allowed[library]:
+            newest[library] = f"{name} needs {need}"
     return ", ".join(sorted(newest.values())) or "it was compiled for a newer system"
+
+
+def _allowed_versions(asked: Platform) -> dict[str, list[str]]:
+    """By auditwheel's newest policy that the tag includes."""
+    if asked.system != "manylinux":
+        return {}
+    policies = json.loads((files("auditwheel") / "policy/manylinux-policy.json").read_bytes())
+    included = (policy for policy in policies if _numbers(policy["name"]) <= asked.oldest)
+    newest = max(included, key=lambda policy: _numbers(policy["name"]))
+    return dict(newest["symbol_versions"].get(min(asked.architectures), {}))
+
+
+def _unknown_functions(wheel: Path, toolchain: Toolchain) -> str:
+    """One that the old glibc lacks is linked with no version, so auditwheel cannot see it."""
+
+    def symbols(kind: str, paths: Iterable[Path]) -> list[list[str]]:
+        command = [str(toolchain.programs / "nm"), "-D", "--portability", kind, *map(str, paths)]
+        result = subprocess.run(command, capture_output=True, errors="replace")
+        return [line.split()[:2] for line in result.stdout.splitlines() if line]
+
+    from ctypes import CDLL
+
+    host = CDLL("libm.so.6")  # A search in it goes on into libc.
+    with extracted_elf_files(wheel) as paths:
+        suspects = {
+            symbol: name
+            for name, path in paths.items()
+            for symbol, kind in symbols("--undefined-only", [path])
+            if kind == "U" and symbol.isidentifier() and hasattr(host, symbol)
+        }
+        own = [*paths.values(), *toolchain.compilers.folder.glob("*/sysroot/lib64/lib*.so.*")]
+        for symbol, *_ in symbols("--defined-only", own) if suspects else ():
+            suspects.pop(symbol.partition("@")[0], None)
+    return ", ".join([f"{name} needs {symbol}" for symbol, name in sorted(suspects.items())][:3])
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)))

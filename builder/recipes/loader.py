@@ -27,6 +27,8 @@ _SETTINGS: _Readers = {
     "flags": values.flags,
     "steps": values.steps,
     "wheel": values.inner_path,
+    "glibc": values.glibc,
+    "libraries": values.libraries,
     "platform-tag": values.platform_tag,
     "repair-exclude": values.texts,
     "waivers": values.waivers,
@@ -46,7 +48,7 @@ _PACKAGE: _Readers = {**_IDENTITY, **_SETTINGS, "override": values.tables}
 _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
-_NOT_BY_TIER = ("tiers", "python", "platform-tag", "bench")
+_NOT_BY_TIER = ("tiers", "python", "glibc", "platform-tag", "bench")
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}

@@ -10,7 +10,7 @@ from builder.sources.locations import Location
 from tierwheel.tiers import TIERS, Tier
 
 # A later layer extends these lists and every table. It replaces any other setting.
-_EXTENDED = ("patches", "requires", "flags", "repair_exclude", "test_requires")
+_EXTENDED = ("patches", "requires", "flags", "libraries", "repair_exclude", "test_requires")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Settings:
     flags: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()
     wheel: str = "dist/*.whl"
+    glibc: str | None = None
+    libraries: tuple[str, ...] = ()
+    # A mirror of conda-forge. It belongs to the place where a build runs, so no recipe sets it.
+    channel: str | None = None
     platform_tag: str | None = None
     repair_exclude: tuple[str, ...] = ()
     waivers: Mapping[str, str] = field(default_factory=dict)

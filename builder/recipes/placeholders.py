@@ -9,7 +9,8 @@ from builder.recipes.targets import WINDOWS, Target
 
 FLAG_PLACEHOLDERS = ("gcc_flags", "msvc_flags", "bazel_flags")
 TEST_PLACEHOLDERS = ("tier", "python", "recipe")
-BUILD_PLACEHOLDERS = (*FLAG_PLACEHOLDERS, *TEST_PLACEHOLDERS, "source", "scratch", "cache")
+_FOLDER_PLACEHOLDERS = ("source", "scratch", "cache", "libraries")
+BUILD_PLACEHOLDERS = (*FLAG_PLACEHOLDERS, *TEST_PLACEHOLDERS, *_FOLDER_PLACEHOLDERS)
 
 # Each placeholder stands for a list of words.
 Values = Mapping[str, Sequence[str]]

@@ -16,6 +16,8 @@ _SYSTEMS = {
     "win": WINDOWS,
     "win32": WINDOWS,
 }
+# Those that conda-forge has a sysroot for, and that a supported system has as its own.
+GLIBC_VERSIONS = ("2.17", "2.28", "2.34")
 _ARCHITECTURES = (X86_64, "aarch64", "ppc64le", "s390x", "riscv64")
 
 

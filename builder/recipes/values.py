@@ -11,7 +11,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from builder.recipes.placeholders import BUILD_PLACEHOLDERS, names_in
-from builder.recipes.targets import TargetPattern
+from builder.recipes.targets import GLIBC_VERSIONS, TargetPattern
+from tierwheel.errors import UsageError
 from tierwheel.tiers import Tier, in_order, parse_tier
 
 _PLATFORM_TAG = re.compile(
@@ -96,6 +97,25 @@ def platform_tag(value: object) -> str:
     if not _PLATFORM_TAG.fullmatch(tag := re.sub(r"[-.]", "_", text(value).lower())):
         raise ValueError(f"must be one tag such as manylinux_2_28_x86_64, not {value!r}")
     return tag
+
+
+def glibc(value: object) -> str:
+    typed = str(value) if type(value) is float else text(value)
+    if (version := re.sub(r"^(glibc|manylinux)[ _-]?", "", typed.lower()).replace("_", ".")) in (
+        GLIBC_VERSIONS
+    ):
+        return version
+    raise UsageError(
+        f"there is no toolchain for glibc {typed!r}. Choose the newest of "
+        f"{', '.join(GLIBC_VERSIONS)} that is no newer than your oldest host's"
+    )
+
+
+def libraries(value: object) -> tuple[str, ...]:
+    for spec in (specs := texts(value)):
+        if not re.fullmatch(r"\w[\w.-]*([ =<>!~][\w .,*|=<>!~]+)?", spec):
+            raise ValueError(f"holds {spec!r}, which is not a package like libwebp>=1.5")
+    return tuple(spec.lower() for spec in specs)
 
 
 def steps(value: object) -> tuple[str, ...]:

@@ -1,12 +1,11 @@
 """Gets a source onto this machine. What was fetched once stays in the cache."""
 
-import hashlib
-import tempfile
-from collections.abc import Callable, Set
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import assert_never
 
+from builder.cache_use import filled_once
 from builder.sources import git
 from builder.sources.locations import Download, Folder, Git, Location, Sdist
 from builder.sources.tree import Tree
@@ -48,7 +47,7 @@ def _from_folder(tree: Tree) -> Source:
 
 def _from_sdist(sdist: Path, cache: Path) -> Source:
     sha256 = sha256_of(sdist)
-    folder = _once(cache, sha256, lambda draft: unpack_sdist(sdist, draft))
+    folder = filled_once(cache, sha256, lambda draft: unpack_sdist(sdist, draft))
     entries = list(folder.iterdir())
     root = entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
     return Source(Tree(root, is_pristine=True), sha256, sdist.name)
@@ -65,7 +64,7 @@ def _download(location: Download, cache: Path) -> Path:
     settings = read_pip_settings(downloading=True)
     places = [settings.get(key) for key in ("index-url", "extra-index-url", "find-links")]
     # Only a pin means the same file tomorrow.
-    folder = _once(cache, f"{location} {places}", fill, refresh=not location.is_pinned)
+    folder = filled_once(cache, f"{location} {places}", fill, refresh=not location.is_pinned)
     return next(folder.iterdir())
 
 
@@ -78,24 +77,7 @@ def _from_git(location: Git, cache: Path) -> Source:
         git.check_out(location, commit, draft / "tree")
         (draft / "sha256").write_text(Tree(draft / "tree", is_pristine=True).digest())
 
-    folder = _once(cache, f"{commit} {location.ref}", fill)
+    folder = filled_once(cache, f"{commit} {location.ref}", fill)
     origin = "git" if location.url.startswith("file:") else printable(f"git+{location.url}")
     tree = Tree(folder / "tree", is_pristine=True)
     return Source(tree, (folder / "sha256").read_text(), f"{origin}@{commit}", location.ref)
-
-
-def _once(cache: Path, key: str, fill: Callable[[Path], None], refresh: bool = False) -> Path:
-    """A folder that appears whole, or not at all."""
-    folder = cache / hashlib.sha256(key.encode()).hexdigest()[:32]
-    if refresh or not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            fill(draft := Path(scratch) / "draft")
-            if refresh and folder.exists():
-                folder.rename(Path(scratch) / "old")
-            try:
-                draft.rename(folder)
-            except OSError:
-                if not folder.exists():  # Otherwise another build was quicker.
-                    raise
-    return folder

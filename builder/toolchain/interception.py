@@ -28,6 +28,8 @@ class Interception:
     # Python's own CFLAGS, and those of them that exceed the tier.
     python_flags: Sequence[str] = ()
     python_flags_above: Sequence[str] = ()
+    # The cache's folder of fetched toolchains, if the compilers are from there.
+    toolchains: Path | None = None
 
     @property
     def rust_flags(self) -> tuple[str, ...]:
@@ -102,5 +104,6 @@ class Interception:
             "python_flags": self.python_flags,
             "python_flags_above": self.python_flags_above,
             "keeps_files": True,
+            "toolchains": self.toolchains and str(self.toolchains),
         }
         write_shim(script, workspace, **policy | changes)

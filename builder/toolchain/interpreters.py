@@ -14,6 +14,10 @@ from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.python.interpreter import Interpreter
 
 
+class NoInterpreter(TierwheelError):
+    """This host has no such Python."""
+
+
 def is_version(wanted: str) -> bool:
     return bool(re.fullmatch(r"3\.\d+t?", wanted))
 
@@ -33,9 +37,11 @@ def find_interpreter(wanted: str | None) -> Interpreter:
             found = Interpreter(Path(shutil.which(program) or program), variables)
             if found.version == wanted or not by_version:
                 return found
-    raise TierwheelError(
+    can_be_fetched = by_version and sys.platform == "linux"
+    raise NoInterpreter(
         f"there is no working Python {wanted}. Name a version such as 3.12 that is on PATH "
         "as python3.12, or give an interpreter's path"
+        + (". With --glibc, a missing version is fetched" if can_be_fetched else "")
     )
 
 

@@ -38,6 +38,7 @@ def write_shim(script: Path, workspace: Path, **settings: object) -> None:
         "wrappers": str(workspace / "wrappers"),
         "journal": str(workspace / "journal"),
         "keeps_files": False,
+        "toolchains": None,
         "python_flags": (),
         "python_flags_above": (),
         **settings,

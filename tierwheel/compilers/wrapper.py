@@ -24,6 +24,8 @@ _MAKES_NO_OBJECT = {"-E", "-S", "-M", "-MM", "-fsyntax-only"}
 _STOPS_BEFORE_LINKING = {"-c", *_MAKES_NO_OBJECT}
 _STATIC_CODE = (".a", ".o", ".obj", ".os", ".lo")
 _MAX_RESPONSE_FILE_DEPTH = 10
+_SEARCH_OPTIONS = ("-I", "-isystem", "-idirafter", "-L", "-Wl,-L", "-Wl,--sysroot=")
+_HOST_FOLDER = r"(/usr(/local)?)?/(include|lib|lib64)(/\w+-linux-gnu)?/?|/"
 
 
 class Policy:
@@ -42,6 +44,7 @@ class Policy:
         self.wrappers: str = fields["wrappers"]
         self.journal: str = fields["journal"]
         self.keeps_files: bool = fields["keeps_files"]
+        self.toolchains: str | None = fields["toolchains"]
         self.preset: list[str] = fields["preset"]
         self.python_flags: list[str] = fields["python_flags"]
         self.python_flags_above: list[str] = fields["python_flags_above"]
@@ -53,6 +56,7 @@ def is_native(argument: str) -> bool:
 
 def rewrite_cc(arguments: list[str], policy: Policy, cwd: str) -> list[str]:
     kept = [word for word in _lower_python_flags(arguments, policy) if not is_native(word)]
+    kept = _without_host_folders(kept) if policy.toolchains else kept
     if not _is_a_job(kept):
         return kept
     # Ours go first, so that a file's own -mavx2 or -march=haswell still counts: that is how
@@ -62,6 +66,8 @@ def rewrite_cc(arguments: list[str], policy: Policy, cwd: str) -> list[str]:
     # CMake and meson build in a folder with a random name.
     after = [f"{policy.prefix_map_option}={policy.workspace}=/build"]
     after += [f"{policy.prefix_map_option}={cwd}=."] if cwd.startswith(policy.workspace) else []
+    if policy.toolchains:
+        after.append(f"{policy.prefix_map_option}={policy.toolchains}=/toolchains")
     note = [policy.isa_note] if policy.isa_note and _takes_isa_note(kept) else []
     return [*before, *kept, *policy.extra_flags, *after, *note]
 
@@ -135,6 +141,18 @@ def _lower_python_flags(arguments: list[str], policy: Policy) -> list[str]:
             rest = _lower_python_flags(arguments[start + len(run) :], policy)
             return [*arguments[:start], *lowered, *rest]
     return arguments
+
+
+def _without_host_folders(arguments: list[str]) -> list[str]:
+    """They would put the host's glibc ahead of the older one of a fetched toolchain."""
+    searches_host = re.compile(f"({'|'.join(_SEARCH_OPTIONS)})({_HOST_FOLDER})").fullmatch
+    kept: list[str] = []
+    for word in arguments:
+        if kept and kept[-1] in _SEARCH_OPTIONS and searches_host(kept[-1] + word):
+            kept.pop()
+        elif not searches_host(word):
+            kept.append(word)
+    return kept
 
 
 def _is_for_the_wheel(arguments: list[str]) -> bool:

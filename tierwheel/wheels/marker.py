@@ -120,6 +120,8 @@ class Marker:
     source_sha256: str | None = None
     compiler: str | None = None
     flags: tuple[str, ...] = ()
+    # The exact conda-forge packages that `build --glibc` used.
+    toolchain: tuple[str, ...] = ()
     audit: AuditRecord | None = None
     # `adopt` sets these: the project that the wheel was before --name, and --requires-from's file.
     original_name: str | None = None
@@ -161,6 +163,7 @@ class Marker:
         return cls(
             tier=tier_named(_required(fields, "tier", str)),
             flags=tuple(map(str, _optional(fields, "flags", list) or ())),
+            toolchain=tuple(map(str, _optional(fields, "toolchain", list) or ())),
             audit=None if audit is None else AuditRecord.from_json(audit),
             contains=tuple(map(tier_named, contains)),
             combined_from=combined_from,
@@ -173,6 +176,7 @@ class Marker:
         spelled = {"tier": self.tier.name, "flags": list(self.flags), "audit": audit}
         # These are left out where they are empty, so that other wheels keep their bytes.
         later = {
+            "toolchain": list(self.toolchain),
             "contains": list(map(str, self.contains)),
             "combined_from": self.combined_from,
             "stock": self.stock and self.stock.to_json(),

@@ -37,10 +37,17 @@ def test_all_tiers_carry_the_tag_of_the_most_demanding(project):
 
 
 def test_a_tag_that_would_be_untrue_is_refused_with_the_reason(project):
-    (project / "newer.c").write_text(NEWER_SYMBOL)
-    write(project, script=f"$CC newer.c {COMPILE}", recipe='platform-tag = "manylinux2014_x86_64"')
+    # These need GCC_3.0 and GLIBCXX_3.4, which every host has.
+    older = "void _Unwind_Resume(), _ZdlPv(); void older() { _ZdlPv(); _Unwind_Resume(); }"
+    (project / "newer.c").write_text(NEWER_SYMBOL + older)
+    write(
+        project,
+        script=f"$CC newer.c {COMPILE} -lstdc++",
+        recipe='platform-tag = "manylinux2014_x86_64"',
+    )
     message = refusal("build", project, "--tier", "avx2")
-    assert "cannot honestly carry manylinux2014_x86_64: probe.so needs GLIBC_2.25" in message
+    assert "cannot honestly carry manylinux2014_x86_64: probe.so needs GLIBC_2.25. " in message
+    assert message.endswith("or build with --glibc 2.17")
 
     write(project, recipe='platform-tag = "manylinux_2_28_x86_64"')
     job = build(project, "--tier", "avx2")["avx2"]

@@ -40,6 +40,7 @@ FIELDS = {
     "wrappers": "/job/wrappers",
     "journal": "/job/journal",
     "keeps_files": True,
+    "toolchains": None,
     "python_flags": ["-Wall", "-march=x86-64-v4", "-O2"],
     "python_flags_above": ["-march=x86-64-v4"],
 }

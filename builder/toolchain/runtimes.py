@@ -1,0 +1,102 @@
+"""Adapts fresh packages, so that what they link needs no newer runtime than an old host has.
+
+conda-forge expects its own libstdc++ beside every program. A wheel has only what it carries.
+"""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from builder.toolchain.prefixes import FIXED_PREFIX
+from tierwheel.errors import TierwheelError
+
+# manylinux leaves these to the host, whose own may be too old for the channel's libraries. Under
+# names in the other case they are copied in like any library, and never mix with the host's.
+_PRIVATE_NAMES = {
+    b"libstdc++.so.6": b"libSTDC++.so.6",
+    b"libatomic.so.1": b"libATOMIC.so.1",
+    b"libexpat.so.1": b"libEXPAT.so.1",
+    b"libz.so.1": b"libZ.so.1",
+}
+_THEIR_VERSIONS = re.compile(rb"(?<=\0)(GLIBCXX|CXXABI|LIBATOMIC|ZLIB)_(?=\d|TM_|FLOAT128)")
+_STB_GLOBAL, _STB_GNU_UNIQUE = 1, 10
+_SYMBOL_BYTES, _INFO_OFFSET = 24, 4
+
+
+def adapt_compilers(prefix: Path, architecture: str) -> None:
+    triple = f"{architecture}-conda-linux-gnu"
+    for program in list(prefix.glob(f"bin/{triple}-*")):
+        name = program.name.removeprefix(f"{triple}-")
+        # Debian's Python calls its compiler by the second name.
+        for alias in (name, f"{architecture}-linux-gnu-{name}"):
+            program.with_name(alias).symlink_to(program.name)
+    for specs in prefix.glob("lib/gcc/*/*/specs"):
+        text = specs.read_text().replace(f"%{{!static:-rpath {FIXED_PREFIX}/lib}}", "")
+        # Exported, its symbols would be mixed up with those of a libstdc++ in the same process.
+        specs.write_text(f"{text.rstrip()}\n\n*link:\n+ --exclude-libs=libstdc++.a\n\n")
+    _link_runtimes_statically(prefix, prefix / "bin" / "strip")
+
+
+def adapt_libraries(prefix: Path, strip: Path) -> None:
+    _link_runtimes_statically(prefix, strip)
+    for path in _files(prefix, "bin/*", "lib/**/*.so*"):
+        _use_private_names(path)
+    for public, private in _PRIVATE_NAMES.items():
+        if (link := prefix / "lib" / public.decode()).exists():
+            link.rename(link.with_name(private.decode()))
+
+
+def _link_runtimes_statically(prefix: Path, strip: Path) -> None:
+    """Done to the files and not by flags, it holds for -lstdc++, for Rust and for Bazel too."""
+    for link in list(prefix.glob("lib/**/libstdc++.so")):
+        link.unlink()
+    # Exceptions need the one unwinder that the whole process shares. All the rest is static.
+    for script in prefix.glob("lib/**/libgcc_s.so"):
+        script.unlink()
+        script.write_text("GROUP ( -lgcc libgcc_s.so.1 )\n")
+    # Nine tenths of these files is debug information, which every wheel would carry.
+    names = ("stdc++", "gomp", "gfortran", "quadmath")
+    patterns = [f"lib/lib{name}.so.*.0" for name in names[1:]]
+    patterns += ["lib/libstdc++.so.6.*[0-9]", "lib/gcc/*/*/libstdc++.a"]
+    if runtimes := list(_files(prefix, *patterns)):
+        result = subprocess.run([strip, "-g", "-D", *runtimes], capture_output=True, text=True)
+        if result.returncode:
+            raise TierwheelError(f"the fetched toolchain does not run here ({result.stderr})")
+
+
+def _use_private_names(path: Path) -> None:
+    """Each name keeps its length, so nothing in the file moves."""
+    from elftools.elf.elffile import ELFFile  # Imported here, to keep a cached build quick.
+
+    with path.open("rb") as file:
+        elf = ELFFile(file) if file.read(4) == b"\x7fELF" else None
+        if not elf or not (names := elf.get_section_by_name(".dynstr")):
+            return
+        edits = {names["sh_offset"]: _THEIR_VERSIONS.sub(lambda m: m[0].lower(), names.data())}
+        for public, private in _PRIVATE_NAMES.items():
+            text = edits[names["sh_offset"]]
+            edits[names["sh_offset"]] = text.replace(b"\0%b\0" % public, b"\0%b\0" % private)
+        if path.name.startswith("libstdc++") and (symbols := elf.get_section_by_name(".dynsym")):
+            edits[symbols["sh_offset"]] = _without_unique_symbols(symbols.data())
+    path.chmod(path.stat().st_mode | 0o200)
+    with path.open("r+b") as file:
+        for offset, content in edits.items():
+            file.seek(offset)
+            file.write(content)
+
+
+def _without_unique_symbols(table: bytes) -> bytes:
+    """The loader shares these by name alone, among all the copies of libstdc++ in a process."""
+    symbols = bytearray(table)
+    for info in range(_INFO_OFFSET, len(symbols), _SYMBOL_BYTES):
+        if symbols[info] >> 4 == _STB_GNU_UNIQUE:
+            symbols[info] = _STB_GLOBAL << 4 | symbols[info] & 0xF
+    return bytes(symbols)
+
+
+def _files(prefix: Path, *patterns: str) -> Iterator[Path]:
+    for pattern in patterns:
+        yield from (
+            path for path in prefix.glob(pattern) if path.is_file() and not path.is_symlink()
+        )
