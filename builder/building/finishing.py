@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import Version
@@ -30,8 +31,8 @@ class Finished:
     audit: AuditRecord | None
     tested: Tested | None
     # The archives and objects in it that the job did not compile.
-    prebuilt: list[str]
-    stock: Stock
+    prebuilt: Sequence[str] = ()
+    stock: Stock = field(default_factory=Stock)
 
 
 def finish(
@@ -51,7 +52,7 @@ def finish(
     wheel = compiled.wheel
     if not is_plain(compiled):
         wheel = _tiered(inputs, compiled, name, stock, cache, runner)
-    tested = _tested(inputs, wheel, cache, runner) if inputs.job.settings.test else None
+    tested = tested_once(inputs, wheel, cache, runner) if inputs.job.settings.test else None
     with appearing_whole(output / wheel.name) as draft:
         shutil.copyfile(wheel, draft)
     marker = read_wheel(wheel).marker
@@ -88,7 +89,7 @@ def _tiered(
         return cache.put(key, tiered, {}).wheel
 
 
-def _tested(inputs: Inputs, wheel: Path, cache: Cache, runner: Runner) -> Tested:
+def tested_once(inputs: Inputs, wheel: Path, cache: Cache, runner: Runner) -> Tested:
     key = smoke_test_key(inputs, wheel)
     if remembered := cache.recall(key):
         return Tested(remembered)

@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from builder.building.beside_stock import Stock, find_stock
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import compile_job, is_plain, portable_key
-from builder.building.finishing import Finished, finish
+from builder.building.finishing import Finished, finish, tested_once
+from builder.building.smoke_test import Tested
 from builder.building.status import Status
 from builder.planning.inputs import Inputs, gather_inputs
 from builder.planning.jobs import Job
@@ -25,7 +26,8 @@ from builder.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
 from tierwheel.errors import TierwheelError
-from tierwheel.wheels.name import WheelName
+from tierwheel.tiers import Tier
+from tierwheel.wheels.name import MULTI, WheelName
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Outcome:
     finished: Finished | None = None
     published: WheelName | None = None
     error: str | None = None
+    # It is then about the multi wheel of the job's family.
+    is_multi: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.job.package.name} {MULTI}" if self.is_multi else str(self.job)
 
 
 @dataclass(eq=False)
@@ -85,6 +92,20 @@ class Build:
         spare = [task.outcome for task in self._tasks if task.is_spare]
         return [outcome for outcome in outcomes if outcome not in spare]
 
+    def test_on_each(self, outcome: Outcome, wheel: Path, tiers: Sequence[Tier]) -> set[Tested]:
+        """Runs each tier's smoke test on the multi wheel. A failure goes into `outcome`."""
+        model, found = next(t for t in self._tasks if t.inputs.job is outcome.job), set()
+
+        def test(task: _Task) -> None:
+            found.add(tested_once(task.inputs, wheel, self.options.cache, task.runner))
+
+        for job in (replace(outcome.job, tier=tier) for tier in tiers):
+            if job.settings.test and not outcome.error:
+                inputs = replace(model.inputs, layout=replace(model.inputs.layout, job=job))
+                runner = self._runner(job, model.runner.log, f" ({MULTI} wheel)")
+                self._run_all(test, [_Task(inputs, outcome, runner, None)])
+        return found
+
     def published_as(self, job: Job) -> WheelName | None:
         published = self.options.published
         return published.before_building(job, self._source_of) if published else None
@@ -112,10 +133,13 @@ class Build:
             )
         name = f"{job.package.name}-{job.python_version}-{job.tier}-{inputs.key[:8]}.log"
         outcome.log, outcome.was_cached = cache.root / "logs" / name, compiled is not None
+        return _Task(inputs, outcome, self._runner(job, outcome.log), compiled, interception)
+
+    def _runner(self, job: Job, log: Path, remark: str = "") -> Runner:
         runner: Runner = Runner(
-            outcome.log, self._stopping, lambda doing: self._status.announce(job, runner, doing)
+            log, self._stopping, lambda doing: self._status.announce(job, runner, doing + remark)
         )
-        return _Task(inputs, outcome, runner, compiled, interception)
+        return runner
 
     def _take_snapshots(self, scratch: Path) -> None:
         """A folder that is edited during the build must not give each tier other code."""
@@ -201,7 +225,7 @@ class Build:
             task.outcome.error = str(error)
             tail = textwrap.indent(error.tail, "  | ") if isinstance(error, CommandFailed) else ""
             where = f"  The whole log: {log}" if log.exists() else ""
-            self._status.say("\n".join(filter(None, [f"{job}: {error}", tail, where])))
+            self._status.say("\n".join(filter(None, [f"{task.outcome}: {error}", tail, where])))
         finally:
             self._status.end(job)
 

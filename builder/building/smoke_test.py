@@ -5,6 +5,8 @@ import re
 import shlex
 import shutil
 import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from builder.recipes.targets import LINUX, WINDOWS, Target
 from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.cpu.probes import host_tier
 from tierwheel.files import sha256_of
-from tierwheel.tiers import X86_64
+from tierwheel.tiers import X86_64, Tier, highest
 
 
 class Tested(StrEnum):
@@ -71,6 +73,12 @@ def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
             "`python`, or add its program to a recipe's 'test-requires'",
             runner.tail(),
         )
+
+
+def tiers_to_test(job: Job, contained: Sequence[Tier]) -> list[Tier]:
+    """Those of a multi wheel that an emulator can bring out, and the one that this CPU takes."""
+    native = highest(filter(host_tier().runs, contained))
+    return [tier for tier in contained if tier == native or _emulator(replace(job, tier=tier))]
 
 
 def _emulator(job: Job) -> list[str]:

@@ -18,7 +18,7 @@ from builder.planning.preflight import check_settings
 from builder.planning.published import Published
 from builder.recipes import values
 from builder.recipes.loader import packages_for
-from builder.recipes.targets import Target, TargetPattern
+from builder.recipes.targets import LINUX, Target, TargetPattern
 from builder.toolchain.processes import ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
@@ -26,7 +26,7 @@ from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.tiers import BASELINE, X86_64, lowest, tiers_for
 from tierwheel.wheels.marker import Verdict
-from tierwheel.wheels.name import WheelName, tier_build_tag
+from tierwheel.wheels.name import MULTI, WheelName, tier_build_tag
 
 
 def main(argv: list[str]) -> int:
@@ -51,10 +51,14 @@ def main(argv: list[str]) -> int:
             _print_matrix(wanted) if args.matrix else _print_commands(wanted, args.rebuild)
             return 0
         outcomes = build.run(jobs)
+        if any(job.settings.multi for job in jobs):
+            from builder.multi.after_building import combine_built  # A cached build stays quick.
+
+            outcomes += list(combine_built(build, outcomes))
     _print_outcomes(outcomes, args.json)
     if failed := [outcome for outcome in outcomes if outcome.error]:
         others = f" ({len(failed)} jobs failed)" if len(failed) > 1 else ""
-        raise TierwheelError(f"{failed[0].job}: {failed[0].error}{others}")
+        raise TierwheelError(f"{failed[0]}: {failed[0].error}{others}")
     return 0
 
 
@@ -82,6 +86,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("-o", "--output", type=Path, default=Path("dist"), metavar="DIR", help="default: dist")
     add("-j", "--jobs", type=int, default=1, metavar="N", help="wheels at a time (default: 1)")
     add("--test", metavar="CMD", help="run this against each wheel, under qemu if that is present")
+    add("--multi", action="store_true", help="also combine the tiers into one wheel for any CPU")
     add_waiver_argument(parser)
     add("--no-stock", action="store_true", help="do not look for the stock wheel")
     add("--rebuild", type=int, default=0, metavar="N", help="replace a published wheel: 1 to 99")
@@ -119,6 +124,13 @@ def _plan(args: argparse.Namespace) -> list[Job]:
             changes |= {} if (typed := vars(args)[flag]) is None else {name: read(typed)}
         except ValueError:
             raise UsageError(f"--{flag} is empty. Give it a value, or leave it out") from None
+    if args.multi:
+        if target != Target(LINUX, X86_64):
+            raise UsageError(
+                f"{target} has no multi wheel: only glibc's loader on x86-64 picks a library by "
+                "the CPU. Leave out --multi"
+            )
+        changes["multi"] = True
     if "python" in changes:
         # In a recipe a path starts at the recipe's folder; here it starts at the current one.
         changes["python"] = tuple(
@@ -175,7 +187,8 @@ def _print_commands(jobs: Sequence[Job], rebuild: int) -> None:
 def _print_outcomes(outcomes: Sequence[Outcome], as_json: bool) -> None:
     results = list(map(_outcome_as_json, outcomes))
     for outcome in outcomes:
-        _remark_on(outcome)
+        if not outcome.is_multi:
+            _remark_on(outcome)
     # The tiers of a package mostly differ from stock in the same way.
     for warning in dict.fromkeys(chain.from_iterable(map(_beside_stock, outcomes))):
         warn(warning)
@@ -203,8 +216,9 @@ def _outcome_as_json(outcome: Outcome) -> dict[str, object]:
         wheel, status = str(finished.path), "cached" if outcome.was_cached else "built"
     elif outcome.published:
         wheel, status = outcome.published.filename, "published"
+    tier = MULTI if outcome.is_multi else outcome.job.tier.name
     return _job_as_json(outcome.job) | {
-        "tier": None if finished and not finished.audit else outcome.job.tier.name,
+        "tier": None if finished and not finished.audit else tier,
         "status": status,
         "wheel": wheel,
         "audit": finished and finished.audit and finished.audit.verdict.value,

@@ -8,12 +8,13 @@ from builder.planning.layout import Layout, inherited_variables, is_intercepted
 from builder.planning.preflight import checked_interception
 from builder.portability.repair import repair_command
 from builder.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
-from builder.recipes.targets import WINDOWS, Target
+from builder.recipes.targets import LINUX, WINDOWS, Target
 from builder.toolchain.compilers import find_compilers, usual_compiler
 from builder.toolchain.fetched import DEFAULT_CHANNEL, GCC_VERSION
 from builder.toolchain.flags import assumed_flags, probe_flags
 from builder.toolchain.interception import Interception
 from builder.toolchain.interpreters import find_interpreter
+from tierwheel.tiers import X86_64
 from tierwheel.wheels.name import tier_build_tag
 
 
@@ -60,6 +61,8 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
     yield f"# audit for {job.tier}, add the marker, and tag as {' and '.join(tags)}"
     if settings.test:
         yield fill_command(settings.test, {n: placeholders[n] for n in TEST_PLACEHOLDERS}, target)
+    if settings.multi and target == Target(LINUX, X86_64):
+        yield "# once all tiers are built, combine them into the multi wheel, and test that too"
 
 
 def _interception(job: Job) -> Interception:

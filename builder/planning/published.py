@@ -32,7 +32,7 @@ class Published:
     def find(self, job: Job, project: str, version: Version) -> WheelName | None:
         for wheel in self.siblings(job, project, version):
             is_same = wheel.claim.tier == job.tier and self._rebuild in (0, wheel.claim.rebuild)
-            if is_same or wheel.is_pure:
+            if (is_same and not wheel.claim.is_multi) or wheel.is_pure:
                 return wheel
         return None
 

@@ -36,6 +36,9 @@ _SETTINGS: _Readers = {
     "test": values.text,
     "test-requires": values.requirements,
     "bench": values.text,
+    "multi": values.switch,
+    "keep-baseline": values.texts,
+    "allow-move": values.texts,
 }
 _IDENTITY: _Readers = {
     "name": values.name,
@@ -48,7 +51,8 @@ _PACKAGE: _Readers = {**_IDENTITY, **_SETTINGS, "override": values.tables}
 _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
-_NOT_BY_TIER = ("tiers", "python", "glibc", "platform-tag", "bench")
+_NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "bench"}
+_NOT_BY_TIER |= {"multi", "keep-baseline", "allow-move"}
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}

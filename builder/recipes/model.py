@@ -10,7 +10,8 @@ from builder.sources.locations import Location
 from tierwheel.tiers import TIERS, Tier
 
 # A later layer extends these lists and every table. It replaces any other setting.
-_EXTENDED = ("patches", "requires", "flags", "libraries", "repair_exclude", "test_requires")
+_EXTENDED = {"patches", "requires", "flags", "libraries", "repair_exclude", "test_requires"}
+_EXTENDED |= {"keep_baseline", "allow_move"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Settings:
     test: str | None = None
     test_requires: tuple[str, ...] = ()
     bench: str | None = None
+    multi: bool = False
+    keep_baseline: tuple[str, ...] = ()
+    allow_move: tuple[str, ...] = ()
 
     @property
     def copies_libraries(self) -> bool:

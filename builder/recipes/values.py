@@ -38,6 +38,12 @@ def texts(value: object) -> tuple[str, ...]:
         raise ValueError(f"must be a list of texts in quotes, not {value!r}") from None
 
 
+def switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, with no quotes, not {value!r}")
+    return value
+
+
 def _choices(value: object) -> tuple[str, ...]:
     if not (choices := texts(value)):
         raise ValueError("is empty. Name at least one, or remove the key")
