@@ -59,7 +59,7 @@ class Timing(_Value, frozen=True):
 
 
 class Build(_Value, frozen=True):
-    # STOCK, or a tier's name.
+    # STOCK, a tier's name, or "multi".
     name: _Name
     filename: str
     sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -95,7 +95,7 @@ class Results(_Value, frozen=True):
     python: _Text
     timed_by: Literal["command", "wall clock"]
     rounds: Annotated[int, Meta(ge=1, le=1_000_000)]
-    # Stock first, then the tiers from the lowest.
+    # Stock first, then the tiers from the lowest. The multi wheel is the last that was measured.
     builds: Annotated[tuple[Build, ...], Meta(max_length=16)]
 
     def __post_init__(self) -> None:

@@ -26,6 +26,7 @@ from tierwheel.python.interpreter import Interpreter
 from tierwheel.ranking import Host, installer_choice
 from tierwheel.results import MAX_TEXT_LENGTH, STOCK, Build, Results
 from tierwheel.tiers import BASELINE
+from tierwheel.wheels.name import MULTI
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Options:
 def measure(release: Release, workload: Workload, options: Options) -> Results:
     cpu_tier = host_tier()
     wheels = {tier.name: file for tier, file in release.tiers.items() if cpu_tier.runs(tier)}
+    wheels |= {MULTI: release.multi} if release.multi else {}
     if not wheels:
         raise TierwheelError(
             f"this CPU is {cpu_tier}, and can run no tier of {release}. "

@@ -26,10 +26,11 @@ class Release:
     # Lowest first.
     tiers: dict[Tier, LocalFile]
     unmarked: LocalFile | None
+    multi: LocalFile | None = None
 
     @property
     def lowest(self) -> LocalFile:
-        return next(iter(self.tiers.values()))
+        return next(filter(None, [*self.tiers.values(), self.multi]))
 
     def __str__(self) -> str:
         return f"{self.lowest.name.project} {self.lowest.name.version}"
@@ -51,10 +52,15 @@ def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Rele
         by_release[file.name.project, file.name.version][file.listed] = file
     releases = []
     for _, wheels in sorted(by_release.items()):
-        best = (best_choice(wheels, Host(tier, tags)) for tier in TIERS)
+        multis = [each for each in wheels if each.name.claim.is_multi]
+        best = (
+            best_choice((f for f in wheels if f not in multis), Host(tier, tags)) for tier in TIERS
+        )
         tiers = {each.tier: wheels[each] for each in best if each and not each.is_stock}
         stock = best_choice((each for each in wheels if each.is_stock), Host(BASELINE, tags))
-        releases += [Release(tiers, wheels[stock] if stock else None)] if tiers else []
+        multi = best_choice(multis, Host(BASELINE, tags))
+        if tiers or multi:
+            releases.append(Release(tiers, *(wheels[f] if f else None for f in (stock, multi))))
     if not releases:
         raise TierwheelError(
             f"no tier here is for {tags[0]}. Choose another --python, or another machine"

@@ -7,6 +7,7 @@ from builder.publishing.api import IndexApi, PublishedFile
 from tierwheel.console import CommandParser, print_json, print_table, printable
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
+from tierwheel.wheels.name import MULTI
 
 
 def main(argv: list[str]) -> int:
@@ -35,10 +36,11 @@ def main(argv: list[str]) -> int:
 
 def _row(file: PublishedFile) -> list[str]:
     audit = (file.marker or {}).get("audit") or {}
+    contains = (file.marker or {}).get("contains")
     state = ": ".join(filter(None, ["yanked", file.yank_reason])) if file.yanked else ""
     return [
         file.version,
-        file.tier,
+        f"{MULTI} ({', '.join(contains)})" if contains else file.tier,
         file.filename,
         audit.get("verdict", "unaudited") + (" (waivers)" if audit.get("waivers") else ""),
         f"{file.uploaded_at:%Y-%m-%d} by {file.uploaded_by}",

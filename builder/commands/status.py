@@ -15,7 +15,7 @@ from builder.publishing.api import IndexApi
 from builder.recipes import values
 from builder.recipes.loader import find_recipe, load_recipe
 from builder.recipes.model import Package
-from builder.recipes.targets import Target
+from builder.recipes.targets import LINUX, Target
 from builder.sources.locations import Download
 from builder.status.gaps import Row, Survey, Wish
 from builder.status.remedies import remedy
@@ -25,7 +25,7 @@ from tierwheel.errors import UsageError
 from tierwheel.index.client import NotOnIndex, connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.requirements import read_requirements
-from tierwheel.tiers import tiers_for
+from tierwheel.tiers import X86_64, tiers_for
 from tierwheel.wheels.tags import Platform
 
 
@@ -116,6 +116,7 @@ def _wish(args: argparse.Namespace, package: Package | None, versions: Specifier
         tiers = tuple(tier for tier in settings.tiers if tier in tiers_for(target.architecture))
         pythons = tuple(map(version_of, settings.python))
         wish = replace(wish, tiers=tiers, pythons=pythons, platform=settings.platform_tag)
+        wish = replace(wish, multi=settings.multi and target == Target(LINUX, X86_64))
         glibc = glibc or settings.glibc
     if args.python:
         wish = replace(wish, pythons=tuple(map(version_of, values.pythons(args.python))))
@@ -143,16 +144,22 @@ def _row_as_json(name: str, row: Row) -> dict[str, Any]:
         "version": gets and str(gets.name.version),
         "gets": gets and (gets.label if gets.name.is_wheel else "sdist"),
         "file": gets and gets.filename,
+        "contains": list(map(str, gets.contains if gets else ())),
         "gap": row.gap and row.gap.problem.value,
         "note": row.note or None,
     }
+
+
+def _gets(host: dict[str, Any]) -> str:
+    contains = f" ({', '.join(host['contains'])})" if host["contains"] else ""
+    return f"{host['version']} {host['gets']}{contains}"
 
 
 def _print(hosts: Sequence[dict[str, Any]], gaps: Sequence[dict[str, Any]]) -> None:
     rows = (
         [
             *(host[key] for key in ("package", "tier", "python", "system")),
-            f"{host['version']} {host['gets']}" if host["gets"] else "nothing",
+            _gets(host) if host["gets"] else "nothing",
             f"GAP: {host['gap']}" if host["gap"] else host["note"] or "",
         ]
         for host in hosts

@@ -97,7 +97,7 @@ def _doubts(plan: Plan) -> Iterator[str]:
         if objection := objection_to(sha256, offered.keys(), plan.measurements):
             wheel = WheelName.parse(filename)
             yank = f"tierwheel yank {wheel.project} {wheel.version} --file {filename}"
-            is_baseline = wheel.claim.tier == BASELINE
+            is_baseline = wheel.claim.tier == BASELINE and not wheel.claim.is_multi
             why = "Baseline always goes up" if is_baseline else f"To withdraw it, run: {yank}"
             yield f"{filename} is offered, though {objection.reason}. {why}"
     judged = {(r.version, build.name): build for r in plan.measurements for build in r.measured}

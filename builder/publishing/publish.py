@@ -80,8 +80,9 @@ def _send_files(api: IndexApi, plan: Plan, overlay: bool | None) -> list[str]:
 
 def _outcome_of(file: LocalFile, plan: Plan, added: list[str]) -> Outcome:
     if objection := plan.left_out.get(file.sha256):
-        way_out = "Fix the build" if objection.is_wrong else "--include-slower sends it anyway"
-        return Outcome(file.path.name, "left out", f"{objection.reason}. {way_out}")
+        usual = "Fix the build" if objection.is_wrong else "--include-slower sends it anyway"
+        reason = f"{objection.reason}. {objection.way_out or usual}"
+        return Outcome(file.path.name, "left out", reason)
     return Outcome(file.path.name, "published" if file.path.name in added else "unchanged")
 
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from tierwheel.results import STOCK, Build, Results, SpeedVerdict
 from tierwheel.tiers import BASELINE, Tier
+from tierwheel.wheels.name import MULTI
 
 
 @dataclass(frozen=True)
 class Objection:
     reason: str
     is_wrong: bool
+    # Set where neither fixing the build nor --include-slower is the way out.
+    way_out: str | None = None
 
 
 def current(measurements: Iterable[Results]) -> list[Results]:
@@ -56,6 +59,8 @@ def _objections(build: Build, results: Results, offered: Set[str]) -> Iterator[O
     if build.differs:
         yield Objection(f"its results differ on {results.cpu}: {build.differs}", is_wrong=True)
     rivals = {STOCK, *(rival.name for rival in results.tiers if rival.sha256 in offered)}
+    if build.name == MULTI:  # Hosts that take it would otherwise get baseline.
+        rivals &= {STOCK, BASELINE.name}
     for each in build.comparisons:
         if each.verdict is SpeedVerdict.SLOWER and each.against in rivals:
             figures = f"{each.speedup:.2f}x, from {each.low:.2f} to {each.high:.2f}"

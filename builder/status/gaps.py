@@ -17,9 +17,10 @@ from builder.status.hosts import (
     pythons_of,
     systems_around,
 )
-from tierwheel.ranking import ListedFile, best_choice
+from tierwheel.ranking import Host, ListedFile, best_choice
 from tierwheel.tiers import BASELINE, Tier, in_order
 from tierwheel.wheels.marker import Marker
+from tierwheel.wheels.name import FileName
 from tierwheel.wheels.tags import Platform
 
 
@@ -32,6 +33,8 @@ class Problem(StrEnum):
     MISSING_TIER = "missing tier"
     MISSING_MODULE = "missing module"
     OUTRANKED = "outranked"
+    MISSING_MULTI = "missing multi"
+    OLD_MULTI = "old multi"
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Wish:
     tiers: tuple[Tier, ...] = ()
     pythons: tuple[str, ...] = ()
     platform: str | None = None
+    multi: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Survey:
 
     @property
     def tiers(self) -> list[Tier]:
-        known = (file.tier for file in self.model if file.tier.is_known)
+        known = (t for file in self.model for t in (file.tier, *file.contains) if t.is_known)
         return in_order([BASELINE, *(self.wish.tiers or known)])
 
     @property
@@ -117,7 +121,7 @@ class Survey:
         if gets and gets.is_stock and self._needs_no_tier(kind, gets):
             return Row(kind, gets)
         version = gets.name.version if gets else self.model[0].name.version if self.model else None
-        excuse = self._excuse(kind, version) if gets and gets.tier != kind.tier else ""
+        excuse = self._excuse(kind, version) if gets and not _serves(gets, kind) else ""
         found = self._gap(kind, gets, version, excuse)
         return Row(kind, gets, found and Gap(found[0], version, found[1]), excuse)
 
@@ -148,8 +152,39 @@ class Survey:
         marker = self.marker_of(gets)
         if missing := marker.stock.missing_modules if marker and marker.stock else ():
             return Problem.MISSING_MODULE, f"it lacks stock's {', '.join(missing)}"
-        if gets.tier != kind.tier and not excuse:
+        if not _serves(gets, kind) and not excuse:
             return Problem.MISSING_TIER, f"it has no {kind.tier} wheel for Python {kind.python}"
+        return self._multi_gap(kind, built) if kind.tier == BASELINE else None
+
+    def _multi_gap(self, kind: HostKind, built: list[ListedFile]) -> tuple[Problem, str] | None:
+        """A multi wheel that was withdrawn with a tier is due again once that tier is rebuilt."""
+        own = [file for file in built if not file.name.claim.is_multi]
+        best = filter(None, (best_choice(own, Host(tier, kind.host.tags)) for tier in self.tiers))
+        parts = list(dict.fromkeys(best))
+        multis = [
+            file.listed
+            for file in self.published.files
+            if file.listed.name.claim.is_multi
+            and file.listed.name.version == built[0].name.version
+            and kind.host.takes(file.listed)
+        ]
+        if not multis:
+            is_due = self.wish.multi and parts[1:]
+            return (Problem.MISSING_MULTI, "it has no multi wheel") if is_due else None
+        multi = max(multis, key=lambda file: file.merit)
+        marker = self.marker_of(multi)
+        held = [FileName.parse(name).claim for name in (marker.combined_from if marker else ())]
+        rebuilds = {claim.tier: claim.rebuild for claim in held}
+        # The index lists files as they were published.
+        order = [file.filename for file in self.published.files]
+        for part in parts:
+            if part.tier in rebuilds:
+                is_newer = part.name.claim.rebuild > rebuilds[part.tier]
+            else:
+                is_newer = part.filename in order[order.index(multi.filename) :]
+            if is_newer:
+                older = f"its {multi.name.build_tag} wheel is older than {part.name.build_tag}"
+                return Problem.OLD_MULTI, older
         return None
 
     def _excuse(self, kind: HostKind, version: Version | None) -> str:
@@ -164,6 +199,10 @@ class Survey:
             if is_ours and (file.yanked or file.deleted) and kind.host.takes(file.listed):
                 return f"{kind.tier} was withdrawn"
         return ""
+
+
+def _serves(file: ListedFile, kind: HostKind) -> bool:
+    return kind.tier in (file.tier, *file.contains)
 
 
 def _why_none_fits(built: list[ListedFile], kind: HostKind) -> tuple[Problem, str]:

@@ -14,6 +14,7 @@ from tierwheel.wheels.name import WheelName
 
 # Here a wheel of that tier and Python is out already, and its name is taken.
 _NEED_A_REBUILD = (Problem.OUTRANKED, Problem.MISSING_MODULE, Problem.MISSING_SYSTEM)
+_OF_THE_MULTI_WHEEL = (Problem.MISSING_MULTI, Problem.OLD_MULTI)
 
 
 def remedy(
@@ -42,10 +43,13 @@ def remedy(
 
     is_withdrawn = gap.problem is Problem.NOTHING and any(f.yanked or f.deleted for f in release)
     flags = ["--skip-published"]
-    if gap.problem in _NEED_A_REBUILD or is_withdrawn:
+    if gap.problem in (*_NEED_A_REBUILD, *_OF_THE_MULTI_WHEEL) or is_withdrawn:
         flags = ["--rebuild", str(max(file.listed.name.claim.rebuild for file in release) + 1)]
     if survey.model and (not recipe or survey.tiers != list(survey.wish.tiers)):
         flags += ["--tier", ",".join(map(str, survey.tiers))]
+    has_multi = any(file.name.claim.is_multi for file in survey.model)
+    if (has_multi or gap.problem is Problem.OLD_MULTI) and not survey.wish.multi:
+        flags += ["--multi"]
     if not recipe:
         flags += [word for python in survey.pythons for word in ("--python", python)]
     folder = f"dist/{name}-{gap.version or 'new'}"
