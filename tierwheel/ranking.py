@@ -10,8 +10,10 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag
 
 from tierwheel.tiers import BASELINE, Tier, highest
-from tierwheel.wheels.name import MAX_REBUILD, MULTI, Claim, FileName
+from tierwheel.wheels.name import MULTI, Claim, FileName
 from tierwheel.wheels.tags import covers
+
+Merit = tuple[int, bool, int]
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class ListedFile:
         return "stock" if self.is_stock else MULTI if self.name.claim.is_multi else self.tier.name
 
     @cached_property
-    def merit(self) -> tuple[int, int]:
+    def merit(self) -> Merit:
         return merit_of(None if self.is_stock else self.tier, self.name.claim)
 
 
@@ -77,9 +79,9 @@ class Host:
         return max(self._ranks.get(tag, -1) for tag in file.name.tags), file.name.build
 
 
-def merit_of(tier: Tier | None, claim: Claim) -> tuple[int, int]:
+def merit_of(tier: Tier | None, claim: Claim) -> Merit:
     """Higher is better: stock, baseline, multi, then each higher tier, each with its rebuilds."""
-    return (tier.height, claim.is_multi * (MAX_REBUILD + 1) + claim.rebuild) if tier else (0, 0)
+    return (tier.height, claim.is_multi, claim.rebuild) if tier else (0, False, 0)
 
 
 def best_first(files: Iterable[ListedFile]) -> list[ListedFile]:

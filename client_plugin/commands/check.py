@@ -104,6 +104,6 @@ def _check_lock(args: argparse.Namespace) -> int:
         return int(bool(pinned))
     for wheel in pinned:
         print(printable("{name} {version} is locked to a wheel for {tier}: {file}".format(**wheel)))
-    advice = ". Lock against the index's /simple/, then run `tierwheel check --fix` on each host"
+    advice = ". Lock against the index's /simple/, whose wheels run on any CPU"
     print(f"{len(packages)} locked, {len(pinned)} above {limit}{advice if pinned else ''}")
     return int(bool(pinned))

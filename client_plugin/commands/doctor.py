@@ -7,6 +7,7 @@ from typing import Any
 from client_plugin.commands.detect import describe
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.cpu.diagnosis import likely_causes, look_around, next_tier
+from client_plugin.cpu.loader import loader_tier
 from client_plugin.environment.python import add_python_argument, find_interpreter
 from client_plugin.locks import filename_in
 from client_plugin.wheel_fit import Host, misfits
@@ -17,7 +18,7 @@ from tierwheel.index.options import add_index_arguments
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting
-from tierwheel.tiers import BASELINE
+from tierwheel.tiers import BASELINE, highest
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.reader import read_wheel
 
@@ -38,19 +39,18 @@ def main(argv: list[str]) -> int:
     choice = choose_tier(args.tier)
     interpreter = find_interpreter(args.python)
     host = Host(interpreter.tags, interpreter.markers["python_full_version"].rstrip("+"), choice)
-    return (
-        _examine_host(args, interpreter, host) if args.wheel is None else _examine_wheel(args, host)
-    )
+    return (_examine_host if args.wheel is None else _examine_wheel)(args, interpreter, host)
 
 
 def _examine_host(args: argparse.Namespace, interpreter: Interpreter, host: Host) -> int:
     cpu, around = host.choice.cpu, look_around()
-    higher = next_tier(cpu)
+    higher, loader = next_tier(cpu), loader_tier(interpreter, cpu)
     report: dict[str, Any] = describe(host.choice) | {
         "model": around.model,
         "next_tier": higher and higher.name,
         "lacks": cpu.lacks(higher) if higher else [],
         "causes": likely_causes(cpu, around),
+        "loader_tier": loader and loader.name,
         "python": str(interpreter.executable),
         "wheel_tag": str(host.best_tag),
         "index": _try_index(args, interpreter, host.choice),
@@ -83,11 +83,13 @@ def _host_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     if report["tier"] != report["cpu_tier"]:
         tier += f"; the CPU itself is {report['cpu_tier']}"
     higher = f"{report['next_tier']} also needs {', '.join(report['lacks'])}"
+    loader = report["loader_tier"]
     rows = [
         ("CPU", f"{report['model'] or 'unknown model'} ({report['architecture']})"),
         ("Tier", tier),
         ("Next tier", higher if report["next_tier"] else "none for this architecture"),
         *(("Why", cause) for cause in report["causes"]),
+        ("Loader", f"takes {loader} from a multi wheel" if loader else "has no multi wheels"),
         ("Python", "{python} ({wheel_tag})".format(**report)),
     ]
     index = report["index"]
@@ -106,10 +108,14 @@ def _token_text(token: dict[str, Any]) -> str:
     return f"{token['name']}: {token.get('scope')} on {projects}; {expiry}"
 
 
-def _examine_wheel(args: argparse.Namespace, host: Host) -> int:
+def _examine_wheel(args: argparse.Namespace, interpreter: Interpreter, host: Host) -> int:
+    loaded = None
     if Path(args.wheel).is_file():
         wheel = read_wheel(Path(args.wheel))
         name, tier, requires_python = wheel.name, wheel.tier, wheel.metadata.requires_python
+        if name.claim.is_multi and wheel.marker:
+            loader = loader_tier(interpreter, host.choice.cpu) or BASELINE
+            loaded = highest(filter(loader.runs, wheel.marker.contains)).name
     else:
         name = WheelName.parse(filename_in(args.wheel))
         tier, requires_python = name.claim.tier or BASELINE, ""
@@ -125,11 +131,14 @@ def _examine_wheel(args: argparse.Namespace, host: Host) -> int:
                 "reasons": [reason._asdict() for reason in reasons],
                 "wheel_tag": str(host.best_tag),
                 "tier": host.choice.tier.name,
+                "loader_tier": loaded,
             }
         )
     elif reasons:
         listed = "".join(f"  {reason.aspect}: {reason.message}\n" for reason in reasons)
         print(f"{name} does not fit:\n{listed}What would fit: {would_fit}")
     else:
-        print(f"{name} fits")
+        print(
+            f"{name} fits" + (f", and this host's loader takes its {loaded} code" if loaded else "")
+        )
     return int(bool(reasons))

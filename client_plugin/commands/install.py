@@ -13,11 +13,13 @@ from client_plugin.installers.programs import add_installer_argument, find_insta
 from client_plugin.installers.requirements import Request, read_request
 from client_plugin.installers.session import Session, scratch_folder
 from tierwheel.console import CommandParser, printable, progress, warn
+from tierwheel.cpu.probes import detect_cpu
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.access import IndexAccess
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.python.pip_settings import read_pip_settings
+from tierwheel.tiers import BASELINE
 
 if TYPE_CHECKING:
     from client_plugin.replacing.install import Outcome
@@ -33,12 +35,19 @@ def main(argv: list[str]) -> int:
     )
     add_index_arguments(parser)
     add_tier_argument(parser)
+    parser.add_argument(
+        "--multi",
+        action="store_true",
+        help="take wheels that run on any CPU and pick their code at import, as for an image",
+    )
     add_python_argument(parser)
     add_installer_argument(parser)
     args, words = parser.parse_known_args(argv)
     words = [word for word in words if word != "--"]
     if not words:
         parser.error("name a package to install, or pass -r FILE")
+    if args.multi and args.tier:
+        parser.error("--multi is for every tier. Leave out --tier")
 
     return _install(args, words)
 
@@ -46,7 +55,8 @@ def main(argv: list[str]) -> int:
 def _install(args: argparse.Namespace, words: list[str]) -> int:
     """Read the request, run the installer on the tier's view, then replace what it left wrong."""
     started = time.time()
-    choice = choose_tier(args.tier)
+    # The multi wheel is the best of baseline's view.
+    choice = TierChoice(BASELINE, detect_cpu(), "--multi") if args.multi else choose_tier(args.tier)
     interpreter = find_interpreter(args.python)
     installer = find_installer(args.installer, interpreter)
     settings = read_pip_settings(interpreter.prefix)
@@ -68,6 +78,8 @@ def _install(args: argparse.Namespace, words: list[str]) -> int:
             code = exit_code(child)
         if code == 0:
             outcome = replacer.finish(fix_command(args))
+            if args.multi:
+                outcome.warnings += _without_multi(outcome)
             _report(outcome, arguments)
             # uv's --check fails where an install would change something.
             return int("check" in arguments.typed and any(new for _, new in outcome.packages))
@@ -109,6 +121,14 @@ def _check_request(request: Request, choice: TierChoice, access: IndexAccess) ->
                 f"{file} is built for {needed}, but {choice.shortfall(needed)}. "
                 "Ask for the package by name, or pass --tier to install for another machine"
             )
+
+
+def _without_multi(outcome: "Outcome") -> list[str]:
+    return [
+        f"{package} has no multi wheel to offer, so every CPU gets its baseline code"
+        for package, replacement in outcome.packages
+        if (replacement or package).label == BASELINE.name
+    ]
 
 
 def _report(outcome: "Outcome", arguments: Arguments) -> None:

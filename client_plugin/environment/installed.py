@@ -14,9 +14,10 @@ from packaging.utils import canonicalize_name
 
 from client_plugin.environment.local_build import LocalBuild
 from client_plugin.environment.record import files_intact
+from tierwheel.ranking import Merit, merit_of
 from tierwheel.tiers import Tier
 from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
-from tierwheel.wheels.name import Claim
+from tierwheel.wheels.name import MULTI, Claim
 
 _TAG_LINE = r"(?im)^Tag:\s*(\w+(?:\.\w+)*-\w+-\w+(?:\.\w+)*)"
 BACKUP_SUFFIX, BACKUP_JOURNAL = ".tierwheel-swap", "journal.json"
@@ -51,9 +52,14 @@ class Installed:
         return self.marker.tier if self.marker else self.claim.tier
 
     @property
-    def merit(self) -> tuple[int, int]:
+    def merit(self) -> Merit:
         """As that of the file which it came from."""
-        return (self.tier.height, self.claim.rebuild) if self.tier and not self.build else (0, 0)
+        return merit_of(None if self.build else self.tier, self.claim)
+
+    @property
+    def contains(self) -> tuple[Tier, ...]:
+        """The tiers of a multi wheel."""
+        return self.marker.contains if self.marker else ()
 
     def runs_on(self, host: Tier) -> bool:
         return self.tier is None or host.runs(self.tier)
@@ -64,7 +70,7 @@ class Installed:
             cpu = f"a CPU of tier {self.tier}" if self.tier else "an unknown CPU"
             return f"compiled for {cpu if self.build.escape else self.tier}"
         if self.tier:
-            return self.tier.name
+            return MULTI if self.claim.is_multi else self.tier.name
         return "an unknown tier" if self.damage else "stock"
 
     @property

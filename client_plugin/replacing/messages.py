@@ -12,6 +12,7 @@ from tierwheel.tiers import BASELINE
 def fix_command(args: argparse.Namespace) -> str:
     """The command that repairs the same environment for the same machine."""
     given = {f"--{name}": getattr(args, name) for name in ("python", "tier", "installer", "index")}
+    given["--tier"] = BASELINE.name if getattr(args, "multi", False) else given["--tier"]
     flags = [word for flag, value in given.items() if value for word in (flag, value)]
     return shlex.join(["tierwheel", "check", "--fix", *flags])
 

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from client_plugin.environment.installed import Installed
 from tierwheel.ranking import Host, ListedFile, best_choice
-from tierwheel.tiers import Tier
+from tierwheel.tiers import BASELINE, Tier, highest
 from tierwheel.wheels.tags import covers
 
 
@@ -51,21 +51,34 @@ def judge(
 ) -> Finding | None:
     """A replacement has the same version, so that nothing needs to be resolved again."""
     offers = same_version(package, offers)
-    best = best_choice(filter(is_allowed, offers), host)
+    origins = [
+        each for each in offers if each.merit == package.merit and each.name.tags & package.tags
+    ]
+    is_yanked = bool(origins) and all(offer.yanked is not None for offer in origins)
+    allowed = list(filter(is_allowed, offers))
+    if package.claim.is_multi:
+        allowed = _beyond_multi(() if is_yanked else package.contains, allowed, host)
+    best = best_choice(allowed, host)
     if package.backup:
         return Finding(package, Problem.INTERRUPTED)
     if not package.runs_on(host.tier):
         return Finding(package, Problem.ABOVE, best)
     if package.damage:
         return Finding(package, Problem.DAMAGED, best)
-    origins = [
-        each for each in offers if each.merit == package.merit and each.name.tags & package.tags
-    ]
-    if origins and all(offer.yanked is not None for offer in origins):
+    if is_yanked:
         return Finding(package, Problem.YANKED, best, origins[0].yanked)
     if best and best.merit > package.merit:
         return Finding(package, Problem.BETTER, best)
     return None
+
+
+def _beyond_multi(
+    held: Sequence[Tier], offers: Sequence[ListedFile], host: Host
+) -> list[ListedFile]:
+    """Without the tiers that the installed multi wheel, or the latest one, gives this host."""
+    latest = best_choice(offers, Host(BASELINE, host.tags))
+    loaded = highest(filter(host.tier.runs, [*held, *(latest.contains if latest else ())]))
+    return [offer for offer in offers if offer.tier == BASELINE or not loaded.runs(offer.tier)]
 
 
 def judge_offline(installed: Mapping[str, Installed], tier: Tier) -> list[Finding]:

@@ -1,0 +1,87 @@
+"""The client and the multi wheel."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from client_plugin.environment.installed import Installed
+from client_plugin.replacing.rules import judge
+from tests.client_plugin.environments import drives_installers
+from tests.support.cpus import emulator, host_tier, needs_tier
+from tests.support.multi import make_multi
+from tests.support.programs import TIERWHEEL, run, tierwheel
+from tests.support.wheels import TAG, make_release, make_wheel
+from tierwheel.ranking import Host, ListedFile
+from tierwheel.tiers import BASELINE, TIERS
+from tierwheel.wheels.marker import Marker
+from tierwheel.wheels.name import WheelName
+
+pytestmark = drives_installers
+
+STOCK = WheelName.parse(f"demo-1.0-{TAG}.whl")
+some_tiers = st.sets(st.sampled_from(TIERS[1:]))
+
+
+@given(some_tiers, some_tiers, st.sampled_from(TIERS))
+def test_it_gives_way_only_to_a_tier_above_all_that_it_holds_for_the_host(held, offered, tier):
+    contains, name = (BASELINE, *held), STOCK.as_multi()
+    package = Installed(
+        "demo", "1.0", Path(), name.tags, name.claim, Marker(BASELINE, contains=contains)
+    )
+    offers = [ListedFile(STOCK.with_tier(each, 2)) for each in (BASELINE, *offered)]
+    finding = judge(package, [*offers, ListedFile(name)], Host(tier, list(name.tags)))
+    loaded, best = (
+        max(t.height for t in (BASELINE, *ts) if tier.runs(t)) for ts in (held, offered)
+    )
+    assert (finding and finding.replacement.tier.height) == (best if best > loaded else None)
+
+
+def findings(environment, tier):
+    printed = environment.tierwheel("check", "--json", "--tier", tier).stdout
+    return [(f["problem"], f["replacement"].split("-")[2]) for f in json.loads(printed)["findings"]]
+
+
+def test_it_is_installed_on_request_and_kept_until_it_is_yanked_or_rebuilt(
+    with_pip_or_uv, stocked, tmp_path
+):
+    environment, name = with_pip_or_uv, f"many{len(with_pip_or_uv.variables)}"
+    parts = make_release(tmp_path, name)
+    stocked.upload(*parts, make_multi(parts))
+    assert environment.install("avx2", name).stdout.endswith(f"{name} 1.0: avx2\n")
+    result = environment.tierwheel("install", "--multi", name, "demo", env={"TIERWHEEL_TIER": "v3"})
+    assert f"{name} 1.0: multi (was avx2)" in result.stdout
+    assert "demo 1.0 has no multi wheel" in result.stderr
+    assert (environment.tier_of(name), environment.tier_of("demo")) == ("multi", "baseline")
+    environment.put(make_wheel(tmp_path, "demo", "9.0"))
+    assert findings(environment, "baseline") == findings(environment, "avx512") == []
+
+    stocked.http.post(f"api/v1/projects/{name}/releases/1.0/yank", json={"tier": "avx2"})
+    assert findings(environment, "avx2") == [("yanked", "1baseline")]
+    parts[1] = make_wheel(tmp_path, name, tier="avx2", build="3avx2_r02")
+    stocked.upload(parts[1], make_multi(parts, build="1multi_r02"))
+    assert findings(environment, "avx512") == [("yanked", "1multi_r02")]
+    environment.tierwheel("check", "--fix", "--tier", "avx2")
+    assert (environment.tier_of(name), findings(environment, "avx2")) == ("multi", [])
+
+
+def test_a_tier_cannot_be_asked_for_with_it(with_uv):
+    message = with_uv.refusal("install", "--multi", "--tier", "avx2", "demo", exit_code=2)
+    assert "Leave out --tier" in message
+
+
+@pytest.mark.parametrize("tier", ["baseline", "sse4"])
+def test_doctor_says_what_the_loader_of_an_older_cpu_takes(tier):
+    printed = run(*emulator(tier), *TIERWHEEL, "doctor", "--json").stdout
+    assert json.loads(printed)["loader_tier"] == tier
+
+
+@needs_tier("avx2")
+def test_doctor_says_which_of_a_wheel_s_tiers_the_loader_takes(tmp_path):
+    assert f"takes {host_tier()} from a multi wheel" in tierwheel("doctor", "--tier", "v1").stdout
+    multi = make_multi(make_release(tmp_path, tiers=["baseline", "avx2"]))
+    assert "takes its avx2 code" in tierwheel("doctor", multi).stdout
+    hidden = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2"}
+    assert "takes its baseline code" in tierwheel("doctor", multi, env=hidden).stdout
