@@ -94,7 +94,8 @@ def test_plain_pip_and_uv_pip_then_install_the_tier(home, stocked, environment_w
     environment = environment_with("pip")
     home.fill()
     home.configure("--pip", "--uv", "--tier=avx2", env=stocked.env)
-    run(environment.python, "-m", "pip", "install", "demo", env=home.env)
+    from_the_file = home.env | {"PIP_INDEX_URL": ""}
+    run(environment.python, "-m", "pip", "install", "demo", env=from_the_file)
     run(program("uv"), "pip", "install", "-p", environment.python, "other", env=home.env)
     assert (environment.tier_of("demo"), environment.tier_of("other")) == ("avx2", "avx2")
     assert stocked.token not in home.pip.read_text() + home.uv.read_text()

@@ -55,12 +55,15 @@ class Reader:
         (own / "pip").write_text('#!/bin/sh\nexec python -m pip "$@"\n')
         (own / "pip").chmod(0o755)
         tools = [Path(sys.executable).parent, Path(program("uv")).parent]
+        # In the file, where `configure` can replace it. The variable would beat that.
+        (folder / "pip.conf").write_text(f"[global]\nindex-url = {os.environ['PIP_INDEX_URL']}\n")
         self.variables = index.env | {
             "HOME": folder,
             "NETRC": folder / ".netrc",
             "XDG_CONFIG_HOME": folder / ".config",
             "XDG_CONFIG_DIRS": folder / "none",
             "PIP_CONFIG_FILE": folder / "pip.conf",
+            "PIP_INDEX_URL": "",
             "VIRTUAL_ENV": own.parent,
             "PATH": os.pathsep.join(map(str, [own, *tools, os.environ["PATH"]])),
         }
