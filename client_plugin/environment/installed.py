@@ -87,7 +87,9 @@ class Installed:
         """Why a package that was compiled from source was not held to a tier."""
         if self.build:
             return self.build.escape
-        is_local = self.has_local_tag and not (self.tier or self.damage or self._is_the_systems)
+        is_local = (
+            not (self.tier or self.damage) and self.has_local_tag and not self._is_the_systems
+        )
         return "Tierwheel did not see its build" if is_local else None
 
     @property
@@ -161,8 +163,8 @@ def _read_one(project: str, dist_info: Path, version: str) -> Installed:
     except OSError as error:
         damage = f"has a {MARKER_FILENAME} that cannot be read ({error.strerror})"
     claim = Claim.parse(build[1] if build else "")
-    is_pure = all(tag.platform == "any" for tag in tags)
-    local = None if marker or is_pure else LocalBuild.read(dist_info)
+    is_settled = marker or all(tag.platform == "any" for tag in tags)
+    local = None if is_settled else LocalBuild.read(dist_info)
     return Installed(project, version, dist_info, tags, claim, marker, damage, build=local)
 
 

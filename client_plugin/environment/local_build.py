@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from tierwheel.files import appearing_whole
 from tierwheel.tiers import Tier, tier_named
 
 FILENAME = "tierwheel-build.json"
@@ -29,6 +28,8 @@ class LocalBuild(NamedTuple):
 
     def write(self, dist_info: Path) -> None:
         """RECORD lists the note, so that it is uninstalled with the package."""
+        from tierwheel.files import appearing_whole  # Not at the top: `check` starts sooner.
+
         recorded = (dist_info / "RECORD").read_bytes().rstrip()
         with appearing_whole(dist_info / "RECORD") as draft:
             draft.write_bytes(recorded + f"\n{dist_info.name}/{FILENAME},,\n".encode())

@@ -6,8 +6,6 @@ import shutil
 from base64 import urlsafe_b64encode
 from pathlib import Path
 
-from tierwheel.files import sha256_of
-
 
 def files_intact(dist_info: Path) -> float:
     """The share of the recorded files that still hold the recorded bytes."""
@@ -45,5 +43,7 @@ def _rows(dist_info: Path) -> list[tuple[Path, str]]:
 
 
 def _has_digest(path: Path, recorded: str) -> bool:
+    from tierwheel.files import sha256_of  # Not at the top: `check` starts sooner.
+
     digest = bytes.fromhex(sha256_of(path)) if path.is_file() else b""
     return recorded == "sha256=" + urlsafe_b64encode(digest).rstrip(b"=").decode()
