@@ -1,8 +1,9 @@
 """The two ways from a source tree to a wheel: a PEP 517 backend, or a recipe's own steps."""
 
 import codecs
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from builder.building.workspaces import install
@@ -13,9 +14,12 @@ from builder.toolchain.processes import CommandFailed, Runner, Stopped
 from tierwheel.errors import TierwheelError
 
 _INSTALLING = "installing build requirements"
+_BUILDS_ANYWHERE = re.compile(r"(?i)meson.python|scikit.build.core")
 
 
-def build_with_backend(layout: Layout, env: Mapping[str, str], runner: Runner) -> Path:
+def build_with_backend(
+    layout: Layout, env: Mapping[str, str], runner: Runner, activity: str
+) -> Path:
     # Imported here, so that a cached build does not wait for them.
     import build
     import pyproject_hooks
@@ -24,8 +28,8 @@ def build_with_backend(layout: Layout, env: Mapping[str, str], runner: Runner) -
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
         is_brief = "build_wheel" not in cmd
-        activity = "asking the backend for its requirements" if is_brief else "compiling"
-        runner.run(activity, cmd, {**env, **(extra_environ or {})}, layout.project, is_brief)
+        doing = "asking the backend for its requirements" if is_brief else activity
+        runner.run(doing, cmd, {**env, **(extra_environ or {})}, layout.project, is_brief)
 
     # The hook caller would repeat the backend's warnings here, between lines of progress.
     warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
@@ -35,9 +39,10 @@ def build_with_backend(layout: Layout, env: Mapping[str, str], runner: Runner) -
         project = build.ProjectBuilder(layout.project, str(layout.python), run_hook)
         declared = project.build_system_requires | set(settings.requires)
         install(sorted(declared), layout.python, runner, _INSTALLING)
-        asked_for = project.get_requires_for_build("wheel", settings.config_settings)
+        config = {**_fixed_build_folder(layout, declared), **settings.config_settings}
+        asked_for = project.get_requires_for_build("wheel", config)
         install(sorted(asked_for - declared), layout.python, runner, _INSTALLING)
-        return Path(project.build("wheel", layout.workspace / "built", settings.config_settings))
+        return Path(project.build("wheel", layout.workspace / "built", config))
     except build.BuildBackendException as error:
         if isinstance(error.exception, CommandFailed | Stopped):
             raise error.exception from None
@@ -68,6 +73,16 @@ def build_with_steps(
             runner.tail(),
         )
     return wheels[0]
+
+
+def _fixed_build_folder(layout: Layout, requirements: Iterable[str]) -> dict[str, str]:
+    """A profile knows code by its paths, and these backends choose a random one."""
+    settings = layout.job.settings
+    if not settings.train or not any(map(_BUILDS_ANYWHERE.match, requirements)):
+        return {}
+    own = [(layout.project / "pyproject.toml").read_text("utf-8"), *settings.config_settings]
+    is_chosen = re.search(r"\bbuild-?dir\b", " ".join(own))
+    return {} if is_chosen else {"build-dir": str(layout.workspace / "build")}
 
 
 def _drop_byte_order_mark(pyproject: Path) -> None:

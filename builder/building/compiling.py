@@ -4,13 +4,15 @@ import os
 import re
 import shutil
 import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from builder.building.backends import build_with_backend, build_with_steps
 from builder.building.cache import Cache, Entry
 from builder.building.provenance import match_binaries, trace_links
-from builder.building.workspaces import create_environment, workspace
+from builder.building.workspaces import create_environment, remove_tree, workspace
 from builder.planning.inputs import Inputs, digest_of
 from builder.planning.layout import (
     activated,
@@ -36,6 +38,15 @@ _MISSING_LIBRARY = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Compiled:
+    """A wheel as its build left it, and that build's variables. A plain wheel has no facts."""
+
+    wheel: Path
+    facts: dict[str, Any]
+    env: Mapping[str, str]
+
+
 def portable_key(inputs: Inputs) -> str:
     settings = inputs.job.settings
     return digest_of(inputs.key, settings.repair_exclude, settings.copies_libraries)
@@ -48,46 +59,63 @@ def is_plain(entry: Entry) -> bool:
 
 def compile_job(
     inputs: Inputs,
-    tree: Tree,
-    interception: Interception,
+    compile_it: Callable[[], Compiled],
     cache: Cache,
     runner: Runner,
     stopping: threading.Event,
 ) -> Entry:
-    layout = inputs.layout
-    with workspace(layout.workspace, stopping):
+    with workspace(inputs.layout.workspace, stopping):
         runner.start_log()
-        if toolchain := inputs.toolchain:
-            toolchain.lay_out(layout.libraries)
-        if unrepaired := cache.get(inputs.key):
-            wheel, facts, env = unrepaired.wheel, unrepaired.facts, dict(inputs.env)
-        else:
-            wheel, env = _compile(inputs, tree, interception, runner)
-            has_tier_code = _has_tier_code(wheel, inputs, interception)
-            facts = _facts(inputs, interception) if has_tier_code else {}
-        job, folder = inputs.job, layout.workspace / "repaired"
+        clear_workspace(inputs)
+        unrepaired = cache.get(inputs.key)
+        compiled = (
+            Compiled(unrepaired.wheel, unrepaired.facts, inputs.env) if unrepaired else compile_it()
+        )
+        facts = compiled.facts
         try:
-            wheel = repair(wheel, folder, job.target, job.settings, runner, env) if facts else wheel
+            wheel = repaired(inputs, compiled, runner) if facts else compiled.wheel
         except (CommandFailed, Stopped) as error:
-            cache.put(inputs.key, wheel, facts)  # Hours may have gone into it.
+            cache.put(inputs.key, compiled.wheel, facts)  # Hours may have gone into it.
             if isinstance(error, Stopped):
                 raise
             raise CommandFailed(
-                f"{error}. If a library must stay outside, name it in a recipe's 'repair-exclude'. "
-                "The compiled wheel is kept for the next try, unless you pass --no-cache",
-                runner.tail(1),  # The repair tools end with their reason, after a traceback.
+                f"{error}. The compiled wheel is kept for the next try, unless you pass --no-cache",
+                error.tail,
             ) from error
-        if facts and toolchain:
-            add_licences(wheel, toolchain.prefixes, job.settings.libraries)
+        if facts and (toolchain := inputs.toolchain):
+            add_licences(wheel, toolchain.prefixes, inputs.job.settings.libraries)
             check_runs_on_glibc(wheel, toolchain)
         if facts:
             facts["binaries"] = match_binaries(wheel, facts.pop("links"))
         return cache.put(portable_key(inputs), wheel, facts)
 
 
-def _compile(
-    inputs: Inputs, tree: Tree, interception: Interception, runner: Runner
-) -> tuple[Path, dict[str, str]]:
+def clear_workspace(inputs: Inputs) -> None:
+    """Each compilation starts from this."""
+    remove_tree(inputs.layout.workspace)
+    inputs.layout.scratch.mkdir(parents=True)
+    if inputs.toolchain:
+        inputs.toolchain.lay_out(inputs.layout.libraries)
+
+
+def repaired(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
+    job, folder = inputs.job, inputs.layout.workspace / "repaired"
+    try:
+        return repair(compiled.wheel, folder, job.target, job.settings, runner, compiled.env)
+    except CommandFailed as error:
+        raise CommandFailed(
+            f"{error}. If a library must stay outside, name it in a recipe's 'repair-exclude'",
+            runner.tail(1),  # The repair tools end with their reason, after a traceback.
+        ) from error
+
+
+def compile_wheel(
+    inputs: Inputs,
+    tree: Tree,
+    interception: Interception,
+    runner: Runner,
+    activity: str = "compiling",
+) -> Compiled:
     job, layout = inputs.job, inputs.layout
     tree.copy_to(layout.checkout)
     apply_patches(job.settings.patches, layout.tree)
@@ -103,7 +131,7 @@ def _compile(
         if job.settings.steps:
             wheel = build_with_steps(layout, placeholders, env, runner)
         else:
-            wheel = build_with_backend(layout, env, runner)
+            wheel = build_with_backend(layout, env, runner, activity)
     except CommandFailed as error:
         if error.is_illegal_instruction and not host_tier().runs(job.tier):
             raise CommandFailed(
@@ -119,7 +147,9 @@ def _compile(
             ) from error
         raise
     # A step may leave its wheel in a folder that cannot be written to.
-    return Path(shutil.copyfile(wheel, layout.workspace / wheel.name)), env
+    wheel = Path(shutil.copyfile(wheel, layout.workspace / wheel.name))
+    has_tier_code = _has_tier_code(wheel, inputs, interception)
+    return Compiled(wheel, _facts(inputs, interception) if has_tier_code else {}, env)
 
 
 def _has_tier_code(wheel: Path, inputs: Inputs, interception: Interception) -> bool:

@@ -33,6 +33,8 @@ class Finished:
     # The archives and objects in it that the job did not compile.
     prebuilt: Sequence[str] = ()
     stock: Stock = field(default_factory=Stock)
+    # As in the marker.
+    trained_on: str | None = None
 
 
 def finish(
@@ -57,7 +59,8 @@ def finish(
         shutil.copyfile(wheel, draft)
     marker = read_wheel(wheel).marker
     prebuilt = prebuilt_parts(compiled.facts.get("binaries", {}))
-    return Finished(output / wheel.name, marker.audit if marker else None, tested, prebuilt, stock)
+    audit, trained_on = (marker.audit, marker.trained_on) if marker else (None, None)
+    return Finished(output / wheel.name, audit, tested, prebuilt, stock, trained_on)
 
 
 def _tiered(
@@ -78,6 +81,7 @@ def _tiered(
         source_sha256=source.sha256,
         compiler=compiled.facts["compiler"],
         flags=tuple(compiled.facts["flags"]),
+        trained_on=compiled.facts.get("trained_on"),
         toolchain=tuple(compiled.facts.get("toolchain", ())),
         stock=stock.record,
         audit=require_code_within_tier(

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from builder.building.beside_stock import Stock, find_stock
 from builder.building.cache import Cache, Entry
-from builder.building.compiling import compile_job, is_plain, portable_key
+from builder.building.compiling import compile_job, compile_wheel, is_plain, portable_key
 from builder.building.finishing import Finished, finish, tested_once
+from builder.building.guiding import Trainer, Trainings
 from builder.building.smoke_test import Tested
 from builder.building.status import Status
 from builder.planning.inputs import Inputs, gather_inputs
@@ -38,6 +40,9 @@ class Options:
     rebuild: int = 0
     # Set to leave out what an index has.
     published: Published | None = None
+    # Set to run a job's `train` in another way. The key stands for that way in the cache.
+    trainer: Trainer | None = None
+    trainer_key: str = ""
     wants_stock: bool = True
 
 
@@ -75,6 +80,7 @@ class Build:
     _sources: dict[str, Source] = field(default_factory=dict)
     _snapshots: dict[str, Tree] = field(default_factory=dict)
     _tasks: list[_Task] = field(default_factory=list)
+    _trainings: dict[tuple[str, str], Trainings] = field(default_factory=dict)
     _status: Status = field(default_factory=Status)
     _stopping: threading.Event = field(default_factory=threading.Event)
 
@@ -82,6 +88,13 @@ class Build:
         """A problem that is known beforehand raises. A job that fails later stops no other."""
         outcomes = [Outcome(job, published=self.published_as(job)) for job in jobs]
         self._tasks = [self._check(outcome) for outcome in outcomes if not outcome.published]
+        options = self.options
+        self._trainings = {
+            job.family: Trainings(
+                options.cache, options.trainer, options.trainer_key, self._status.say
+            )
+            for job in jobs
+        }
         self.options.output.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="tierwheel-sources-") as scratch:
             self._take_snapshots(Path(scratch))
@@ -123,7 +136,7 @@ class Build:
             check_settings(job)
         source = self._source_of(job)
         with naming(job):
-            inputs = gather_inputs(job, source, cache.root)
+            inputs = gather_inputs(job, source, cache.root, self.options.trainer_key)
             compiled = cache.get(portable_key(inputs))
             interception = None if compiled else preflight(inputs)
         if not compiled and (variable := drops_optimisation(inputs)):
@@ -152,10 +165,11 @@ class Build:
         family = [other.compiled for other in self._family_of(task) if other.compiled]
         task.is_spare = bool(family) and all(map(is_plain, family))
         if task.interception and not task.is_spare:
-            tree, cache = self._snapshots[task.inputs.job.package.name], self.options.cache
-            task.compiled = compile_job(
-                task.inputs, tree, task.interception, cache, task.runner, self._stopping
-            )
+            inputs, job, cache = task.inputs, task.inputs.job, self.options.cache
+            way = self._trainings[job.family].compile if job.settings.train else compile_wheel
+            tree = self._snapshots[job.package.name]
+            compile_it = partial(way, inputs, tree, task.interception, task.runner)
+            task.compiled = compile_job(inputs, compile_it, cache, task.runner, self._stopping)
 
     def _settle_plain_wheel(self, task: _Task) -> None:
         """One plain wheel is enough, also where several Pythons each gave it."""

@@ -1,7 +1,6 @@
 """Runs a command against the installed wheel, on the weakest CPU of its tier."""
 
 import os
-import re
 import shlex
 import shutil
 import tempfile
@@ -11,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from builder.building.workspaces import create_environment, install
-from builder.planning.inputs import Inputs, digest_of, digests_of_files
+from builder.planning.inputs import Inputs, digest_of, digests_of_files, words_of
 from builder.planning.jobs import Job
 from builder.planning.layout import activated, inherited_variables, python_in
 from builder.recipes.placeholders import fill_command
@@ -30,7 +29,7 @@ class Tested(StrEnum):
 
 def smoke_test_key(inputs: Inputs, wheel: Path) -> str:
     job = inputs.job
-    words = re.findall(r"(?:\{recipe\}/)?([^\s'\";&|=:]+)", job.settings.test or "")
+    words = words_of(job.settings.test or "")
     return digest_of(
         [sha256_of(wheel), inputs.interpreter.identity],
         [job.settings.test, job.settings.test_requires, digests_of_files(words, job)],
@@ -49,12 +48,7 @@ def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
         install(
             [str(wheel), *job.settings.test_requires], python, runner, "installing for the test"
         )
-        placeholders = {
-            "tier": [job.tier.name],
-            "python": [str(python)],
-            "recipe": [str(job.package.folder)],
-        }
-        command = fill_command(job.settings.test or "", placeholders, job.target)
+        command = fill_command(job.settings.test or "", job.test_placeholders(python), job.target)
         # Without PYTHONSAFEPATH, a source folder here would be imported in place of the wheel.
         env = activated(python, inherited_variables()) | {"PYTHONSAFEPATH": "1"}
         env["PYTHONDONTWRITEBYTECODE"] = "1"

@@ -22,7 +22,7 @@ from tierwheel.python.interpreter import Interpreter
 
 @contextmanager
 def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
-    """Empty at the start and gone at the end. A build of the same source and tier waits."""
+    """It is gone at the end. Another job that works in the same folder waits."""
     _make_private(folder.parent)
     lock = FileLock(folder.with_suffix(".lock"))
     while not lock.is_locked:
@@ -31,8 +31,6 @@ def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
         with suppress(Timeout):
             lock.acquire(timeout=0.5)
     try:
-        remove_tree(folder)
-        (folder / "tmp").mkdir(parents=True)
         yield
     finally:
         remove_tree(folder)

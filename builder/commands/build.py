@@ -25,7 +25,7 @@ from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.tiers import BASELINE, X86_64, lowest, tiers_for
-from tierwheel.wheels.marker import Verdict
+from tierwheel.wheels.marker import UNTRAINED, Verdict
 from tierwheel.wheels.name import MULTI, WheelName, tier_build_tag
 
 
@@ -87,6 +87,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("-j", "--jobs", type=int, default=1, metavar="N", help="wheels at a time (default: 1)")
     add("--test", metavar="CMD", help="run this against each wheel, under qemu if that is present")
     add("--multi", action="store_true", help="also combine the tiers into one wheel for any CPU")
+    add("--train", metavar="CMD", help="guide the compiler by a profile of this command")
+    add("--train-timeout", metavar="TIME", help="how long that command may take (default: 10m)")
     add_waiver_argument(parser)
     add("--no-stock", action="store_true", help="do not look for the stock wheel")
     add("--rebuild", type=int, default=0, metavar="N", help="replace a published wheel: 1 to 99")
@@ -119,9 +121,12 @@ def _plan(args: argparse.Namespace) -> list[Job]:
         ("glibc", "glibc", values.glibc),
         ("channel", "channel", values.text),
         ("test", "test", values.text),
+        ("train", "train", values.text),
+        ("train-timeout", "train_timeout", values.timeout),
     ):
+        typed = vars(args)[flag.replace("-", "_")]
         try:
-            changes |= {} if (typed := vars(args)[flag]) is None else {name: read(typed)}
+            changes |= {} if typed is None else {name: read(typed)}
         except ValueError:
             raise UsageError(f"--{flag} is empty. Give it a value, or leave it out") from None
     if args.multi:
@@ -244,6 +249,10 @@ def _remark_on(outcome: Outcome) -> None:
     audit = finished.audit if finished else None
     if audit and audit.verdict is Verdict.CLEAN and audit.needs == BASELINE.name != job.tier.name:
         warn(f"{job}: the flags changed nothing, so this wheel is no faster than {BASELINE}")
+    if finished and finished.trained_on == UNTRAINED:
+        warn(f"{job}: built with no profile, because this CPU cannot run it and no other one fits")
+    elif finished and finished.trained_on not in (None, job.tier.name):
+        progress(f"{job}: guided by the profile of {finished.trained_on}")
     if finished and finished.prebuilt:
         warn(
             f"{job}: it links {', '.join(finished.prebuilt)}, which this job did not compile, so "

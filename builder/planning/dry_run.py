@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from builder.planning.jobs import Job
-from builder.planning.layout import Layout, inherited_variables, is_intercepted
+from builder.planning.layout import Layout, inherited_variables, is_intercepted, python_in
 from builder.planning.preflight import checked_interception
 from builder.portability.repair import repair_command
 from builder.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
 from builder.recipes.targets import LINUX, WINDOWS, Target
-from builder.toolchain.compilers import find_compilers, usual_compiler
+from builder.toolchain.compilers import Compiler, find_compilers, usual_compiler
 from builder.toolchain.fetched import DEFAULT_CHANNEL, GCC_VERSION
 from builder.toolchain.flags import assumed_flags, probe_flags
 from builder.toolchain.interception import Interception
 from builder.toolchain.interpreters import find_interpreter
+from builder.toolchain.profilers import Profiler
+from tierwheel.cpu.probes import host_tier
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.name import tier_build_tag
 
@@ -49,6 +51,8 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
         yield f"# compiler wrappers drop -march=native, and add {added}"
         if note := interception.flags.isa_note:
             yield f"# links of shared libraries get {note}"
+    if settings.train:
+        yield from _training(job, layout, compiler)
     yield f"cd {layout.project}"
     for step in settings.steps:
         yield fill_command(step, placeholders, target)
@@ -63,6 +67,19 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
         yield fill_command(settings.test, {n: placeholders[n] for n in TEST_PLACEHOLDERS}, target)
     if settings.multi and target == Target(LINUX, X86_64):
         yield "# once all tiers are built, combine them into the multi wheel, and test that too"
+
+
+def _training(job: Job, layout: Layout, compiler: Compiler) -> Iterator[str]:
+    profiler = Profiler(compiler, layout.workspace)
+    values = job.test_placeholders(python_in(layout.training, job.target))
+    yield "# unless a profile is cached, or another tier's fits: build as below,"
+    yield f"# with {join(profiler.instrumenting().flags, job.target)}"
+    yield f"# install that wheel in {layout.training}, and train:"
+    yield f"cd {job.package.folder}"
+    yield fill_command(job.settings.train or "", values, job.target)
+    if job.target == Target.host() and not host_tier().runs(job.tier):
+        yield f"# this CPU cannot run {job.tier}, so a lower tier is trained in its place"
+    yield f"# then build with {join(profiler.guiding().flags, job.target)}"
 
 
 def _interception(job: Job) -> Interception:

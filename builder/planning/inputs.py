@@ -57,7 +57,7 @@ class Inputs:
         return next(iter(self.compilers.values()), usual_compiler(self.job.target))
 
 
-def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
+def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") -> Inputs:
     settings, inherited = job.settings, inherited_variables()
     toolchain = None
     if settings.glibc:
@@ -65,9 +65,13 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
         toolchain = fetch_toolchain(settings, job.target, job.python, has_fortran, cache)
     interpreter = toolchain.interpreter if toolchain else find_interpreter(job.python)
     # A path can end up in compiled code, so it depends on the source alone, wherever that lies.
-    place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, job.tier.name)
-    kept = in_use(cache / "kept" / job.package.name)
-    layout = Layout(job, workspaces_root() / place[:12], kept, source.tree.prefix)
+    # A profile knows code by its paths, so tiers that may share one share their folder.
+    tier = None if settings.train else job.tier.name
+    place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, tier)
+    folder = workspaces_root() / place[:12]
+    # A build tool cannot see a profile's flags, so it would keep instrumented objects for ever.
+    kept = folder / "kept" if settings.train else in_use(cache / "kept" / job.package.name)
+    layout = Layout(job, folder, kept, source.tree.prefix)
     env = inherited | layout.recipe_variables(inherited)
     env |= toolchain.variables(layout.libraries, env) if toolchain else {}
     compilers = find_compilers(env, interpreter.build_variables, job.target)
@@ -89,6 +93,9 @@ def gather_inputs(job: Job, source: Source, cache: Path) -> Inputs:
         [settings.steps, settings.wheel],
         digests_of_files(re.findall(r"\{recipe\}/([^\s'\";&|]+)", " ".join(commands)), job),
     )
+    if settings.train:
+        files = digests_of_files(words_of(settings.train), job)
+        key = digest_of(key, settings.train, settings.test_requires, files, trainer_key)
     return Inputs(layout, source, interpreter, toolchain, env, compilers, rust, key)
 
 
@@ -99,6 +106,17 @@ def workspaces_root() -> Path:
 
 def digest_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def words_of(command: str) -> list[str]:
+    """Those that may name a file that it reads."""
+    command = re.sub(r">\s*[^\s'\";&|]+|\{recipe\}/", "", command)
+    quoted = [word for _, word in re.findall(r"(['\"])(.+?)\1", command)]
+    modules = [
+        name.replace(".", "/") for name in re.findall(r"(?:-m|import|from) ([\w.]+)", command)
+    ]
+    scripts = [f"{name}.py" for name in modules]
+    return [*re.findall(r"[^\s'\";&|=:<]+", command), *quoted, *modules, *scripts]
 
 
 def digests_of_files(names: Iterable[str], job: Job) -> dict[str, str]:
@@ -113,13 +131,17 @@ def digests_of_files(names: Iterable[str], job: Job) -> dict[str, str]:
     return digests
 
 
-def _rust_for(
-    project: Path, steps: Iterable[str], env: Mapping[str, str]
-) -> tuple[str, str] | None:
+def needs_rust(project: Path, steps: Iterable[str]) -> bool:
     pyproject = project / "pyproject.toml"
     text = pyproject.read_text("utf-8", "replace") if pyproject.is_file() else ""
     has_rust_backend = re.search(r"""["'](maturin|setuptools.rust)\b""", text)
-    is_needed = has_rust_backend or any(re.search(r"\bcargo\s", step) for step in steps)
+    return bool(has_rust_backend) or any(re.search(r"\bcargo\s", step) for step in steps)
+
+
+def _rust_for(
+    project: Path, steps: Iterable[str], env: Mapping[str, str]
+) -> tuple[str, str] | None:
+    is_needed = needs_rust(project, steps)
     # A C library may have a Cargo.toml only for its Rust users.
     rust = rust_compiler(env, project) if is_needed or (project / "Cargo.toml").is_file() else None
     if is_needed and not rust:

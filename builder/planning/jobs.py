@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from builder.recipes.model import Package, Settings
+from builder.recipes.placeholders import Values
 from builder.recipes.targets import Target
 from builder.recipes.values import nearest
 from builder.sources.locations import Download
@@ -38,6 +40,11 @@ class Job:
     def family(self) -> tuple[str, str]:
         """The jobs whose wheels stand in for each other."""
         return self.package.name, self.python_version
+
+    def test_placeholders(self, python: Path) -> Values:
+        """For a command that runs against the installed wheel."""
+        folder = self.package.folder
+        return {"tier": [self.tier.name], "python": [str(python)], "recipe": [str(folder)]}
 
     def __str__(self) -> str:
         python = f" (Python {self.python_version})" if self.python else ""

@@ -49,6 +49,11 @@ class Layout:
         return self.workspace / "libraries"
 
     @property
+    def training(self) -> Path:
+        """The environment that an instrumented wheel is installed in."""
+        return self.workspace / "training"
+
+    @property
     def python(self) -> Path:
         return python_in(self.workspace / "env", self.job.target)
 
@@ -60,9 +65,7 @@ class Layout:
             "msvc_flags": [*msvc_flags(job.tier), *extra],
             # --copt is for target code. Bazel's own tools take --host_copt, and stay runnable.
             "bazel_flags": [f"--copt={flag}" for flag in (*flags.tier, *extra)],
-            "tier": [job.tier.name],
-            "python": [str(self.python)],
-            "recipe": [str(job.package.folder)],
+            **job.test_placeholders(self.python),
             "source": [str(self.project)],
             "scratch": [str(self.scratch)],
             "cache": [str(self.kept)],

@@ -6,12 +6,12 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 
-from builder.planning.inputs import Inputs
+from builder.planning.inputs import Inputs, needs_rust
 from builder.planning.jobs import Job
-from builder.planning.layout import flag_placeholders_of
+from builder.planning.layout import flag_placeholders_of, is_intercepted
 from builder.portability.platform_tags import check_fits_target
 from builder.portability.repair import check_repair_tools
-from builder.recipes.targets import LINUX
+from builder.recipes.targets import LINUX, WINDOWS
 from builder.sources.git import check_patches
 from builder.toolchain.compilers import missing_compiler
 from builder.toolchain.flags import (
@@ -22,12 +22,14 @@ from builder.toolchain.flags import (
     probe_flags,
 )
 from builder.toolchain.interception import Interception
+from builder.toolchain.profilers import Profiler, find_profiler
 from tierwheel.compilers.instruction_sets import Ceiling
 from tierwheel.compilers.wrapper import split_response_file
 from tierwheel.errors import TierwheelError
 from tierwheel.python.interpreter import Interpreter
 
-_LANGUAGES = (("CXX", "C++", {".cpp", ".cc", ".cxx"}), ("CC", "C", {".c", ".pyx"}))
+_CXX = {".cpp", ".cc", ".cxx"}
+_LANGUAGES = (("CXX", "C++", _CXX), ("CC", "C", {".c", ".pyx"}))
 _FIRST_PROGRAM = re.compile(r"(?:\w+=\S*\s+)*([\w.+-]+)(?:\s|$)")
 _BAZEL_OPTION = re.compile(r"""--(?:c|cxx|conly)opt[= ]["']?([^\s"']+)""")
 _SHELL_WORDS = re.compile(
@@ -49,6 +51,11 @@ def check_settings(job: Job) -> None:
     runs_bazel = any(re.search(r"\bbazel(isk)?\b.*\sbuild\s", step) for step in settings.steps)
     if runs_bazel and "bazel_flags" not in flag_placeholders_of(job):
         raise TierwheelError("Bazel would not get the tier's flags. Add {bazel_flags} to its step")
+    if settings.train and (job.target.system == WINDOWS or not is_intercepted(job)):
+        raise TierwheelError(
+            f"{'a build on Windows' if is_intercepted(job) else 'a Bazel build'} cannot "
+            "be trained. Leave out --train, or the recipe's 'train'"
+        )
 
 
 def preflight(inputs: Inputs) -> Interception:
@@ -58,6 +65,8 @@ def preflight(inputs: Inputs) -> Interception:
     _check_compilers_exist(inputs)
     _check_programs_exist(inputs)
     check_repair_tools(job.target)
+    if settings.train:
+        profiler_for(inputs)
     check_patches(settings.patches, inputs.source.tree.root)
     rust_target = inputs.rust[1] if inputs.rust else None
     if not (compilers := [each for name, each in inputs.compilers.items() if name != "FC"]):
@@ -72,6 +81,20 @@ def preflight(inputs: Inputs) -> Interception:
     if inputs.toolchain:
         probed = replace(probed, toolchains=inputs.toolchain.compilers.folder.parent)
     return checked_interception(probed, job, inputs.interpreter, inputs.env)
+
+
+def profiler_for(inputs: Inputs) -> Profiler:
+    job, compiler, tree = inputs.job, inputs.main_compiler, inputs.source.tree
+    other = inputs.compilers.get("CXX", compiler)
+    if other.family != compiler.family and any(p.suffix in _CXX for p in tree.entries()):
+        raise TierwheelError(
+            f"one profile cannot serve both {compiler} and {other}. Name one family in CC and CXX"
+        )
+    if not inputs.compilers:
+        raise missing_compiler("C", job.target)
+    project = tree.root / job.package.subdirectory
+    has_rust = needs_rust(project, job.settings.steps)
+    return find_profiler(compiler, has_rust, inputs.layout.workspace, project, inputs.env)
 
 
 def checked_interception(

@@ -1,6 +1,7 @@
 """Finds the machine code in a wheel, and swaps some of its members."""
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -34,6 +35,11 @@ def binaries_in(wheel: Path) -> dict[str, bytes]:
             ):
                 binaries[name] = magic
     return binaries
+
+
+def binaries_holding(wheel: Path, path: Path) -> list[str]:
+    with open_archive(wheel) as archive:
+        return [name for name in binaries_in(wheel) if os.fsencode(path) in archive.read(name)]
 
 
 def go_levels(wheel: Path) -> dict[str, int]:

@@ -35,6 +35,8 @@ _SETTINGS: _Readers = {
     "may-lack": values.module_waivers,
     "test": values.text,
     "test-requires": values.requirements,
+    "train": values.text,
+    "train-timeout": values.timeout,
     "bench": values.text,
     "multi": values.switch,
     "keep-baseline": values.texts,
@@ -51,12 +53,12 @@ _PACKAGE: _Readers = {**_IDENTITY, **_SETTINGS, "override": values.tables}
 _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
-_NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "bench"}
+_NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "train", "bench"}
 _NOT_BY_TIER |= {"multi", "keep-baseline", "allow-move"}
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}
-_FOR_THE_SYSTEM |= {"steps", "wheel", "repair-exclude", "test", "test-requires", "bench"}
+_FOR_THE_SYSTEM |= {"steps", "wheel", "repair-exclude", "test", "test-requires", "train", "bench"}
 
 
 class InvalidRecipe(UsageError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ class Settings:
     may_lack: Mapping[str, str] = field(default_factory=dict)
     test: str | None = None
     test_requires: tuple[str, ...] = ()
+    train: str | None = None
+    train_timeout: timedelta = timedelta(minutes=10)
     bench: str | None = None
     multi: bool = False
     keep_baseline: tuple[str, ...] = ()

@@ -4,6 +4,7 @@ import difflib
 import re
 import shlex
 from collections.abc import Iterable
+from datetime import timedelta
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -13,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 from builder.recipes.placeholders import BUILD_PLACEHOLDERS, names_in
 from builder.recipes.targets import GLIBC_VERSIONS, TargetPattern
 from tierwheel.errors import UsageError
+from tierwheel.quantities import parse_duration
 from tierwheel.tiers import Tier, in_order, parse_tier
 
 _PLATFORM_TAG = re.compile(
@@ -122,6 +124,12 @@ def libraries(value: object) -> tuple[str, ...]:
         if not re.fullmatch(r"\w[\w.-]*([ =<>!~][\w .,*|=<>!~]+)?", spec):
             raise ValueError(f"holds {spec!r}, which is not a package like libwebp>=1.5")
     return tuple(spec.lower() for spec in specs)
+
+
+def timeout(value: object) -> timedelta:
+    if not (limit := parse_duration("a timeout", text(value))):
+        raise UsageError("a timeout of 0 leaves no time. Give one such as 30m")
+    return limit
 
 
 def steps(value: object) -> tuple[str, ...]:

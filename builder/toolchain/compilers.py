@@ -104,7 +104,7 @@ def rust_compiler(env: Mapping[str, str], folder: Path) -> tuple[str, str] | Non
     """Its version and host triple. A rust-toolchain.toml in `folder` may choose it."""
     path = env.get("PATH")
     rustc = shutil.which(env.get("RUSTC", "rustc"), path=path)
-    answer = _ask([rustc, "-vV"], env, folder) if rustc and shutil.which("cargo", path=path) else ""
+    answer = ask([rustc, "-vV"], env, folder) if rustc and shutil.which("cargo", path=path) else ""
     if match := re.search(r"(?ms)^(rustc \S+).*^host: (\S+)", answer):
         return match[1], match[2]
     return None
@@ -123,7 +123,7 @@ def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:
     *launchers, program = (str(Path(path).absolute()) for path in programs if path)
     arguments = words[len(programs) :]
     # MSVC does not know the option, but prints its banner whatever it is asked.
-    banner = _ask([program, *arguments, "--version"], env)
+    banner = ask([program, *arguments, "--version"], env)
     if not (identity := read_banner(banner) or _ask_msvc([program, *arguments], env)):
         raise TierwheelError(
             f"{program} does not say that it is gcc, clang or MSVC "
@@ -139,7 +139,7 @@ def _ask_msvc(command: list[str], env: Mapping[str, str]) -> tuple[Family, str] 
     return (Family.MSVC, ".".join(match.groups())) if match else None
 
 
-def _ask(command: list[str], env: Mapping[str, str], folder: Path | None = None) -> str:
+def ask(command: list[str], env: Mapping[str, str], folder: Path | None = None) -> str:
     result = subprocess.run(
         command,
         env={**env, "LC_ALL": "C"},

@@ -59,7 +59,7 @@ def probe_flags(
     if target.architecture == X86_64 and not first.takes_msvc_flags:
         spellings.append((*gcc_flags(BASELINE, target), *single_flags(tier)))
     for spelling in spellings:
-        if not any(complaints := [_complaint(each, spelling, env) for each in compilers]):
+        if not any(complaints := [complaint_about(each, spelling, env) for each in compilers]):
             break
     else:
         if zig := [each for each in compilers if _is_zig(each, env)]:
@@ -76,10 +76,12 @@ def probe_flags(
     if target == Target(LINUX, X86_64):
         undoing = (flag for each in compilers for flag in _against_defaults(each, tier, env))
         spelling += tuple(dict.fromkeys(undoing))
-    maps_files = not any(_complaint(each, ["-ffile-prefix-map=a=b"], env) for each in compilers)
+    maps_files = not any(
+        complaint_about(each, ["-ffile-prefix-map=a=b"], env) for each in compilers
+    )
     # lld only warns of a note that it cannot write.
     link = ["-shared", "-nostdlib", "-Wl,--fatal-warnings", assumed.isa_note or ""]
-    writes_note = assumed.isa_note and not _complaint(first, link, env, links=True)
+    writes_note = assumed.isa_note and not complaint_about(first, link, env, links=True)
     return TierFlags(
         spelling,
         assumed.isa_note if writes_note else None,
@@ -97,7 +99,7 @@ def check_extra_flags(
     """Refuses the recipe's flags, or the environment's, if they are unknown or above the tier."""
     check_spelling(extra, tier, "the recipe's flags")
     compiler = next(iter(compilers.values()))
-    if extra and (complaint := _complaint(compiler, [*tier_flags, *extra], env)):
+    if extra and (complaint := complaint_about(compiler, [*tier_flags, *extra], env)):
         raise TierwheelError(f"{compiler} rejects the recipe's flags ({complaint}). Fix 'flags'")
     places = {"the recipe's flags": extra}
     places |= {name: each.arguments for name, each in compilers.items()}
@@ -118,7 +120,7 @@ def check_within_tier(
     if compiler.takes_msvc_flags or not (flags := machine_flags(arguments)):
         return
     check_spelling(flags, tier, place)
-    if complaint := _complaint(compiler, [*tier_flags, *" ".join(flags).split()], env):
+    if complaint := complaint_about(compiler, [*tier_flags, *" ".join(flags).split()], env):
         raise TierwheelError(f"{compiler} rejects {' '.join(flags)} in {place} ({complaint})")
     ceiling = Ceiling(compiler.program, tier_flags, env)
     if beyond := ceiling.exceeded_by(arguments):
@@ -154,7 +156,9 @@ def _split(name: str, value: str) -> list[str]:
 
 def _is_zig(compiler: Compiler, env: Mapping[str, str]) -> bool:
     """Its banner is clang's, but it alone spells a level with underscores."""
-    return not compiler.takes_msvc_flags and not _complaint(compiler, ["-march=x86_64_v3"], env)
+    return not compiler.takes_msvc_flags and not complaint_about(
+        compiler, ["-march=x86_64_v3"], env
+    )
 
 
 def _against_defaults(compiler: Compiler, tier: Tier, env: Mapping[str, str]) -> tuple[str, ...]:
@@ -174,7 +178,7 @@ def _against_defaults(compiler: Compiler, tier: Tier, env: Mapping[str, str]) ->
     return undoing
 
 
-def _complaint(
+def complaint_about(
     compiler: Compiler, flags: Sequence[str], env: Mapping[str, str], links: bool = False
 ) -> str:
     """Empty if the compiler accepts the flags."""

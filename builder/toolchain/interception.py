@@ -7,11 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.recipes.targets import WINDOWS, Target
-from builder.toolchain.compilers import Compiler
+from builder.toolchain.compilers import Compiler, Family
 from builder.toolchain.flags import TierFlags
 from tierwheel.compilers import wrapper
 from tierwheel.compilers.shims import compilers_on, single_flags, write_shim
 from tierwheel.tiers import X86_64, Tier
+
+
+@dataclass(frozen=True)
+class ProfileFlags:
+    """What one pass of a profile-guided build adds. See `profilers.py`."""
+
+    # Which family `flags` are spelled for. The other one's compilers get none.
+    is_for_gcc: bool = True
+    flags: Sequence[str] = ()
+    hooks: Sequence[str] = ()
+    rust: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Interception:
     python_flags_above: Sequence[str] = ()
     # The cache's folder of fetched toolchains, if the compilers are from there.
     toolchains: Path | None = None
+    profile: ProfileFlags = ProfileFlags()
 
     @property
     def rust_flags(self) -> tuple[str, ...]:
@@ -43,7 +55,7 @@ class Interception:
         self.journal(workspace).mkdir()
         (self.journal(workspace) / "started").touch()
         for name, path in compilers_on(env.get("PATH", os.defpath), self.target.architecture):
-            self._write(folder / name, workspace, command=[path])
+            self._write(folder / name, workspace, command=[path], **self._profile_for(path))
         variables = {
             "PATH": os.pathsep.join([str(folder), env.get("PATH", os.defpath)]),
             # A ccache in front of the wrapper would hash a command line without the tier's
@@ -57,9 +69,10 @@ class Interception:
             has_space = " " in str(folder)
             script = folder / name if has_space else folder / f"for-{variable}" / name
             command = [*compiler.launcher, compiler.program]
-            self._write(script, workspace, command=command, preset=compiler.arguments)
+            profile = self._profile_for(compiler.program)
+            self._write(script, workspace, command=command, preset=compiler.arguments, **profile)
             variables[variable] = name if has_space else str(script)
-        as_rustc = {"is_rustc": True, "tier_flags": self.rust_flags}
+        as_rustc = {"is_rustc": True, "tier_flags": [*self.rust_flags, *self.profile.rust]}
         if rustc := shutil.which("rustc", path=env.get("PATH")):
             self._write(folder / "rustc", workspace, command=[], preset=[rustc], **as_rustc)
         if self.rust_target:
@@ -93,6 +106,13 @@ class Interception:
     def journal(self, workspace: Path) -> Path:
         """Where the wrappers record their calls."""
         return workspace / "journal"
+
+    def _profile_for(self, program: str) -> dict[str, Sequence[str]]:
+        known = {each.program: each.family is Family.GCC for each in self.compilers.values()}
+        is_gcc = known.get(program, "clang" not in Path(program).resolve().name)
+        if is_gcc != self.profile.is_for_gcc:
+            return {}
+        return {"profile_flags": self.profile.flags, "profile_hooks": self.profile.hooks}
 
     def _write(self, script: Path, workspace: Path, **changes: object) -> None:
         policy = {

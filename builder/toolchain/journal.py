@@ -40,7 +40,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class _Call:
+class Call:
     """See `wrapper.record`. Files map the build's path to the journal's own link."""
 
     program: str
@@ -48,11 +48,17 @@ class _Call:
     links: bool
     inputs: dict[str, str]
     outputs: dict[str, str]
+    # What the compiler said. None unless it was given a profile's flags.
+    profile_warnings: str | None
+
+
+def read_calls(folder: Path) -> list[Call]:
+    return [Call(**json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))]
 
 
 class Journal:
     def __init__(self, folder: Path, ceiling_of: Callable[[str], Ceiling]) -> None:
-        self._calls = [_Call(**json.loads(p.read_bytes())) for p in sorted(folder.glob("*.json"))]
+        self._calls = read_calls(folder)
         self._started = (folder / "started").stat().st_mtime if self._calls else 0
         self._ceiling_of = ceiling_of
         # By an object's content, since builds copy, rename and archive it. Also by its path.
@@ -68,7 +74,7 @@ class Journal:
                 if call.links:
                     yield Link(Path(path).name, Path(kept), units, prebuilt)
 
-    def _compiled_by(self, call: _Call, output: bytes) -> list[Unit]:
+    def _compiled_by(self, call: Call, output: bytes) -> list[Unit]:
         sources = [Path(word).name for word in call.arguments if SOURCE.match(word)]
         if not sources and "-x" not in call.arguments:
             return []
@@ -80,7 +86,7 @@ class Journal:
             modules -= {name.decode() for name in _INITIALISER.findall(Path(kept).read_bytes())}
         return [Unit(", ".join(sources[:3]) or "a file", flags, sets, modules)]
 
-    def _linked_by(self, call: _Call) -> tuple[list[Unit], list[str]]:
+    def _linked_by(self, call: Call) -> tuple[list[Unit], list[str]]:
         units, prebuilt = [], []
         is_by_rust_or_go = any(map(_RUST_OR_GO.search, call.inputs))
         for path, kept in call.inputs.items():

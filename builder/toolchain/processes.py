@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
@@ -25,10 +26,19 @@ _ILLEGAL_INSTRUCTION_CODES = (-4, 128 + 4, 0xC000001D)
 
 
 class CommandFailed(TierwheelError):
-    def __init__(self, message: str, tail: str, is_illegal_instruction: bool = False) -> None:
+    def __init__(self, message: str, tail: str, exit_code: int = 0) -> None:
         super().__init__(message)
         self.tail = tail
-        self.is_illegal_instruction = is_illegal_instruction
+        self.exit_code = exit_code
+
+    @property
+    def is_illegal_instruction(self) -> bool:
+        is_said = self.exit_code and _ILLEGAL_INSTRUCTION.search(self.tail)
+        return self.exit_code in _ILLEGAL_INSTRUCTION_CODES or bool(is_said)
+
+
+class TimedOut(CommandFailed):
+    pass
 
 
 class Stopped(Exception):
@@ -57,6 +67,7 @@ class Runner:
         env: Mapping[str, str],
         cwd: Path | None = None,
         is_brief: bool = False,
+        limit: timedelta | None = None,
     ) -> None:
         """A string goes to the shell. `activity` reads like "compiling"."""
         if self._stopping.is_set():
@@ -68,7 +79,7 @@ class Runner:
             shown = command if isinstance(command, str) else shlex.join(command)
             log.write(f"$ {printable(shown)}\n".encode(errors="replace"))
             self._output_start = log.tell()
-            exit_code = subprocess.call(
+            process = subprocess.Popen(
                 command,
                 shell=isinstance(command, str),
                 cwd=cwd,
@@ -78,13 +89,22 @@ class Runner:
                 stderr=subprocess.STDOUT,
                 umask=0o022 if os.name == "posix" else -1,
             )
+        try:
+            exit_code = process.wait(limit.total_seconds() if limit else None)
+        except subprocess.TimeoutExpired as expired:
+            root = psutil.Process(process.pid)
+            for each in [root, *root.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    each.kill()
+            process.wait()
+            message = f"{activity} did not end within {expired.timeout:.0f} seconds"
+            raise TimedOut(message, self.tail()) from None
         # Ctrl-C can reach the child before it reaches us.
         if self._stopping.wait(0.2 if exit_code else 0):
             raise Stopped
         if exit_code:
-            tail = self.tail()
-            crashed = exit_code in _ILLEGAL_INSTRUCTION_CODES or _ILLEGAL_INSTRUCTION.search(tail)
-            raise CommandFailed(f"{activity} failed (exit code {exit_code})", tail, bool(crashed))
+            message = f"{activity} failed (exit code {exit_code})"
+            raise CommandFailed(message, self.tail(), exit_code)
 
     def tail(self, lines: int = TAIL_LINES) -> str:
         """The end of what the latest command printed."""

@@ -32,6 +32,8 @@ def write_shim(script: Path, workspace: Path, **settings: object) -> None:
         "preset": (),
         "single_flags": (),
         "extra_flags": (),
+        "profile_flags": (),
+        "profile_hooks": (),
         "isa_note": None,
         "prefix_map_option": "-fdebug-prefix-map",
         "workspace": str(workspace),

@@ -38,6 +38,9 @@ class Policy:
         self.tier_flags: list[str] = fields["tier_flags"]
         self.single_flags: list[str] = fields["single_flags"]
         self.extra_flags: list[str] = fields["extra_flags"]
+        # For a profile-guided build. The hooks are objects that each shared library gets.
+        self.profile_flags: list[str] = fields["profile_flags"]
+        self.profile_hooks: list[str] = fields["profile_hooks"]
         self.isa_note: str | None = fields["isa_note"]
         self.prefix_map_option: str = fields["prefix_map_option"]
         self.workspace: str = fields["workspace"]
@@ -69,6 +72,8 @@ def rewrite_cc(arguments: list[str], policy: Policy, cwd: str) -> list[str]:
     if policy.toolchains:
         after.append(f"{policy.prefix_map_option}={policy.toolchains}=/toolchains")
     note = [policy.isa_note] if policy.isa_note and _takes_isa_note(kept) else []
+    if _takes_profile(kept, policy, cwd):
+        after += [*policy.profile_flags, *(policy.profile_hooks if _links_library(kept) else [])]
     return [*before, *kept, *policy.extra_flags, *after, *note]
 
 
@@ -161,12 +166,22 @@ def _is_for_the_wheel(arguments: list[str]) -> bool:
     return is_direct or any(word.partition("=")[0] == "--target" for word in arguments)
 
 
+def _takes_profile(arguments: list[str], policy: Policy, cwd: str) -> bool:
+    """Not a build system's trial, which could take a warning about the profile for a no."""
+    has_source = any(map(SOURCE.match, arguments))
+    is_trial = has_source and not compiles_package_code(arguments, policy, cwd)
+    return bool(policy.profile_flags) and not is_trial
+
+
+def _links_library(arguments: list[str]) -> bool:
+    return "-shared" in arguments and not _STOPS_BEFORE_LINKING & set(arguments)
+
+
 def _takes_isa_note(arguments: list[str]) -> bool:
     """Not on programs or Rust macros: the build runs those, maybe on a CPU below the tier."""
     linkers = [word for word in arguments if word.startswith(("-fuse-ld=", "--ld-path="))]
     return (
-        "-shared" in arguments
-        and not _STOPS_BEFORE_LINKING & set(arguments)
+        _links_library(arguments)
         and linkers[-1:] in ([], ["-fuse-ld=bfd"])
         and not any("libproc_macro-" in word for word in arguments)
     )
@@ -200,7 +215,7 @@ def _static_inputs(arguments: list[str]) -> list[str]:
     return [path for path in found if path.endswith(_STATIC_CODE)]
 
 
-def record(arguments: list[str], policy: Policy) -> None:
+def record(arguments: list[str], policy: Policy, profile_warnings: str | None) -> None:
     """Files are kept by a link, since a build may delete them before it ends."""
     entry = f"{policy.journal}/{time.time_ns()}-{os.getpid()}"
 
@@ -221,8 +236,18 @@ def record(arguments: list[str], policy: Policy) -> None:
     call = {"program": policy.command[-1], "arguments": arguments, "links": links}
     call |= {"inputs": keep("input", inputs), "outputs": keep("output", outputs)}
     with open(f"{entry}.draft", "w") as file:
-        json.dump(call, file)
+        json.dump({**call, "profile_warnings": profile_warnings}, file)
     os.rename(f"{entry}.draft", f"{entry}.json")
+
+
+def _run_and_listen(command: list[str], env: dict[str, str]) -> tuple[int, str]:
+    """Only its warnings tell that a profile did not fit, and many backends hide those."""
+    import subprocess
+
+    env = {**env, "LANGUAGE": "en"}
+    result = subprocess.run(command, env=env, stderr=subprocess.PIPE, close_fds=False)
+    sys.stderr.buffer.write(result.stderr)
+    return result.returncode, result.stderr.decode(errors="replace")
 
 
 def main(policy: Policy, given: list[str]) -> int:
@@ -254,10 +279,13 @@ def main(policy: Policy, given: list[str]) -> int:
         env["PATH"] = os.pathsep.join(folder for folder in folders if folder != policy.wrappers)
     if policy.is_rustc or _MAKES_NO_OBJECT & set(arguments) or not _is_a_job(arguments):
         os.execvpe(command[0], [*command, *passed], env)
-    compiler = os.posix_spawn(command[0], [*command, *passed], env)
-    exit_code = os.waitstatus_to_exitcode(os.waitpid(compiler, 0)[1])
+    if _takes_profile(arguments, policy, cwd):
+        exit_code, profile_warnings = _run_and_listen([*command, *passed], env)
+    else:
+        compiler = os.posix_spawn(command[0], [*command, *passed], env)
+        exit_code, profile_warnings = os.waitstatus_to_exitcode(os.waitpid(compiler, 0)[1]), None
     if exit_code == 0:
-        record(rewritten, policy)
+        record(rewritten, policy, profile_warnings)
     return exit_code if exit_code >= 0 else 128 - exit_code
 
 

@@ -12,8 +12,9 @@ from tierwheel.tiers import Tier, tier_named
 MARKER_FILENAME = "tierwheel.json"
 MARKER_FORMAT = 1
 MAX_MARKER_BYTES = 64 * 1024
+UNTRAINED = "none"
 
-_TEXTS = ("source", "source_sha256", "compiler", "original_name", "requires_from")
+_TEXTS = ("source", "source_sha256", "compiler", "trained_on", "original_name", "requires_from")
 _T = TypeVar("_T")
 
 
@@ -122,6 +123,8 @@ class Marker:
     flags: tuple[str, ...] = ()
     # The exact conda-forge packages that `build --glibc` used.
     toolchain: tuple[str, ...] = ()
+    # With `build --train`: the tier whose profile guided the compiler, or UNTRAINED.
+    trained_on: str | None = None
     audit: AuditRecord | None = None
     # `adopt` sets these: the project that the wheel was before --name, and --requires-from's file.
     original_name: str | None = None
@@ -177,6 +180,7 @@ class Marker:
         # These are left out where they are empty, so that other wheels keep their bytes.
         later = {
             "toolchain": list(self.toolchain),
+            "trained_on": self.trained_on,
             "contains": list(map(str, self.contains)),
             "combined_from": self.combined_from,
             "stock": self.stock and self.stock.to_json(),

@@ -34,6 +34,8 @@ FIELDS = {
     "tier_flags": ["-march=x86-64-v3"],
     "single_flags": ["-mavx2", "-mfma"],
     "extra_flags": ["-g0"],
+    "profile_flags": [],
+    "profile_hooks": [],
     "isa_note": NOTE,
     "prefix_map_option": "-ffile-prefix-map",
     "workspace": "/job",

@@ -1,0 +1,206 @@
+"""A profile-guided job: compile with counters, train, and compile again with the counts.
+
+Training is the dear part, so a tier first tries a profile that another tier has left.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from builder.building.cache import Cache, Entry
+from builder.building.compiling import Compiled, clear_workspace, compile_wheel, repaired
+from builder.building.training import train
+from builder.building.workspaces import remove_tree
+from builder.planning.inputs import Inputs, digest_of, gather_inputs
+from builder.planning.preflight import preflight, profiler_for
+from builder.portability.contents import binaries_holding
+from builder.sources.tree import Tree
+from builder.toolchain.interception import Interception
+from builder.toolchain.processes import CommandFailed, Runner
+from builder.toolchain.profile_fit import Fit, compilations, fit_of
+from builder.toolchain.profilers import Profiler
+from tierwheel.cpu.probes import host_tier
+from tierwheel.errors import TierwheelError
+from tierwheel.tiers import Tier, tiers_for
+from tierwheel.wheels.marker import UNTRAINED
+
+# It gets the instrumented wheel, and variables that each process of the workload needs.
+Trainer = Callable[[Path, Mapping[str, str]], None]
+
+
+@dataclass
+class _NoMachineCode(Exception):
+    """So there is nothing to train, and the first wheel is the result."""
+
+    plain: Compiled
+
+
+@dataclass
+class Trainings:
+    """Those of one run, for one package and Python. Its jobs take turns at one workspace."""
+
+    cache: Cache
+    trainer: Trainer | None
+    trainer_key: str
+    say: Callable[[str], None]
+    # They serve the other tiers under --no-cache too.
+    _profiles: dict[Tier, Entry] = field(default_factory=dict)
+    _failure: str | None = None
+
+    def compile(
+        self, inputs: Inputs, tree: Tree, interception: Interception, runner: Runner
+    ) -> Compiled:
+        try:
+            return self._compile(inputs, tree, interception, runner)
+        except _NoMachineCode as found:
+            return found.plain
+
+    def _compile(
+        self, inputs: Inputs, tree: Tree, interception: Interception, runner: Runner
+    ) -> Compiled:
+        profiler, trainees = profiler_for(inputs), list(self._trainees(inputs))
+
+        def guided_by(trainee: Inputs) -> tuple[Compiled, Fit]:
+            profile = self._profile_of(trainee) or self._train(trainee, tree, runner)
+            return _compile_guided(inputs, tree, interception, runner, profiler, profile)
+
+        trained = [each for each in trainees if self._profile_of(each)]
+        if not host_tier().runs(inputs.job.tier):
+            for lender in [*trained, *trainees][:1]:
+                compiled, fit = guided_by(lender)
+                if fit.is_read:
+                    return compiled
+            clear_workspace(inputs)
+            return _marked(compile_wheel(inputs, tree, interception, runner), UNTRAINED)
+        # Cargo hides the warnings that would tell of a misfit.
+        if trained and trained[0] is not inputs and not profiler.has_rust:
+            compiled, fit = guided_by(trained[0])
+            if fit.is_exact:
+                return compiled
+            runner.announce(f"the profile of {trained[0].job.tier} does not fit this tier's code")
+        compiled, fit = guided_by(inputs)
+        if fit.misfits or not fit.is_used:
+            self._report_own_misfit(inputs, fit)
+        return compiled
+
+    def _trainees(self, inputs: Inputs) -> Iterator[Inputs]:
+        """This job in each tier that the host can run: its own, and then from the best down."""
+        job, host = inputs.job, host_tier()
+        if host.runs(job.tier):
+            yield inputs
+        for tier in reversed(tiers_for(job.target.architecture)):
+            if tier != job.tier and host.runs(tier):
+                other = replace(job, tier=tier)
+                sibling = gather_inputs(other, inputs.source, self.cache.root, self.trainer_key)
+                if sibling.main_compiler == inputs.main_compiler:
+                    yield sibling
+
+    def _profile_of(self, inputs: Inputs) -> Entry | None:
+        return self._profiles.get(inputs.job.tier) or self.cache.get(_profile_key(inputs))
+
+    def _train(self, inputs: Inputs, tree: Tree, runner: Runner) -> Entry:
+        if self._failure:
+            raise TierwheelError(self._failure)
+        layout, profiler = inputs.layout, profiler_for(inputs)
+        interception = replace(preflight(inputs), profile=profiler.instrumenting())
+        clear_workspace(inputs)
+        variables = profiler.build_saver(runner, inputs.env)
+        activity = f"compiling {inputs.job.tier} for the training"
+        compiled = compile_wheel(inputs, tree, interception, runner, activity)
+        if not compiled.facts:
+            raise _NoMachineCode(compiled)
+        wheel = repaired(inputs, compiled, runner)
+        remove_tree(profiler.counts)  # The build may have run programs of its own.
+        try:
+            _require_counters(wheel, profiler)
+            if self.trainer:
+                runner.announce("training")
+                self.trainer(wheel, variables)
+            else:
+                train(inputs, runner, wheel, variables)
+            self._require_counts(inputs, profiler, runner)
+        except TierwheelError as error:
+            self._failure = f"as for {inputs.job.tier}, {error}"
+            raise
+        profiler.merge(runner, inputs.env)
+        archive = shutil.make_archive(str(profiler.profile), "zip", profiler.counts)
+        journal = interception.journal(layout.workspace)
+        counted = sorted(compilations(journal, profiler.is_gcc))
+        facts = {"tier": inputs.job.tier.name, "compilations": counted}
+        profile = self.cache.put(_profile_key(inputs), Path(archive), facts)
+        self._profiles[inputs.job.tier] = profile
+        return profile
+
+    def _require_counts(self, inputs: Inputs, profiler: Profiler, runner: Runner) -> None:
+        notes = {path.name for path in profiler.notes.iterdir()}
+        if not any(path.is_file() and path.stat().st_size for path in profiler.counts.rglob("*")):
+            cause = (
+                "it never imported the package's compiled code. Make it use the package, "
+                "through the `python` on its PATH"
+            )
+            if notes:
+                cause = (
+                    "each process that loaded the package was killed by a signal, replaced by "
+                    "exec or left running. Let them end before the command does"
+                )
+            elif not profiler.has_saver:
+                cause += ", and end normally: not by os._exit or a signal"
+            raise CommandFailed(f"the training wrote no profile: {cause}", runner.tail())
+        if lost := notes - {"loaded"}:
+            self.say(
+                f"warning: {inputs.job}: {len(lost)} of the training's processes were killed or "
+                "left running, so the profile lacks their work"
+            )
+
+    def _report_own_misfit(self, inputs: Inputs, fit: Fit) -> None:
+        cause = "the second build found no counts for what it compiled"
+        if fit.misfits:
+            names = ", ".join(fit.misfits[:3])
+            cause = f"the second build compiled {names} at another path, or from other code"
+        advice = "Make the build use the same folders and generate the same code each time"
+        if not fit.is_used:
+            raise TierwheelError(f"the profile was never used: {cause}. {advice}")
+        self.say(f"warning: {inputs.job}: a part of the profile was not used: {cause}. {advice}")
+
+
+def _compile_guided(
+    inputs: Inputs,
+    tree: Tree,
+    interception: Interception,
+    runner: Runner,
+    profiler: Profiler,
+    profile: Entry,
+) -> tuple[Compiled, Fit]:
+    clear_workspace(inputs)
+    shutil.unpack_archive(profile.wheel, profiler.profile)
+    interception = replace(interception, profile=profiler.guiding())
+    activity = f"compiling with the profile of {profile.facts['tier']}"
+    compiled = compile_wheel(inputs, tree, interception, runner, activity)
+    if left := binaries_holding(compiled.wheel, profiler.counts):
+        raise TierwheelError(
+            f"the profile was never used: {left[0]} still holds the instrumented code. "
+            "Make the build keep nothing outside its source folder"
+        )
+    journal = interception.journal(inputs.layout.workspace)
+    fit = fit_of(journal, profiler.is_gcc, profile.facts["compilations"])
+    if interception.profile.rust:
+        fit = replace(fit, is_used=True, is_read=True, is_exact=False)
+    return _marked(compiled, profile.facts["tier"]), fit
+
+
+def _require_counters(wheel: Path, profiler: Profiler) -> None:
+    if not binaries_holding(wheel, profiler.counts):
+        raise TierwheelError(
+            f"there is nothing to train: no binary in the wheel was compiled by "
+            f"{'rustc' if profiler.has_rust else profiler.compiler}. "
+            "Make the build honour CC and CXX, or leave out --train"
+        )
+
+
+def _marked(compiled: Compiled, trained_on: str) -> Compiled:
+    return replace(compiled, facts=compiled.facts and {**compiled.facts, "trained_on": trained_on})
+
+
+def _profile_key(inputs: Inputs) -> str:
+    return digest_of(inputs.key, "profile")
