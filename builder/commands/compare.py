@@ -47,7 +47,7 @@ def main(argv: list[str]) -> int:
     if args.json:
         print_json({"stock": record.file, "lacks": record.to_json()["lacks"]})
     else:
-        print(f"{wheel.name} lacks{'' if record.lacks else ' nothing'} beside {record.file}")
+        print(f"Beside {record.file}, it lacks{':' if record.lacks else ' nothing'}")
         for lack in record.lacks:
             waived = f", waived: {lack.waiver}" if lack.waiver else ""
             print(printable(f"  {lack}{waived}".replace("\n", " ")))

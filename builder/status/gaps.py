@@ -95,6 +95,12 @@ class Survey:
         usual = self.wish.usual_python
         return list(self.wish.pythons) or pythons_of(self.model, usual) or [usual]
 
+    @property
+    def _newest_published(self) -> Version | None:
+        """Deleted files count, since their names stay taken."""
+        files = self.model or [file.listed for file in self.published.files]
+        return max((file.name.version for file in files), default=None)
+
     def marker_of(self, file: ListedFile) -> Marker | None:
         found = (each.marker for each in self.published.files if each.filename == file.filename)
         return next(map(Marker.from_json, filter(None, found)), None)
@@ -110,7 +116,8 @@ class Survey:
                     before = None
                     for row in (self._row(HostKind(tier, python, *each)) for each in systems):
                         outcome = row.gets, row.gap and row.gap.problem
-                        if outcome != before and (row.gets or row.kind.is_wanted):
+                        is_served = row.gets and row.gets.name.is_wheel
+                        if outcome != before and (is_served or row.kind.is_wanted):
                             before = outcome
                             yield row
 
@@ -120,7 +127,7 @@ class Survey:
             return Row(kind, gets, note="no tier is built for so old a system")
         if gets and gets.is_stock and self._needs_no_tier(kind, gets):
             return Row(kind, gets)
-        version = gets.name.version if gets else self.model[0].name.version if self.model else None
+        version = gets.name.version if gets else self._newest_published
         excuse = self._excuse(kind, version) if gets and not _serves(gets, kind) else ""
         found = self._gap(kind, gets, version, excuse)
         return Row(kind, gets, found and Gap(found[0], version, found[1]), excuse)

@@ -15,6 +15,7 @@ from tierwheel.wheels.name import WheelName
 # Here a wheel of that tier and Python is out already, and its name is taken.
 _NEED_A_REBUILD = (Problem.OUTRANKED, Problem.MISSING_MODULE, Problem.MISSING_SYSTEM)
 _OF_THE_MULTI_WHEEL = (Problem.MISSING_MULTI, Problem.OLD_MULTI)
+_HAVE_NO_WHEEL = (Problem.NOTHING, Problem.NO_TIERS, Problem.NEWER_VERSION)
 
 
 def remedy(
@@ -41,7 +42,7 @@ def remedy(
     ):
         return command("overlay", name, "--off")
 
-    is_withdrawn = gap.problem is Problem.NOTHING and any(f.yanked or f.deleted for f in release)
+    is_withdrawn = gap.problem in _HAVE_NO_WHEEL and any(f.yanked or f.deleted for f in release)
     flags = ["--skip-published"]
     if gap.problem in (*_NEED_A_REBUILD, *_OF_THE_MULTI_WHEEL) or is_withdrawn:
         flags = ["--rebuild", str(max(file.listed.name.claim.rebuild for file in release) + 1)]

@@ -81,6 +81,8 @@ def test_a_yank_is_a_gap_only_where_it_leaves_a_host_with_nothing(index, tiers):
     assert (gaps(), status()["hosts"][1]["note"]) == ([], "avx2 was withdrawn")
     tierwheel("yank", "demo==1.0")
     assert set(gaps()) == {("nothing", "tierwheel unyank demo 1.0")}
+    tierwheel("delete", "demo==1.0")
+    assert gaps() == [("nothing", f"{BUILD} --rebuild 1 {PUBLISH}")]
 
 
 def test_a_private_name_is_neither_sent_upstream_nor_built_from_there(index, public, tmp_path):
