@@ -33,7 +33,8 @@ def remedy(
     def command(*words: str) -> str:
         return shlex.join(["tierwheel", *words, *index_flags])
 
-    if gap.problem is Problem.NOTHING and release and all(file.yanked for file in release):
+    live = [file for file in release if not file.deleted]
+    if gap.problem is Problem.NOTHING and live and all(file.yanked for file in live):
         # A file that joins a yanked release is yanked too.
         return command("unyank", name, str(gap.version))
     is_stuck = gap.problem is Problem.OUTRANKED and _wins_whatever_the_platform(gap, survey)
