@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tierwheel.tiers import BASELINE, X86_64, Tier, tiers_for
+from tierwheel.tiers import BASELINE, X86_64, Tier, in_order, tiers_for
 from tierwheel.wheels.marker import AuditRecord, Verdict, Waiver
 
 # The audit decodes the code of this architecture alone.
@@ -42,13 +42,15 @@ class FileAudit:
     proven: frozenset[str] = frozenset()
     # The binaries that Python or a user loads, and that are or link this one.
     loaded_through: frozenset[str] = frozenset()
+    # The loader takes it from its glibc-hwcaps folder on a CPU of this tier alone.
+    folder_tier: Tier = BASELINE
 
     @property
     def needs(self) -> Tier | None:
         return None if self.problem else lowest_tier_with(each.feature for each in self.evidence)
 
     def dispatched(self, tier: Tier) -> list[str]:
-        return sorted(self.present - set(tier.features) - {each.feature for each in self.evidence})
+        return sorted(self.present - self._usable(tier) - {each.feature for each in self.evidence})
 
     def unproven(self, tier: Tier) -> list[str]:
         """Those that count as dispatched only for lack of evidence against it."""
@@ -56,7 +58,7 @@ class FileAudit:
 
     def above(self, tier: Tier) -> list[Evidence]:
         """Highest first."""
-        found = [each for each in self.evidence if each.feature not in tier.features]
+        found = [each for each in self.evidence if each.feature not in self._usable(tier)]
         return sorted(found, key=lambda each: (-_height(each.feature), each.feature))
 
     def verdict(self, tier: Tier) -> Verdict:
@@ -64,7 +66,10 @@ class FileAudit:
             return Verdict.VIOLATES
         if self.problem:
             return Verdict.NOT_AUDITED
-        return Verdict.CLEAN if self.present <= set(tier.features) else Verdict.DISPATCHES
+        return Verdict.CLEAN if self.present <= self._usable(tier) else Verdict.DISPATCHES
+
+    def _usable(self, tier: Tier) -> set[str]:
+        return {*tier.features, *self.folder_tier.features}
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class WheelAudit:
         """None if that is not known, or if no tier is enough."""
         if any(file.problem for file in self.judged):
             return None
-        return lowest_tier_with(each.feature for file in self.judged for each in file.evidence)
+        return lowest_tier_with(e.feature for file in self.judged for e in file.above(BASELINE))
 
     @property
     def is_beyond_every_tier(self) -> bool:
@@ -110,6 +115,9 @@ class WheelAudit:
     @property
     def notes(self) -> list[str]:
         notes = [f"{file.file} {file.problem}" for file in self.judged if file.problem]
+        if folders := in_order({file.folder_tier for file in self.files} - {BASELINE}):
+            listed = ", ".join(map(str, folders))
+            notes.append(f"each glibc-hwcaps folder is judged against its own tier: {listed}")
         if self._flags_changed_nothing():
             notes.append(
                 f"the flags of {self.tier} changed nothing: no code depends on what that tier "

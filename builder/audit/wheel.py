@@ -11,7 +11,8 @@ from packaging.tags import Tag
 
 from builder.audit.findings import FileAudit, WheelAudit
 from builder.audit.formats.recognise import HEAD_BYTES, format_of
-from builder.audit.once import Unpacked, judge_once
+from builder.audit.hwcaps import judge_by_folder
+from builder.audit.once import Unpacked
 from builder.audit.python_dispatch import PythonImports
 from tierwheel.errors import InvalidDistribution
 from tierwheel.tiers import BASELINE, Tier
@@ -70,7 +71,7 @@ def _judge(
             shutil.copyfileobj(content, file, CHUNK_BYTES)
         unpacked.append(Unpacked(member.filename, path, kind))
     imports = PythonImports(archive)
-    return [imports.excuse(file) for file in judge_once(unpacked, given)]
+    return [imports.excuse(file) for file in judge_by_folder(unpacked, given)]
 
 
 def _given_features(tags: Set[Tag]) -> set[str]:

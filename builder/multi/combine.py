@@ -10,6 +10,7 @@ from pathlib import Path
 from builder.artifacts.files import LocalFile
 from builder.artifacts.repack import repack
 from builder.artifacts.results import gather
+from builder.audit.guard import require_passing_audit
 from builder.multi.contents import Contents
 from builder.multi.differences import differences, matches
 from builder.multi.elf import patch
@@ -29,8 +30,9 @@ from tierwheel.errors import TierwheelError
 from tierwheel.files import appearing_whole
 from tierwheel.results import Results
 from tierwheel.tiers import BASELINE, Tier
-from tierwheel.wheels.marker import AuditRecord, Verdict, Waiver
+from tierwheel.wheels.marker import Waiver
 from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.reader import read_wheel
 
 
 @dataclass(frozen=True)
@@ -158,24 +160,19 @@ def _write(
     marker = replace(
         parts[0].marker,
         flags=(),
-        audit=_audit(parts, placements),
         contains=tuple(part.tier for part in parts),
         combined_from={part.name.filename: part.sha256 for part in parts},
     )
-    return repack(parts[0].wheel, folder, name, marker, files=files)
+    unaudited = repack(parts[0].wheel, scratch, name, marker, files=files)
+    audit = require_passing_audit(unaudited, BASELINE, list(_waivers(parts, placements)))
+    return repack(read_wheel(unaudited), folder, name, replace(marker, audit=audit))
 
 
-def _audit(parts: Sequence[Part], placements: Sequence[Placed]) -> AuditRecord:
-    """The code is the tiers' own, so their verdicts hold, and their waivers under the new names."""
-    records = {part.tier: part.marker.audit or AuditRecord(Verdict.NOT_AUDITED) for part in parts}
+def _waivers(parts: Sequence[Part], placements: Sequence[Placed]) -> Iterator[Waiver]:
+    """Each tier's, under the new names."""
     new_names = {(placed.tier, placed.original.name): placed.name for placed in placements}
-    waivers = {
-        name: Waiver(name, waiver.reason)
-        for tier, record in records.items()
-        for waiver in record.waivers
-        if (name := new_names.get((tier, waiver.file), waiver.file if tier == BASELINE else None))
-    }
-    verdicts = {record.verdict for record in records.values()}
-    worst_first = (Verdict.VIOLATES, Verdict.NOT_AUDITED, Verdict.DISPATCHES, Verdict.CLEAN)
-    verdict = next(verdict for verdict in worst_first if verdict in verdicts)
-    return AuditRecord(verdict, records[BASELINE].needs, tuple(waivers.values()))
+    for part in parts:
+        for waiver in part.marker.audit.waivers if part.marker.audit else ():
+            unmoved = waiver.file if part.tier == BASELINE else None
+            if name := new_names.get((part.tier, waiver.file), unmoved):
+                yield Waiver(name, waiver.reason)
