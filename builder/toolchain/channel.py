@@ -16,7 +16,9 @@ from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.quantities import megabytes
 
-_SILENCE_SECONDS = 30
+_FIRST_ANSWER_SECONDS = 30
+# rattler's limit is on a whole download, not on silence, so it must suit a slow line.
+_DOWNLOAD_SECONDS = 3600
 _NEAREST_SHOWN = 3
 _FAILURES = (
     exceptions.FetchRepoDataError,
@@ -25,6 +27,7 @@ _FAILURES = (
     exceptions.InvalidChannelError,
     exceptions.InvalidUrlError,
     exceptions.IoError,
+    TimeoutError,
 )
 
 
@@ -34,7 +37,7 @@ class Channel:
         folder = Path(location).expanduser()
         self._location = folder.resolve().as_uri() if folder.is_dir() else location
         self._client = rattler.Client(
-            [RetryMiddleware(2), AuthenticationMiddleware()], timeout=_SILENCE_SECONDS
+            [RetryMiddleware(2), AuthenticationMiddleware()], timeout=_DOWNLOAD_SECONDS
         )
         self._gateway = rattler.Gateway(listings, client=self._client)
 
@@ -57,6 +60,8 @@ class Channel:
         self, specs: Sequence[str], architecture: str, glibc: str | None
     ) -> list[rattler.RepoDataRecord]:
         wanted = list(map(_parse, specs))
+        async with asyncio.timeout(_FIRST_ANSWER_SECONDS):  # Any answer to a small request will do.
+            await self._gateway.channel_notices([self._location])
         overrides = rattler.VirtualPackageOverrides(
             libc=rattler.Override.string(glibc) if glibc else None,
             # The channel has variants for newer CPUs and for CUDA, which this host must not choose.
@@ -133,4 +138,4 @@ def _nearest_versions(asked: str, versions: Sequence[str]) -> list[str]:
 
 
 def _in_one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:400]
+    return " ".join(str(error).split())[:400] or "no answer"

@@ -20,6 +20,9 @@ _PRIVATE_NAMES = {
     b"libz.so.1": b"libZ.so.1",
 }
 _THEIR_VERSIONS = re.compile(rb"(?<=\0)(GLIBCXX|CXXABI|LIBATOMIC|ZLIB)_(?=\d|TM_|FLOAT128)")
+# Exported, libstdc++'s symbols would be mixed up with the host's. And its unused parts must go:
+# one of them asks the CPU, and so would give every C++ binary the audit's benefit of the doubt.
+_LINK_OPTIONS = "--exclude-libs=libstdc++.a %{!r:--gc-sections}"
 _STB_GLOBAL, _STB_GNU_UNIQUE = 1, 10
 _SYMBOL_BYTES, _INFO_OFFSET = 24, 4
 
@@ -33,8 +36,7 @@ def adapt_compilers(prefix: Path, architecture: str) -> None:
             program.with_name(alias).symlink_to(program.name)
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         text = specs.read_text().replace(f"%{{!static:-rpath {FIXED_PREFIX}/lib}}", "")
-        # Exported, its symbols would be mixed up with those of a libstdc++ in the same process.
-        specs.write_text(f"{text.rstrip()}\n\n*link:\n+ --exclude-libs=libstdc++.a\n\n")
+        specs.write_text(f"{text.rstrip()}\n\n*link:\n+ {_LINK_OPTIONS}\n\n")
     _link_runtimes_statically(prefix, prefix / "bin" / "strip")
 
 
@@ -56,8 +58,7 @@ def _link_runtimes_statically(prefix: Path, strip: Path) -> None:
         script.unlink()
         script.write_text("GROUP ( -lgcc libgcc_s.so.1 )\n")
     # Nine tenths of these files is debug information, which every wheel would carry.
-    names = ("stdc++", "gomp", "gfortran", "quadmath")
-    patterns = [f"lib/lib{name}.so.*.0" for name in names[1:]]
+    patterns = [f"lib/lib{name}.so.*.0" for name in ("gomp", "gfortran", "quadmath")]
     patterns += ["lib/libstdc++.so.6.*[0-9]", "lib/gcc/*/*/libstdc++.a"]
     if runtimes := list(_files(prefix, *patterns)):
         result = subprocess.run([strip, "-g", "-D", *runtimes], capture_output=True, text=True)
@@ -73,10 +74,10 @@ def _use_private_names(path: Path) -> None:
         elf = ELFFile(file) if file.read(4) == b"\x7fELF" else None
         if not elf or not (names := elf.get_section_by_name(".dynstr")):
             return
-        edits = {names["sh_offset"]: _THEIR_VERSIONS.sub(lambda m: m[0].lower(), names.data())}
+        text = _THEIR_VERSIONS.sub(lambda match: match[0].lower(), names.data())
         for public, private in _PRIVATE_NAMES.items():
-            text = edits[names["sh_offset"]]
-            edits[names["sh_offset"]] = text.replace(b"\0%b\0" % public, b"\0%b\0" % private)
+            text = text.replace(b"\0%b\0" % public, b"\0%b\0" % private)
+        edits = {names["sh_offset"]: text}
         if path.name.startswith("libstdc++") and (symbols := elf.get_section_by_name(".dynsym")):
             edits[symbols["sh_offset"]] = _without_unique_symbols(symbols.data())
     path.chmod(path.stat().st_mode | 0o200)

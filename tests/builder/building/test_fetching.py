@@ -4,12 +4,14 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 
+from builder.toolchain.channel import Channel
 from builder.toolchain.fetched import _check_host_can_run
 from tests.builder.building.channels import lend_toolchain, make_channel
 from tests.builder.building.harness import COMPILE, binaries_of, build_one, write
@@ -84,6 +86,25 @@ def test_an_unreachable_channel_fails_before_anything_compiles(project, tmp_path
     assert "cannot fetch gcc 14 for glibc 2.28" in result.stderr.splitlines()[-1]
     assert "secret" not in result.stderr
     assert not (tmp_path / "compiled").exists()
+
+
+@pytest.mark.slow
+def test_a_silent_channel_is_given_up_and_a_slow_one_is_waited_for(channel, tmp_path, monkeypatch):
+    class Slow(SimpleHTTPRequestHandler):
+        def copyfile(self, source, output):
+            time.sleep(3 if self.path.endswith("-0.tar.bz2") else 0)
+            super().copyfile(source, output)
+
+    def fetch_from(url):
+        Channel(url, tmp_path / "lists").install("it", ["libtiny"], "x86_64", None, tmp_path / "p")
+
+    monkeypatch.setattr("builder.toolchain.channel._FIRST_ANSWER_SECONDS", 2)
+    silent = socket.create_server(("127.0.0.1", 0))
+    with silent, pytest.raises(TierwheelError, match="no answer"):
+        fetch_from(f"http://127.0.0.1:{silent.getsockname()[1]}")
+    with start_http(partial(Slow, directory=channel)) as url:
+        fetch_from(url)
+    assert (tmp_path / "p" / "include" / "libtiny.h").exists()
 
 
 @pytest.mark.slow

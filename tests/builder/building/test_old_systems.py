@@ -212,6 +212,17 @@ def test_code_from_the_hosts_compiler_that_needs_more_is_refused(project, script
     assert not any(Path("dist").iterdir())
 
 
+@pytest.mark.usefixtures("cache")
+def test_a_static_libstdcxx_does_not_excuse_code_above_the_tier(project):
+    (project / "wide.cpp").write_text(
+        "#include <sstream>\nstd::string wide(int number) { std::ostringstream text;\n"
+        '  asm volatile("vpaddd %ymm0, %ymm0, %ymm0"); text << number; return text.str(); }'
+    )
+    write(project, script=f"$CXX -fPIC -c wide.cpp; $CC wide.o {COMPILE} -lstdc++")
+    message = refusal("build", project, "--tier", "baseline", "--glibc", "2.28")
+    assert "violates baseline: probe.so needs avx2" in message
+
+
 @pytest.mark.skipif(not Path("/usr/bin/python3-config").exists(), reason="no system Python.h")
 @pytest.mark.usefixtures("cache")
 def test_the_systems_own_python_can_be_built_for(project):
