@@ -20,6 +20,7 @@ COMMANDS = {
     "check": ("client_plugin.commands.check:main", "Find installed wheels of the wrong tier"),
     "configure": ("client_plugin.commands.configure:main", "Save the index and token"),
     "doctor": ("client_plugin.commands.doctor:main", "Explain this host, or a wheel's fit"),
+    "optimize": ("builder.commands.optimize:main", "Find and build what speeds up a command"),
     "build": ("builder.commands.build:main", "Build a wheel for each tier"),
     "audit": ("builder.commands.audit:main", "Say which tier a wheel's machine code needs"),
     "adopt": ("builder.commands.adopt:main", "Give a wheel built elsewhere its tier"),

@@ -53,6 +53,9 @@ class Environments:
         with self.using(name):
             paths = [str(wheel.absolute()) for wheel in wheels]
             self._install(name, [*options, *paths] if paths else [])
+        self.forget_use()
+
+    def forget_use(self) -> None:
         self._sign_of_use.unlink(missing_ok=True)
 
     @contextmanager

@@ -101,7 +101,7 @@ def results_of(
         version=str(release.lowest.name.version),
         command=printable(command),
         date=datetime.now(UTC),
-        cpu=_cpu_name(),
+        cpu=cpu_name(),
         cpu_tier=cpu_tier.name,
         python=python.version,
         timed_by="command" if rounds.is_own_timing else "wall clock",
@@ -170,6 +170,6 @@ def _run(
 
 
 @functools.cache
-def _cpu_name() -> str:
+def cpu_name() -> str:
     name: str = cpuinfo.get_cpu_info().get("brand_raw") or platform.machine()
     return " ".join(name.split())[:MAX_TEXT_LENGTH]

@@ -33,14 +33,19 @@ class Reading:
     output: str = ""
 
 
-def take_reading(command: str, folder: Path, env: Mapping[str, str], timeout: float) -> Reading:
-    """The message of a `CommandFailed` continues "the command"."""
+def take_reading(
+    command: str, folder: Path, env: Mapping[str, str], timeout: float, flag: str = "--timeout"
+) -> Reading:
+    """The message of a `CommandFailed` continues "the command". `flag` sets the timeout."""
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         try:
             wall_seconds = _run(command, folder, env, timeout, stdout, stderr)
             seconds, result = parse_last_line(_end_of(stdout, MAX_LINE_BYTES + 1))
-        except ValueError as problem:
-            raise CommandFailed(str(problem), _shown(stdout, stderr)) from None
+        except TimeoutError:
+            problem = f"did not end within {timeout:g} seconds. Fix it, or raise {flag}"
+            raise CommandFailed(problem, _shown(stdout, stderr)) from None
+        except ValueError as error:
+            raise CommandFailed(str(error), _shown(stdout, stderr)) from None
         return Reading(seconds or wall_seconds, bool(seconds), result, _shown(stdout, stderr))
 
 
@@ -98,9 +103,7 @@ def _run(
             ending = waiter.submit(lambda: (process.wait(), time.perf_counter()))
             while not wait([ending], _WATCH_SECONDS).done:
                 if time.perf_counter() - started > timeout:
-                    raise ValueError(
-                        f"did not end within {timeout:g} seconds. Fix it, or raise --timeout"
-                    )
+                    raise TimeoutError
                 if sum(fstat(f.fileno()).st_size for f in (stdout, stderr)) > MAX_OUTPUT_BYTES:
                     raise ValueError(f"printed more than {MAX_OUTPUT_BYTES >> 20} MiB. Quieten it")
         finally:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from packaging.tags import Tag
+
 from tierwheel.wheels.name import FileName, WheelName
 from tierwheel.wheels.tags import Platform, dotted
 
@@ -16,7 +18,7 @@ _SYSTEMS_BY_GLIBC = {
     (2, 39): "RHEL 10, Ubuntu 24.04",
 }
 # What `--glibc` builds for, the better first.
-_TARGETS = ((2, 28), (2, 17))
+GLIBC_TARGETS = ((2, 28), (2, 17))
 
 
 def with_stock_tags(wheel: WheelName, stock: Iterable[FileName]) -> WheelName:
@@ -35,19 +37,20 @@ def with_stock_tags(wheel: WheelName, stock: Iterable[FileName]) -> WheelName:
 
 def narrower_than(stock: Sequence[FileName], wheel: FileName) -> str | None:
     """A warning. With no stock wheel, hosts compile the sdist, so any of them could install it."""
-    ours = _oldest_glibc([wheel])
-    theirs = _oldest_glibc(stock) or _TARGETS[0]
+    ours, stocks = oldest_glibc(wheel.tags), oldest_glibc(t for name in stock for t in name.tags)
+    theirs = stocks or GLIBC_TARGETS[0]
     left_out = [names for glibc, names in _SYSTEMS_BY_GLIBC.items() if theirs <= glibc < ours]
     if not left_out:
         return None
-    flags = " or ".join(f"--glibc {dotted(target)}" for target in _TARGETS if target < ours)
-    beside = f", where the stock wheel needs {dotted(theirs)}" if _oldest_glibc(stock) else ""
+    flags = " or ".join(f"--glibc {dotted(target)}" for target in GLIBC_TARGETS if target < ours)
+    beside = f", where the stock wheel needs {dotted(theirs)}" if stocks else ""
     return (
         f"it needs glibc {dotted(ours)}{beside}. That leaves out {', '.join(left_out)}. "
         f"To reach older systems, build with {flags}"
     )
 
 
-def _oldest_glibc(wheels: Iterable[FileName]) -> tuple[int, ...]:
-    platforms = (Platform.parse(tag.platform) for wheel in wheels for tag in wheel.tags)
+def oldest_glibc(tags: Iterable[Tag]) -> tuple[int, ...]:
+    """Empty where none of them is a manylinux tag."""
+    platforms = (Platform.parse(tag.platform) for tag in tags)
     return min((each.oldest for each in platforms if each.system == "manylinux"), default=())

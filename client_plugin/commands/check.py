@@ -4,7 +4,6 @@ import argparse
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.environment.installed import read_installed
-from client_plugin.environment.python import add_python_argument, find_interpreter
 from client_plugin.installers.programs import add_installer_argument
 from client_plugin.replacing.messages import describe, fix_command
 from client_plugin.replacing.report import Report
@@ -12,6 +11,7 @@ from client_plugin.replacing.rules import judge_offline
 from tierwheel.console import CommandParser, print_json, printable, progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index.options import add_index_arguments
+from tierwheel.python.environments import add_python_argument, find_environment
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.settings import setting
 from tierwheel.tiers import BASELINE, parse_tier
@@ -47,7 +47,7 @@ def _check_environment(args: argparse.Namespace) -> int:
         # An image that was built with the variable set must not pass on a CPU that it would crash.
         warn("the check goes by the CPU. To check for another machine, pass --tier")
         choice = TierChoice(choice.cpu.tier, choice.cpu)
-    interpreter = find_interpreter(args.python)
+    interpreter = find_environment(args.python)
     installed = read_installed(interpreter.path)
     if args.fix and any(package.backup for package in installed.values()):
         from client_plugin.replacing.swap import settle_interrupted

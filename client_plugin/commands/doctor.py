@@ -8,13 +8,13 @@ from client_plugin.commands.detect import describe
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.cpu.diagnosis import likely_causes, look_around, next_tier
 from client_plugin.cpu.loader import loader_tier
-from client_plugin.environment.python import add_python_argument, find_interpreter
 from client_plugin.locks import filename_in
 from client_plugin.wheel_fit import Host, misfits
 from tierwheel.console import CommandParser, print_json, printable, progress
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
+from tierwheel.python.environments import add_python_argument, find_environment
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting
@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
 
     choice = choose_tier(args.tier)
-    interpreter = find_interpreter(args.python)
+    interpreter = find_environment(args.python)
     host = Host(interpreter.tags, interpreter.markers["python_full_version"].rstrip("+"), choice)
     return (_examine_host if args.wheel is None else _examine_wheel)(args, interpreter, host)
 

@@ -6,7 +6,6 @@ import time
 from typing import TYPE_CHECKING
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
-from client_plugin.environment.python import add_python_argument, find_interpreter
 from client_plugin.installers.arguments import INDEX_OPTIONS, Arguments
 from client_plugin.installers.child import exit_code
 from client_plugin.installers.programs import add_installer_argument, find_installer
@@ -18,6 +17,7 @@ from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.access import IndexAccess
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
+from tierwheel.python.environments import add_python_argument, find_environment
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.tiers import BASELINE
 
@@ -57,7 +57,7 @@ def _install(args: argparse.Namespace, words: list[str]) -> int:
     started = time.time()
     # The multi wheel is the best of baseline's view.
     choice = TierChoice(BASELINE, detect_cpu(), "--multi") if args.multi else choose_tier(args.tier)
-    interpreter = find_interpreter(args.python)
+    interpreter = find_environment(args.python)
     installer = find_installer(args.installer, interpreter)
     settings = read_pip_settings(interpreter.prefix)
     arguments = Arguments(words, installer.settings(settings))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.tags import Tag, parse_tag
+from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
 from client_plugin.environment.local_build import LocalBuild
@@ -18,8 +18,8 @@ from tierwheel.ranking import Merit, merit_of
 from tierwheel.tiers import Tier
 from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
 from tierwheel.wheels.name import MULTI, Claim
+from tierwheel.wheels.tags import tags_in_wheel_file
 
-_TAG_LINE = r"(?im)^Tag:\s*(\w+(?:\.\w+)*-\w+-\w+(?:\.\w+)*)"
 BACKUP_SUFFIX, BACKUP_JOURNAL = ".tierwheel-swap", "journal.json"
 # What starts with ~ is a folder that pip has set aside.
 _FOLDER_NAME = re.compile(
@@ -149,7 +149,7 @@ def _live_copy(copies: list[tuple[Path, str]]) -> tuple[Path, str]:
 
 def _read_one(project: str, dist_info: Path, version: str) -> Installed:
     wheel = (_read(dist_info / "WHEEL") or b"").decode(errors="replace")
-    tags = frozenset().union(*map(parse_tag, re.findall(_TAG_LINE, wheel)))
+    tags = tags_in_wheel_file(wheel)
     build = re.search(r"(?im)^Build:[ \t]*(\S+)", wheel)
     marker = damage = None
     try:

@@ -6,7 +6,7 @@ The installer reads the same files itself, and is the one to judge their syntax.
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,9 +15,8 @@ from urllib.parse import urljoin, urlsplit
 from client_plugin.installers.arguments import Arguments
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.files import decode, read_saved
+from tierwheel.requirements import MAX_FILE_BYTES, logical_lines
 
-MAX_FILE_BYTES = 16 * 1024**2
-_COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _HASH = re.compile(r"--has?h?[=\s]+[\"']?(\w+:\w+)")
 _PYLOCK = re.compile(r"(.*pylock(?:\.[^.]+)?\.toml)(?:\[.*\]|:.*)?")
 _PROJECT_FILE = re.compile(r".*\.(toml|py|cfg)")
@@ -68,23 +67,6 @@ def read_request(arguments: Arguments, fetch: Callable[[str], bytes], scratch: P
     reader.request.wanted += map(Wanted, arguments.requirements)
     reader.take_options(arguments, parent="")
     return reader.request
-
-
-def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Numbered lines, with continuations joined, comments dropped and ${VARIABLES} filled in."""
-    parts: list[str] = []
-    for number, line in enumerate([*text.splitlines(), ""], start=1):
-        is_comment = line.lstrip().startswith("#")
-        if line.endswith("\\") and not is_comment:
-            parts.append(line.strip("\\"))
-            continue
-        if joined := _COMMENT.sub("", "".join(parts) + ("" if is_comment else line)).strip():
-            yield number - len(parts), re.sub(r"\$\{([A-Z0-9_]+)\}", _variable, joined)
-        parts.clear()
-
-
-def _variable(reference: re.Match[str]) -> str:
-    return os.environ.get(reference[1]) or reference[0]
 
 
 class _Reader:

@@ -9,11 +9,11 @@ import packaging
 import pytest
 import urllib3
 
-from client_plugin.environment.python import find_interpreter
 from tests.client_plugin.environments import drives_installers, tier_in
 from tests.support.cpus import host_tier
 from tests.support.programs import TIERWHEEL, make_environment, run, tierwheel
 from tests.support.wheels import make_wheel
+from tierwheel.python.environments import find_environment
 
 pytestmark = drives_installers
 
@@ -234,13 +234,13 @@ def test_an_active_conda_environment_is_served_unless_it_is_base(monkeypatch, tm
     python = make_environment(tmp_path)
     monkeypatch.setenv("CONDA_PREFIX", str(tmp_path))
     monkeypatch.setenv("CONDA_DEFAULT_ENV", "search")
-    assert find_interpreter(None).executable == python
+    assert find_environment(None).executable == python
     monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
-    assert find_interpreter(None).executable == Path(sys.executable)
+    assert find_environment(None).executable == Path(sys.executable)
 
 
 def test_another_python_gives_the_same_account_of_itself_as_ours(tmp_path):
     venv.create(tmp_path, symlinks=False)
-    copy, ours = find_interpreter(str(tmp_path)), find_interpreter(None)
+    copy, ours = find_environment(str(tmp_path)), find_environment(None)
     assert copy.executable.resolve() != ours.executable.resolve()
     assert (list(copy.tags), copy.markers) == (list(ours.tags), ours.markers)

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from pip._internal.req.req_file import preprocess
 
 from client_plugin.installers.arguments import Arguments
-from client_plugin.installers.requirements import logical_lines, read_request
+from client_plugin.installers.requirements import read_request
+from tierwheel.requirements import logical_lines
 
 
 @given(

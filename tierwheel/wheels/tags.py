@@ -4,7 +4,14 @@ import re
 from collections.abc import Set
 from dataclasses import dataclass
 
-from packaging.tags import Tag, compatible_tags, cpython_tags, generic_tags, mac_platforms
+from packaging.tags import (
+    Tag,
+    compatible_tags,
+    cpython_tags,
+    generic_tags,
+    mac_platforms,
+    parse_tag,
+)
 
 from tierwheel.tiers import normalise_architecture
 
@@ -54,6 +61,12 @@ class Platform:
     def overlaps(self, other: "Platform") -> bool:
         same_system = self.system == other.system and bool(self.architectures & other.architectures)
         return same_system or self.covers(other) or other.covers(self)
+
+
+def tags_in_wheel_file(text: str) -> frozenset[Tag]:
+    """Those of an installed wheel, from its dist-info's WHEEL."""
+    lines = re.findall(r"(?im)^Tag:\s*(\w+(?:\.\w+)*-\w+-\w+(?:\.\w+)*)", text)
+    return frozenset().union(*map(parse_tag, lines))
 
 
 def architectures_of(tags: Set[Tag]) -> frozenset[str]:

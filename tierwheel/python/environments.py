@@ -1,4 +1,4 @@
-"""Finds the interpreter to serve."""
+"""Finds the environment that a command works on."""
 
 import argparse
 import os
@@ -19,7 +19,7 @@ def add_python_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def find_interpreter(flag: str | None) -> Interpreter:
+def find_environment(flag: str | None) -> Interpreter:
     in_conda = os.environ.get("CONDA_DEFAULT_ENV") != "base" and os.environ.get("CONDA_PREFIX")
     named = setting("python", flag) or os.environ.get("VIRTUAL_ENV") or in_conda or sys.executable
     inside = (Path(named, tail) for tail in ("bin/python", "Scripts/python.exe", "python.exe"))

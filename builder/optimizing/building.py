@@ -1,0 +1,94 @@
+"""Builds a package with one tuning, and holds the wheels to what the installed one does."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from builder.building.cache import Cache
+from builder.building.run import Build, Options
+from builder.optimizing.findings import Tuning
+from builder.optimizing.packages import InstalledPackage
+from builder.optimizing.workload import Workload
+from builder.planning.inputs import digest_of
+from builder.planning.jobs import plan_jobs
+from builder.portability.contents import code_digest, extracted_elf_files
+from builder.recipes.model import Layer, Package
+from builder.recipes.targets import Target
+from builder.sources.locations import Download
+from builder.stock.comparison import summary
+from builder.stock.reach import GLIBC_TARGETS, oldest_glibc
+from tierwheel.errors import TierwheelError
+from tierwheel.tiers import Tier
+from tierwheel.wheels.reader import read_wheel
+from tierwheel.wheels.tags import dotted
+
+
+class Unfit(TierwheelError):
+    def __init__(self, reason: str, log: Path | None = None) -> None:
+        super().__init__(reason)
+        self.log = log
+
+
+class Narrower(Unfit):
+    """It needs a newer system than the installed wheel does."""
+
+
+class Builder:
+    def __init__(
+        self, workload: Workload, pins: Sequence[str], cache: Cache, scratch: Path
+    ) -> None:
+        self._workload, self._cache, self._scratch = workload, cache, scratch
+        self._training_key = digest_of(*pins)
+
+    def build(
+        self, package: InstalledPackage, tuning: Tuning, tiers: Sequence[Tier]
+    ) -> list[tuple[Path, Path | None]]:
+        """Each wheel, which is audited and compared with stock, and its log."""
+        changes: dict[str, Any] = {"tiers": tuple(tiers), "python": (self._workload.python.base,)}
+        changes |= {"flags": tuning.flags, "glibc": tuning.glibc}
+        changes |= {"train": self._workload.train_command if tuning.is_trained else None}
+        source = Download(Requirement(package.pin))
+        recipe = Package(package.name, source, Path.cwd(), layers=(Layer(changes),))
+        options = Options(
+            Path(tempfile.mkdtemp(dir=self._scratch)),
+            self._cache,
+            trainer=self._workload.train,
+            trainer_key=self._training_key,
+        )
+        try:
+            outcomes = Build(options).run(plan_jobs([recipe], Target.host()))
+        except TierwheelError as error:
+            raise Unfit(str(error)) from error
+        wheels = []
+        for outcome in outcomes:
+            if not (finished := outcome.finished):
+                raise Unfit(outcome.error or "it was not built", outcome.log)
+            if not finished.audit:
+                raise Unfit("its sdist builds no machine code here", outcome.log)
+            record = finished.stock.record
+            if problem := finished.stock.failure or (record and summary(record)):
+                raise Unfit(problem, outcome.log)
+            _check_reach(package, finished.path)
+            wheels.append((finished.path, outcome.log))
+        return wheels
+
+
+def glibc_for(package: InstalledPackage) -> str:
+    """The newest that `--glibc` offers, and that still reaches the installed wheel's hosts."""
+    oldest = oldest_glibc(package.tags) or GLIBC_TARGETS[0]
+    return dotted(next((each for each in GLIBC_TARGETS if each <= oldest), GLIBC_TARGETS[-1]))
+
+
+def code_of(wheel: Path) -> dict[str, str | None]:
+    """Equal for two builds whose flags changed no instruction, and so need no timing."""
+    with extracted_elf_files(wheel) as files:
+        return {name: code_digest(path) for name, path in files.items()}
+
+
+def _check_reach(package: InstalledPackage, wheel: Path) -> None:
+    ours, theirs = oldest_glibc(read_wheel(wheel).name.tags), oldest_glibc(package.tags)
+    if theirs and ours > max(theirs, GLIBC_TARGETS[-1]):
+        raise Narrower(f"it needs glibc {dotted(ours)}, and the installed wheel {dotted(theirs)}")

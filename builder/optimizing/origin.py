@@ -1,0 +1,90 @@
+"""Whether an sdist on pip's indexes is the source of what is installed.
+
+Anyone can take a private project's name on a public index, and its build would run here.
+"""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from builder.artifacts.files import LocalFile
+from builder.optimizing.packages import InstalledPackage
+from builder.sources.fetch import Source
+from builder.stock.finding import StockFinder
+from tierwheel.errors import TierwheelError
+from tierwheel.files import sha256_of
+from tierwheel.ranking import ListedFile
+from tierwheel.wheels.archive import open_archive
+from tierwheel.wheels.marker import MARKER_FILENAME
+
+# Of the installed Python code or of the C functions. The build may generate the rest.
+_FOUND_IN_SOURCE = 0.25
+
+
+class Stranger(TierwheelError):
+    """The message says what does not agree."""
+
+
+def public_wheel_of(
+    package: InstalledPackage, source: Source, listed: Sequence[ListedFile], scratch: Path
+) -> LocalFile | None:
+    """None where the package was compiled from that sdist. Raises if nothing ties the two."""
+    # A marker states the sdist that a tier came from, and pip the one that it was given.
+    records = [
+        package.distribution.read_text(name) for name in (MARKER_FILENAME, "direct_url.json")
+    ]
+    if any(source.sha256 in (record or "") for record in records):
+        return None
+    python_code = _python_code_found(package, source)
+    if python_code is False:
+        raise Stranger("its sdist does not hold the installed Python code")
+    for file in listed:
+        if file.is_stock and file.name.is_wheel and file.name.tags == package.tags:
+            if _holds_libraries_of(package, wheel := StockFinder().fetch(file, scratch)):
+                return wheel
+            raise Stranger("its wheel is not the installed one")
+    if not all(tag.platform.startswith("linux_") for tag in package.tags):
+        raise Stranger("the installed wheel is not among its files")
+    functions = _functions_found(package, source)
+    if functions is False or not (python_code or functions):
+        raise Stranger("nothing shows that the installed code was compiled from its sdist")
+    return None
+
+
+def _holds_libraries_of(package: InstalledPackage, wheel: LocalFile) -> bool:
+    with open_archive(wheel.path) as archive, tempfile.TemporaryDirectory() as scratch:
+        names = {library.name for library in package.libraries}
+        members = (name for name in archive.namelist() if name.rpartition("/")[2] in names)
+        theirs = {sha256_of(Path(archive.extract(name, scratch))) for name in members}
+    return theirs >= set(map(sha256_of, package.libraries))
+
+
+def _python_code_found(package: InstalledPackage, source: Source) -> bool | None:
+    """None where there is none to go by."""
+    theirs = {sha256_of(p) for p in source.tree.entries() if p.suffix == ".py" and p.is_file()}
+    sizes = {p: p.stat().st_size for p in package.files if p.suffix == ".py" and p.is_file()}
+    found = sum(size for path, size in sizes.items() if sha256_of(path) in theirs)
+    return found >= _FOUND_IN_SOURCE * sum(sizes.values()) if any(sizes.values()) else None
+
+
+def _functions_found(package: InstalledPackage, source: Source) -> bool | None:
+    """A library that was compiled here still names its C functions. None where it names none."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    names = set()
+    for library in package.libraries:
+        with library.open("rb") as file, suppress(ELFError):
+            for table in ELFFile(file).iter_sections("SHT_SYMTAB"):
+                symbols = table.iter_symbols()  # type: ignore[attr-defined]
+                names |= {
+                    s.name for s in symbols if s["st_info"]["type"] == "STT_FUNC" and s["st_size"]
+                }
+    # Others are the compiler's own, mangled, generated, or follow from the module's name.
+    names = {name.partition(".")[0] for name in names if not name.startswith(("_", "PyInit_"))}
+    missing = set(names)
+    for path in filter(Path.is_file, source.tree.entries()) if names else ():
+        missing -= set(re.findall(r"\w+", path.read_bytes().decode("latin-1")))
+    return 1 - len(missing) / len(names) >= _FOUND_IN_SOURCE if names else None
