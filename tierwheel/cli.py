@@ -11,34 +11,50 @@ from tierwheel import __version__
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 
-# name: (the function that runs it, summary)
-COMMANDS = {
-    "detect": ("client_plugin.commands.detect:main", "Print this host's tier"),
-    "url": ("client_plugin.commands.url:main", "Print this host's index URL"),
-    "install": ("client_plugin.commands.install:main", "Install packages at this host's tier"),
-    "run": ("client_plugin.commands.run:main", "Run a command with pip pointed at this tier"),
-    "check": ("client_plugin.commands.check:main", "Find installed wheels of the wrong tier"),
-    "configure": ("client_plugin.commands.configure:main", "Save the index and token"),
-    "doctor": ("client_plugin.commands.doctor:main", "Explain this host, or a wheel's fit"),
+# name: (the function that runs it, summary), the most used first.
+_SPEEDING_UP = {
     "optimize": ("builder.commands.optimize:main", "Find and build what speeds up a command"),
-    "build": ("builder.commands.build:main", "Build a wheel for each tier"),
-    "audit": ("builder.commands.audit:main", "Say which tier a wheel's machine code needs"),
-    "adopt": ("builder.commands.adopt:main", "Give a wheel built elsewhere its tier"),
-    "compare": ("builder.commands.compare:main", "List what a wheel lacks beside the stock wheel"),
-    "bench": ("builder.commands.bench:main", "Measure the tiers and the stock wheel"),
-    "combine": ("builder.commands.combine:main", "Put a release's tiers into one wheel"),
-    "cache": ("builder.commands.cache:main", "Prune the build cache"),
     "publish": ("builder.commands.publish:main", "Upload a release's tiers as one commit"),
     "status": ("builder.commands.status:main", "Show what each kind of host gets, and the gaps"),
+}
+_INSTALLING = {
+    "install": ("client_plugin.commands.install:main", "Install packages at this host's tier"),
+    "check": ("client_plugin.commands.check:main", "Find installed wheels of the wrong tier"),
+    "doctor": ("client_plugin.commands.doctor:main", "Explain this host, or a wheel's fit"),
+    "detect": ("client_plugin.commands.detect:main", "Print this host's tier"),
+    "configure": ("client_plugin.commands.configure:main", "Save the index and token"),
+    "run": ("client_plugin.commands.run:main", "Run a command with pip pointed at this tier"),
+    "url": ("client_plugin.commands.url:main", "Print this host's index URL"),
+}
+_BUILDING = {
+    "build": ("builder.commands.build:main", "Build a wheel for each tier"),
+    "bench": ("builder.commands.bench:main", "Measure the tiers and the stock wheel"),
+    "combine": ("builder.commands.combine:main", "Put a release's tiers into one wheel"),
+    "audit": ("builder.commands.audit:main", "Say which tier a wheel's machine code needs"),
+    "compare": ("builder.commands.compare:main", "List what a wheel lacks beside the stock wheel"),
+    "adopt": ("builder.commands.adopt:main", "Give a wheel built elsewhere its tier"),
+    "cache": ("builder.commands.cache:main", "Prune the build cache"),
+}
+_MANAGING = {
     "list": ("builder.commands.list:main", "List the index's projects, or one's files"),
     "yank": ("builder.commands.withdraw:yank", "Steer installers away from a release or tier"),
     "unyank": ("builder.commands.withdraw:unyank", "Undo a yank"),
-    "delete": ("builder.commands.withdraw:delete", "Remove a release or tier for good"),
     "overlay": ("builder.commands.overlay:main", "Serve upstream's files beside a project's own"),
+    "delete": ("builder.commands.withdraw:delete", "Remove a release or tier for good"),
+}
+_OPERATING = {
     "serve": ("index_server.commands.serve:main", "Run the index"),
     "token": ("index_server.commands.token:main", "Create, list and revoke access tokens"),
     "store": ("index_server.commands.store:main", "Verify, clean, copy or fill a store"),
 }
+COMMANDS_BY_JOB = {
+    "Speed up an application": _SPEEDING_UP,
+    "Install on a host": _INSTALLING,
+    "Build and measure by hand": _BUILDING,
+    "Manage what is published": _MANAGING,
+    "Run the index": _OPERATING,
+}
+COMMANDS = {name: entry for job in COMMANDS_BY_JOB.values() for name, entry in job.items()}
 _ROOT = Path(__file__).parents[1]
 EXTRA_OF_PART = {"builder": "build", "index_server": "server"}
 
@@ -99,10 +115,8 @@ def _load(name: str) -> Callable[[list[str]], int]:
 
 
 def _help() -> str:
-    commands = "\n".join(f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
-    return (
-        "usage: tierwheel COMMAND [ARGS...]\n\n"
-        "Give every machine the fastest build that its CPU can run.\n\n"
-        f"commands:\n{commands}\n\n"
-        "For a command's options and an example: tierwheel COMMAND --help"
-    )
+    lines = ["usage: tierwheel COMMAND [ARGS...]", ""]
+    lines += ["Give every machine the fastest build that its CPU can run.", ""]
+    for job, commands in COMMANDS_BY_JOB.items():
+        lines += [f"{job}:", *(f"  {name:<10} {does}" for name, (_, does) in commands.items()), ""]
+    return "\n".join([*lines, "For a command's options and an example: tierwheel COMMAND --help"])

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.programs import refusal, tierwheel
@@ -12,8 +14,14 @@ def test_every_commands_help_has_an_example(command, capsys):
     assert f"tierwheel {command}" in capsys.readouterr().out.partition("example:")[2]
 
 
+def test_help_lists_each_command_once_under_its_job():
+    text = tierwheel("--help").stdout
+    assert re.findall(r"(?m)^  (\w+) ", text) == list(cli.COMMANDS)
+    assert "\nSpeed up an application:\n  optimize " in text
+
+
 def test_bad_usage_is_one_line_and_exit_code_2():
-    assert "Choose from: detect" in refusal("bild", exit_code=2)
+    assert "Choose from: optimize" in refusal("bild", exit_code=2)
     assert "tierwheel publish --help" in refusal("publish", exit_code=2)
 
 
