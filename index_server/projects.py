@@ -3,16 +3,19 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 from packaging.utils import NormalizedName
+from packaging.version import Version
 
 from index_server.access.callers import Caller
 from index_server.catalog.distributions import identity
 from index_server.catalog.hosted import HostedProjects
-from index_server.catalog.manifest import Manifest
-from index_server.errors import NotFound
+from index_server.catalog.manifest import Block, Manifest
+from index_server.errors import Forbidden, NotFound
 from index_server.freshness import FreshCache
 from index_server.names import NO_DIGEST
 from index_server.options import Options
@@ -23,7 +26,9 @@ from index_server.upstream.download import Download
 from index_server.upstream.listing import Listing
 from index_server.upstream.mirror import Mirror
 from index_server.upstream.remote import Remote
+from tierwheel.errors import InvalidDistribution
 from tierwheel.ranking import ListedFile
+from tierwheel.wheels.name import FileName
 
 T = TypeVar("T")
 
@@ -41,7 +46,31 @@ class Project:
         """Changes whenever a page of the project could."""
         return self.hosted.version, self.upstream.version
 
+    @property
+    def blocks(self) -> list[Block]:
+        """With upstream's quarantine, which covers every version."""
+        blocks = list(self.hosted.value.blocks)
+        if quarantine := self.upstream.value.quarantine:
+            reason = ": ".join(filter(None, ["quarantined by upstream", quarantine.reason]))
+            blocks.append(Block("", reason, quarantine.at, "upstream"))
+        return blocks
+
+    def block_of(self, version: Version) -> Block | None:
+        return next((block for block in self.blocks if block.covers(version)), None)
+
+    def refuse_if_blocked(self, version: Version) -> None:
+        if block := self.block_of(version):
+            raise Forbidden(
+                f"{self.name}{block.versions} is blocked on this index ({block.reason}). "
+                f"Use another {'version' if block.versions else 'project'}, or ask its admin"
+            )
+
     def files(self) -> list[ListedFile]:
+        """Those that the pages list."""
+        block_of = cache(self.block_of)
+        return [file for file in self._all_files() if not block_of(file.name.version)]
+
+    def _all_files(self) -> list[ListedFile]:
         manifest, listing = self.hosted.value, self.upstream.value
         files = [file.listed for file in manifest.live_files]
         # A name that was ours never comes back with upstream's bytes.
@@ -93,15 +122,25 @@ class Projects:
             return hosted.value
         raise no_such_project(name)
 
+    async def stored(self, name: NormalizedName, caller: Caller) -> Project:
+        """As the store has it, without a look at upstream. It may hold nothing."""
+        if not caller.sees(name):
+            raise no_such_project(name)
+        hosted, upstream = await self._manifests.get(name), _NO_LISTING
+        if self._mirror and self.hosted.admits_upstream(name, hosted.value):
+            upstream = Snapshot(await self._mirror.stored_listing(name))
+        return Project(name, hosted, upstream)
+
     async def find(self, name: NormalizedName, caller: Caller) -> Project:
         if not caller.sees(name):
             raise no_such_project(name)
         hosted, upstream = await self._manifests.get(name), _NO_LISTING
         if self._mirror and self.hosted.admits_upstream(name, hosted.value):
             upstream = await self._mirror.listing(name)
-        if not hosted.value.files and not upstream.value.files:
+        project = Project(name, hosted, upstream)
+        if not (hosted.value.files or upstream.value.files or project.blocks):
             raise no_such_project(name)
-        return Project(name, hosted, upstream)
+        return project
 
     async def locate(
         self, name: NormalizedName, digest: str, requested: str, caller: Caller
@@ -135,10 +174,13 @@ class Projects:
             if file.filename == filename:
                 if file.deleted or file.content.sha256 != digest:
                     return None
+                Project(name, hosted, _NO_LISTING).refuse_if_blocked(Version(file.version))
                 return file.metadata if wants_metadata else file.content
         if not self._mirror or not self.hosted.admits_upstream(name, hosted.value):
             return None
 
+        with suppress(InvalidDistribution):
+            Project(name, hosted, _NO_LISTING).refuse_if_blocked(FileName.parse(filename).version)
         listing = await self._mirror.stored_listing(name)
         content = listing.cached.get(filename)
         if content and digest in (content.sha256, NO_DIGEST) and requested in listing.cached:

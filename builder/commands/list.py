@@ -3,7 +3,7 @@
 import msgspec
 from packaging.version import Version
 
-from builder.publishing.api import IndexApi, PublishedFile
+from builder.publishing.api import IndexApi, PublishedBlock, PublishedFile, PublishedProject
 from tierwheel.console import CommandParser, print_json, print_table, printable
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
@@ -13,7 +13,7 @@ from tierwheel.wheels.name import MULTI
 def main(argv: list[str]) -> int:
     parser = CommandParser(
         "tierwheel list",
-        "List the hosted projects, or one project's files. With --json, its history too.",
+        "List the hosted projects, or one project's files and blocks.\nWith --json, its history too.",
         "tierwheel list annoy",
     )
     parser.add_argument("name", metavar="NAME", nargs="?")
@@ -25,16 +25,26 @@ def main(argv: list[str]) -> int:
     if args.json:
         print_json(api.details(args.name) if args.name else api.project_names())
     elif args.name:
-        files = msgspec.convert(api.details(args.name)["files"], list[PublishedFile])
-        files.sort(key=lambda file: (Version(file.version), file.filename), reverse=True)
-        print_table(["VERSION", "TIER", "FILE", "AUDIT", "PUBLISHED", "STATE"], map(_row, files))
+        _print(msgspec.convert(api.details(args.name), PublishedProject))
     else:
         for name in api.project_names():
             print(printable(name))
     return 0
 
 
-def _row(file: PublishedFile) -> list[str]:
+def _print(project: PublishedProject) -> None:
+    files = sorted(project.files, key=lambda f: (Version(f.version), f.filename), reverse=True)
+    if files or not (project.blocks or project.allowed):
+        rows = (_row(file, project.block_of(Version(file.version))) for file in files)
+        print_table(["VERSION", "TIER", "FILE", "AUDIT", "PUBLISHED", "STATE"], rows)
+    for block in project.blocks:
+        since = f"{block.at:%Y-%m-%d} by {block.by}"
+        print(printable(f"{project.name}{block.versions} is blocked, {since}: {block.reason}"))
+    for versions in project.allowed:
+        print(printable(f"{project.name}{versions} is allowed through the cooldown"))
+
+
+def _row(file: PublishedFile, block: PublishedBlock | None) -> list[str]:
     audit = (file.marker or {}).get("audit") or {}
     contains = (file.marker or {}).get("contains")
     state = ": ".join(filter(None, ["yanked", file.yank_reason])) if file.yanked else ""
@@ -44,5 +54,5 @@ def _row(file: PublishedFile) -> list[str]:
         file.filename,
         audit.get("verdict", "unaudited") + (" (waivers)" if audit.get("waivers") else ""),
         f"{file.uploaded_at:%Y-%m-%d} by {file.uploaded_by}",
-        "deleted" if file.deleted else state,
+        "deleted" if file.deleted else f"blocked: {block.reason}" if block else state,
     ]

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
+from packaging.version import Version
 
 from builder.artifacts.files import LocalFile
+from tierwheel.index.blocks import covers
 from tierwheel.index.client import IndexClient, NotOnIndex
 from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
@@ -54,12 +56,24 @@ class PublishedResults(Results, frozen=True):
     added_by: str
 
 
+class PublishedBlock(msgspec.Struct):
+    versions: str
+    reason: str
+    at: datetime
+    by: str
+
+
 class PublishedProject(msgspec.Struct):
     name: str
     # Deleted ones too, since their names stay taken.
     files: list[PublishedFile]
     overlay: bool | None = None
     results: list[PublishedResults] = []
+    blocks: list[PublishedBlock] = []
+    allowed: list[str] = []
+
+    def block_of(self, version: Version) -> PublishedBlock | None:
+        return next((block for block in self.blocks if covers(block.versions, version)), None)
 
     @property
     def offered(self) -> list[PublishedFile]:
@@ -114,6 +128,23 @@ class IndexApi:
     ) -> list[PublishedFile]:
         path = f"{_release_path(project, version)}/{action}"
         return self.call("POST", path, PublishedProject, choice).files
+
+    def change_blocks(
+        self, action: str, project: str, versions: str, reason: str
+    ) -> PublishedProject:
+        body = {"versions": versions, "reason": reason}
+        return self.call("POST", f"{project_path(project)}/{action}", PublishedProject, body)
+
+    def allow(self, project: str, version: str, reason: str) -> PublishedProject:
+        path = f"{_release_path(project, version)}/allow"
+        return self.call("POST", path, PublishedProject, {"reason": reason})
+
+    def offered(self, project: str) -> list[ListedFile]:
+        """What its pages list, upstream's files included. An unknown project has nothing."""
+        try:
+            return self.client.files_of(project)
+        except NotOnIndex:
+            return []
 
     def set_overlay(self, project: str, enabled: bool) -> None:
         self.call("PUT", f"{project_path(project)}/overlay", dict, {"enabled": enabled})

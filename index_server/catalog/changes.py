@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 from packaging.version import Version
 
-from index_server.catalog.manifest import Action, Change, HostedFile, Manifest
+from index_server.catalog.manifest import Action, Block, Change, HostedFile, Manifest
 from index_server.catalog.results import latest
 from index_server.errors import Conflict, NotFound
+from tierwheel.index.blocks import are_same
 from tierwheel.tiers import Tier
 
 
@@ -46,7 +47,7 @@ def add_files(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manif
     if not files:
         return manifest
     grown = replace(manifest, files=(*manifest.files, *files))
-    return _record(grown, by, Action.PUBLISH, tuple(file.filename for file in files))
+    return record(grown, by, Action.PUBLISH, tuple(file.filename for file in files))
 
 
 def withdraw(
@@ -62,7 +63,7 @@ def withdraw(
         if not (file.contains and _stays_yanked(file, manifest, action, selection, selected))
         and _after(file, action, reason) != file
     )
-    return _record(manifest, by, action, changed, reason) if changed else manifest
+    return record(manifest, by, action, changed, reason) if changed else manifest
 
 
 def _stays_yanked(
@@ -102,7 +103,7 @@ def _was_yanked_alone(multi: HostedFile, parts: set[str], history: Sequence[Chan
 def set_overlay(manifest: Manifest, enabled: bool, by: str) -> Manifest:
     if manifest.overlay == enabled:
         return manifest
-    return _record(manifest, by, Action.OVERLAY_ON if enabled else Action.OVERLAY_OFF)
+    return record(manifest, by, Action.OVERLAY_ON if enabled else Action.OVERLAY_OFF)
 
 
 def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) -> Manifest:
@@ -126,13 +127,18 @@ def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) 
     return merged
 
 
-def _record(
-    manifest: Manifest, by: str, action: Action, files: tuple[str, ...] = (), reason: str = ""
+def record(
+    manifest: Manifest,
+    by: str,
+    action: Action,
+    files: tuple[str, ...] = (),
+    reason: str = "",
+    versions: str = "",
 ) -> Manifest:
     at = datetime.now(UTC)
     if manifest.history:  # A replica's clock may lag, and `merge` goes by these times.
         at = max(at, manifest.history[-1].at + timedelta(microseconds=1))
-    change = Change(at, by, action, files, reason)
+    change = Change(at, by, action, files, reason, versions)
     return _apply(replace(manifest, history=(*manifest.history, change)), change)
 
 
@@ -141,6 +147,13 @@ def _apply(manifest: Manifest, change: Change) -> Manifest:
         return manifest
     if change.action in (Action.OVERLAY_ON, Action.OVERLAY_OFF):
         return replace(manifest, overlay=change.action is Action.OVERLAY_ON)
+    if change.action is Action.ALLOW:
+        return replace(manifest, allowed=tuple(sorted({*manifest.allowed, change.versions})))
+    if change.action in (Action.BLOCK, Action.UNBLOCK):
+        blocks = [each for each in manifest.blocks if not are_same(each.versions, change.versions)]
+        if change.action is Action.BLOCK:
+            blocks.append(Block(change.versions, change.reason, change.at, change.by))
+        return replace(manifest, blocks=tuple(blocks))
     named = set(change.files)
     files = tuple(
         _after(file, change.action, change.reason) if file.filename in named else file

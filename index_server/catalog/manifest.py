@@ -5,11 +5,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from msgspec import field
 from msgspec.structs import replace
 from packaging.version import Version
 
 from index_server.storage.documents import Record
 from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument
+from tierwheel.index.blocks import covers
 from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
 from tierwheel.tiers import tier_named
@@ -24,6 +26,9 @@ class Action(StrEnum):
     DELETE = "delete"
     OVERLAY_ON = "overlay-on"
     OVERLAY_OFF = "overlay-off"
+    BLOCK = "block"
+    UNBLOCK = "unblock"
+    ALLOW = "allow"
 
 
 class Change(Record, frozen=True):
@@ -32,6 +37,19 @@ class Change(Record, frozen=True):
     action: Action
     files: tuple[str, ...] = ()
     reason: str = ""
+    # Of a block, an unblock or an allow.
+    versions: str = ""
+
+
+class Block(Record, frozen=True):
+    # A specifier such as `==1.2`, or empty for the whole project.
+    versions: str
+    reason: str
+    at: datetime
+    by: str
+
+    def covers(self, version: Version) -> bool:
+        return covers(self.versions, version)
 
 
 class HostedFile(Record, frozen=True):
@@ -105,6 +123,10 @@ class Manifest(ProjectDocument, frozen=True):
     history: tuple[Change, ...] = ()
     # Of every release. `results_of` picks those that still hold.
     results: tuple[StoredResults, ...] = ()
+    # They hold for upstream's files too, so a project that is not hosted may have a manifest.
+    blocks: tuple[Block, ...] = field(default=(), name="blocks!")
+    # The versions that need not wait for the cooldown, each as `==1.2`.
+    allowed: tuple[str, ...] = ()
 
     @property
     def served_files(self) -> list[HostedFile]:

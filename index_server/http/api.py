@@ -1,4 +1,4 @@
-"""The JSON routes under /api/v1/ that describe releases, withdraw them and take their results."""
+"""The JSON routes under /api/v1/ that describe, withdraw and block releases, and take results."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,12 +11,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from index_server.access.tokens import Scope
+from index_server.catalog import blocks
 from index_server.catalog.changes import Selection, withdraw
 from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.catalog.results import add_results, results_of
 from index_server.errors import BadRequest, NotFound, TooLarge
 from index_server.names import parse_project, path_of
-from index_server.projects import Projects
+from index_server.projects import Project, Projects, no_such_project
+from tierwheel.index.blocks import parse_versions
+from tierwheel.index.pages import one_line
 from tierwheel.results import MAX_RESULTS_BYTES, Results
 from tierwheel.tiers import parse_tier
 
@@ -26,10 +29,20 @@ MAX_BODY_BYTES = 1024**2
 MAX_REASON_LENGTH = 1000
 
 
-class _Withdrawal(msgspec.Struct, forbid_unknown_fields=True):
+class _Explained(msgspec.Struct, forbid_unknown_fields=True):
+    reason: Annotated[str, msgspec.Meta(max_length=MAX_REASON_LENGTH)] = ""
+
+    def __post_init__(self) -> None:
+        self.reason = one_line(self.reason)
+
+
+class _Withdrawal(_Explained):
     tier: str | None = None
     file: str | None = None
-    reason: Annotated[str, msgspec.Meta(max_length=MAX_REASON_LENGTH)] = ""
+
+
+class _Blocking(_Explained):
+    versions: str = ""
 
 
 class _Overlay(msgspec.Struct, forbid_unknown_fields=True):
@@ -58,27 +71,49 @@ class Api:
 
     async def details(self, request: Request) -> Response:
         """Of a project, or of one release."""
-        name = parse_project(request.path_params["name"])
-        manifest = await self._projects.manifest(name, request["caller"])
+        name = _name_in(request)
+        project = await self._projects.stored(name, request["caller"])
+        if not project.hosted.version and not project.blocks:
+            raise no_such_project(name)
         selection = Selection(_version_in(request)) if "version" in request.path_params else None
-        if selection and not any(map(selection.includes, manifest.files)):
+        if selection and not any(map(selection.includes, project.hosted.value.files)):
             raise NotFound(f"{name} has no {selection}. See: tierwheel list {name}")
-        return json_response(_details(name, manifest, selection))
+        return json_response(_details(project, selection))
 
     async def withdraw(self, request: Request, action: Action) -> Response:
-        name = parse_project(request.path_params["name"])
+        name = _name_in(request)
         scope = Scope.ADMIN if action is Action.DELETE else Scope.PUBLISH
         by = request["caller"].require(scope, name)
         body = await read_json(request, _Withdrawal)
         tier = None if body.tier is None else parse_tier(body.tier)
         selection = Selection(_version_in(request), tier, body.file)
-        # A reason is shown in terminals, where control characters are commands.
-        reason = " ".join("".join(c if c.isprintable() else " " for c in body.reason).split())
-        change = partial(withdraw, action=action, selection=selection, by=by, reason=reason)
-        return await self._apply(name, change, selection)
+        change = partial(withdraw, action=action, selection=selection, by=by, reason=body.reason)
+        return await self._apply(request, change, selection)
+
+    async def block(self, request: Request) -> Response:
+        by = request["caller"].require(Scope.ADMIN, _name_in(request))
+        body = await read_json(request, _Blocking)
+        versions = parse_versions(body.versions)
+        if not body.reason:
+            raise BadRequest("a block needs a reason. Say why, for those whose installs will fail")
+        return await self._apply(request, lambda old: blocks.block(old, versions, body.reason, by))
+
+    async def unblock(self, request: Request) -> Response:
+        name = _name_in(request)
+        by = request["caller"].require(Scope.ADMIN, name)
+        body = await read_json(request, _Blocking)
+        versions = parse_versions(body.versions)
+        return await self._apply(
+            request, lambda old: blocks.unblock(old, name, versions, body.reason, by)
+        )
+
+    async def allow(self, request: Request) -> Response:
+        by = request["caller"].require(Scope.ADMIN, _name_in(request))
+        version, body = _version_in(request), await read_json(request, _Explained)
+        return await self._apply(request, lambda old: blocks.allow(old, version, body.reason, by))
 
     async def results(self, request: Request) -> Response:
-        name = parse_project(request.path_params["name"])
+        name = _name_in(request)
         by = request["caller"].require(Scope.PUBLISH, name)
         selection = Selection(_version_in(request))
         results = await read_json(request, Results, MAX_RESULTS_BYTES)
@@ -93,10 +128,10 @@ class Api:
                 raise NotFound(f"{name} has no {selection}. Publish its wheels first")
             return add_results(manifest, results, by)
 
-        return await self._apply(name, change, selection)
+        return await self._apply(request, change, selection)
 
     async def overlay(self, request: Request) -> Response:
-        name = parse_project(request.path_params["name"])
+        name = _name_in(request)
         by = request["caller"].require(Scope.PUBLISH, name)
         enabled = (await read_json(request, _Overlay)).enabled
         update = partial(self._projects.hosted.set_overlay, name, enabled, by)
@@ -104,10 +139,16 @@ class Api:
         return json_response({"name": name, "overlay": enabled})
 
     async def _apply(
-        self, name: NormalizedName, change: Callable[[Manifest], Manifest], selection: Selection
+        self,
+        request: Request,
+        change: Callable[[Manifest], Manifest],
+        selection: Selection | None = None,
     ) -> Response:
+        name = _name_in(request)
         update = partial(self._projects.hosted.repository.update, name, change)
-        return json_response(_details(name, await self._projects.write(name, update), selection))
+        await self._projects.write(name, update)
+        project = await self._projects.stored(name, request["caller"])
+        return json_response(_details(project, selection))
 
 
 def json_response(content: object) -> Response:
@@ -127,6 +168,10 @@ async def read_json(request: Request, kind: type[T], limit: int = MAX_BODY_BYTES
         raise BadRequest(f"the request's JSON is wrong ({error}). Correct it") from error
 
 
+def _name_in(request: Request) -> NormalizedName:
+    return parse_project(request.path_params["name"])
+
+
 def _version_in(request: Request) -> Version:
     typed = request.path_params["version"][:200]
     try:
@@ -135,16 +180,17 @@ def _version_in(request: Request) -> Version:
         raise BadRequest(f"{typed!r} is not a version. Write one such as 1.17.3") from None
 
 
-def _details(name: NormalizedName, manifest: Manifest, selection: Selection | None) -> object:
+def _details(project: Project, selection: Selection | None) -> object:
     """Deleted files are described too: their names stay taken."""
+    manifest = project.hosted.value
     files = selection.among(manifest.served_files) if selection else manifest.served_files
     filenames = {file.filename for file in files}
-    return {
-        "name": name,
+    details = {
+        "name": project.name,
         "overlay": manifest.overlay,
         "files": [_file_details(file) for file in files],
         "history": [
-            msgspec.structs.asdict(change)
+            {"files": (), "reason": ""} | msgspec.to_builtins(change)
             for change in manifest.history
             if not change.files or not filenames.isdisjoint(change.files)
         ],
@@ -154,6 +200,8 @@ def _details(name: NormalizedName, manifest: Manifest, selection: Selection | No
             for stored in results_of(manifest, *{Version(file.version) for file in files})
         ],
     }
+    rare = {"blocks": project.blocks, "allowed": manifest.allowed}
+    return details | {key: value for key, value in rare.items() if value}
 
 
 def _file_details(file: HostedFile) -> object:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 
+from msgspec import field
 from msgspec.structs import replace
 
 from index_server.storage.documents import Record
@@ -47,10 +48,16 @@ class UpstreamFile(Record, frozen=True):
         return replace(self, tier=highest([tier, tier_named(self.tier or BASELINE.name)]).name)
 
 
+class Quarantine(Record, frozen=True):
+    at: datetime
+    reason: str = ""
+
+
 class Listing(ProjectDocument, frozen=True):
     files: tuple[UpstreamFile, ...] = ()
     # By file name, with METADATA_SUFFIX for metadata. A name keeps the bytes it first had.
     cached: dict[str, Blob] = {}  # noqa: RUF012 - msgspec copies a default.
+    quarantine: Quarantine | None = field(default=None, name="quarantine!")
 
     @property
     def blobs(self) -> dict[str, Blob]:

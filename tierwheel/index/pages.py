@@ -45,6 +45,11 @@ def link_to(url: str) -> dict[str, Any]:
     return {"filename": filename, "url": address, "hashes": _digest_in(fragment)}
 
 
+def one_line(text: str) -> str:
+    """A reason is shown in terminals, where control characters are commands."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
 def _files(project: str, entries: list[dict[str, Any]], url: str) -> Iterator[ListedFile]:
     for entry in entries:
         with suppress(InvalidDistribution):
