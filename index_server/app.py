@@ -83,7 +83,10 @@ def routes(projects: Projects, metrics: Metrics, options: Options) -> list[Route
         _route("api", "GET", "/api/v1/projects", api.names),
         _route("api", "GET", project, api.details),
         _route("api", "PUT", f"{project}/overlay", api.overlay),
+        _route("api", "POST", f"{project}/block", api.block),
+        _route("api", "POST", f"{project}/unblock", api.unblock),
         _route("api", "GET", release, api.details),
+        _route("api", "POST", f"{release}/allow", api.allow),
         _route("api", "POST", f"{release}/results", api.results),
         *(
             _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))

@@ -39,6 +39,9 @@ _MANAGING = {
     "list": ("builder.commands.list:main", "List the index's projects, or one's files"),
     "yank": ("builder.commands.withdraw:yank", "Steer installers away from a release or tier"),
     "unyank": ("builder.commands.withdraw:unyank", "Undo a yank"),
+    "block": ("builder.commands.block:block", "Shut out a project or some of its versions"),
+    "unblock": ("builder.commands.block:unblock", "Lift a block"),
+    "allow": ("builder.commands.block:allow", "Let a version through the index's cooldown"),
     "overlay": ("builder.commands.overlay:main", "Serve upstream's files beside a project's own"),
     "delete": ("builder.commands.withdraw:delete", "Remove a release or tier for good"),
 }

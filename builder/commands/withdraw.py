@@ -58,7 +58,8 @@ def _withdraw(parser: CommandParser, argv: list[str], action: str, done: str) ->
     for file in files:
         print(printable(f"{'deleted' if file.deleted else done}  {file.filename}"))
     if action != "unyank":
-        _warn_of_upstreams_copy(api, name, Version(files[0].version), args)
+        with suppress(IndexRequestFailed):  # The change itself is made.
+            _warn_of_upstreams_copy(api, name, Version(files[0].version), args)
     return 0
 
 

@@ -47,6 +47,13 @@ class Client(TestClient):
     def withdraw(self, action, version="1.0", project="demo", **body):
         return self.post(f"/api/v1/projects/{project}/releases/{version}/{action}", json=body)
 
+    def block(self, versions, project="demo", reason="malicious"):
+        body = {"versions": versions, "reason": reason}
+        return self.post(f"/api/v1/projects/{project}/block", json=body)
+
+    def unblock(self, versions, project="demo"):
+        return self.post(f"/api/v1/projects/{project}/unblock", json={"versions": versions})
+
 
 @pytest.fixture
 def store(tmp_path):

@@ -45,6 +45,9 @@ ROUTES = {
     ("POST", f"{RELEASE}/yank"): "publish",
     ("POST", f"{RELEASE}/unyank"): "publish",
     ("POST", f"{RELEASE}/delete"): "admin",
+    ("POST", f"{RELEASE}/allow"): "admin",
+    ("POST", f"{PROJECT}/block"): "admin",
+    ("POST", f"{PROJECT}/unblock"): "admin",
 }
 
 
@@ -61,6 +64,8 @@ def call(client, method, template, wheel, token, **headers):
         body = {"files": {"content": (wheel.name, wheel.read_bytes())}}
     elif path.endswith("overlay"):
         body = {"json": {"enabled": False}}
+    elif path.endswith("block"):
+        body = {"json": {"versions": "==1.0", "reason": "bad"}}
     elif path.endswith("results"):
         body = {"json": make_results([wheel], {"avx2": 1})}
     request = client.build_request(method, path, headers=headers, **body)

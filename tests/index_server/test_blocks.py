@@ -133,7 +133,7 @@ def test_the_commands_block_list_and_unblock(index, tmp_path):
     done = run("unblock", "my-demo==1.0")
     assert done.stdout == "unblocked  my-demo==1.0\n"
     assert "my-demo==9 is still blocked" in done.stderr
-    assert "one version" in refusal("allow", "my-demo>1", env=index.env)
+    assert "one version" in refusal("allow", "my-demo>1", env=index.env, exit_code=2)
 
 
 @pytest.mark.slow
