@@ -26,6 +26,7 @@ from index_server.projects import Projects
 from index_server.simple.pages import SimplePages
 from index_server.storage.interface import Store
 from index_server.web.pages import WebPages
+from index_server.web.rendering import error_page
 
 READ_THREADS = 32
 FLUSH_SECONDS = 0.2
@@ -42,7 +43,8 @@ def create_app(store: Store, options: Options) -> ASGIApp:
     router = Router(routes(projects, metrics, options), redirect_slashes=False, lifespan=lifespan)
     pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
     authenticator = Authenticator(store, anonymous_read=options.anonymous_read)
-    cache = ResponseCache(Gate(pages, authenticator, recorders, options.prefix), recorders)
+    gate = Gate(pages, authenticator, recorders, options.prefix, error_page)
+    cache = ResponseCache(gate, recorders)
     projects.on_write = cache.forget
     return cache
 
@@ -93,8 +95,10 @@ def routes(projects: Projects, metrics: Metrics, options: Options) -> list[Route
             for action in (Action.YANK, Action.UNYANK, Action.DELETE)
         ),
         _route("web", "GET", "/", web.front),
-        _route("web", "GET", "/project/{name}/", web.project),
-        _route("web", "GET", "/project/{name}", web.project),
+        *(
+            _route("web", "GET", f"/project/{{name}}{rest}", web.project)
+            for rest in ("/", "", "/{version}/", "/{version}")
+        ),
         _route("operations", "GET", "/healthz", operations.health),
         _route("operations", "GET", "/readyz", operations.readiness),
         _route("operations", "GET", "/metrics", operations.metrics),

@@ -3,10 +3,11 @@
 import msgspec
 from packaging.version import Version
 
-from builder.publishing.api import IndexApi, PublishedBlock, PublishedFile, PublishedProject
+from builder.publishing.api import IndexApi
 from tierwheel.console import CommandParser, print_json, print_table, printable
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
+from tierwheel.status.published import PublishedBlock, PublishedFile, PublishedProject
 from tierwheel.wheels.name import MULTI
 
 

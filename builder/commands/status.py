@@ -17,7 +17,6 @@ from builder.recipes.loader import find_recipe, load_recipe
 from builder.recipes.model import Package
 from builder.recipes.targets import LINUX, Target
 from builder.sources.locations import Download
-from builder.status.gaps import Row, Survey, Wish
 from builder.status.remedies import remedy
 from builder.toolchain.interpreters import find_interpreter, version_of
 from tierwheel.console import CommandParser, print_json, print_table, printable
@@ -25,6 +24,7 @@ from tierwheel.errors import UsageError
 from tierwheel.index.client import NotOnIndex, connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.requirements import read_requirements
+from tierwheel.status.gaps import Row, Survey, Wish
 from tierwheel.tiers import X86_64, tiers_for
 from tierwheel.wheels.tags import Platform
 

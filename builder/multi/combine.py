@@ -24,11 +24,11 @@ from builder.multi.families import (
 )
 from builder.multi.layout import Layout, Placed
 from builder.multi.stub import stub_for
-from builder.publishing.selection import current, leave_out
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.files import appearing_whole
 from tierwheel.results import Results
+from tierwheel.status.objections import current, leave_out
 from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.marker import Waiver
 from tierwheel.wheels.name import WheelName

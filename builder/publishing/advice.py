@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from packaging.tags import Tag
 
-from builder.publishing.api import PublishedProject
 from builder.publishing.plan import Plan
-from builder.publishing.selection import objection_to
 from tierwheel.ranking import Host, ListedFile, best_choice, installer_choice
+from tierwheel.status.objections import objection_to
+from tierwheel.status.published import PublishedProject
 from tierwheel.tiers import BASELINE, in_order
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import Platform, overlap, tags_taken_by

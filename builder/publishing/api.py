@@ -2,23 +2,19 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from io import BytesIO
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-from packaging.version import Version
 
 from builder.artifacts.files import LocalFile
-from tierwheel.index.blocks import covers
 from tierwheel.index.client import IndexClient, NotOnIndex
 from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
-from tierwheel.tiers import tier_named
+from tierwheel.status.published import PublishedFile, PublishedProject
 from tierwheel.wheels.archive import CHUNK_BYTES
-from tierwheel.wheels.name import FileName
 
 T = TypeVar("T")
 
@@ -31,57 +27,6 @@ class Identity(msgspec.Struct):
     scope: str
     projects: list[str]
     max_file_size: int
-
-
-class PublishedFile(msgspec.Struct):
-    filename: str
-    version: str
-    tier: str
-    sha256: str
-    size: int
-    uploaded_at: datetime
-    uploaded_by: str
-    yanked: bool
-    yank_reason: str | None
-    deleted: bool
-    marker: dict[str, Any] | None
-
-    @property
-    def listed(self) -> ListedFile:
-        return ListedFile(FileName.parse(self.filename), tier_named(self.tier))
-
-
-class PublishedResults(Results, frozen=True):
-    added_at: datetime
-    added_by: str
-
-
-class PublishedBlock(msgspec.Struct):
-    versions: str
-    reason: str
-    at: datetime
-    by: str
-
-
-class PublishedProject(msgspec.Struct):
-    name: str
-    # Deleted ones too, since their names stay taken.
-    files: list[PublishedFile]
-    overlay: bool | None = None
-    results: list[PublishedResults] = []
-    blocks: list[PublishedBlock] = []
-    allowed: list[str] = []
-
-    def block_of(self, version: Version) -> PublishedBlock | None:
-        return next((block for block in self.blocks if covers(block.versions, version)), None)
-
-    @property
-    def offered(self) -> list[PublishedFile]:
-        return [file for file in self.files if not file.yanked and not file.deleted]
-
-    @property
-    def runs(self) -> set[object]:
-        return {(results.experiment, results.date) for results in self.results}
 
 
 class _Names(msgspec.Struct):

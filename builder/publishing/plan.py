@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from builder.artifacts.files import LocalFile
 from builder.artifacts.results import SavedResults
-from builder.publishing.api import PublishedProject
-from builder.publishing.selection import Objection, current, leave_out, objection_to
 from tierwheel.errors import TierwheelError
 from tierwheel.results import STOCK, Results
+from tierwheel.status.objections import Objection, current, leave_out, objection_to
+from tierwheel.status.published import PublishedProject
 from tierwheel.tiers import BASELINE
 from tierwheel.wheels.name import MULTI, FileName
 

@@ -1,1 +1,1 @@
-"""What each kind of host gets from the index, and what would close each gap."""
+"""The commands that close the gaps which `tierwheel.status` finds."""

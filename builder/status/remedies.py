@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from builder.recipes.model import Package
 from builder.sources.locations import Download
-from builder.status.gaps import Gap, Problem, Survey
 from builder.stock.finding import StockFinder, came_from_sdist, rivals_of
 from builder.stock.reach import with_stock_tags
 from tierwheel.errors import TierwheelError
+from tierwheel.status.gaps import Gap, Problem, Survey
 from tierwheel.wheels.name import WheelName
 
 # Here a wheel of that tier and Python is out already, and its name is taken.

@@ -78,5 +78,5 @@ def _secret_in(authorization: bytes) -> bytes:
             except binascii.Error:
                 raise Unauthorized(_NEEDS_TOKEN) from None
             # pip sends the token of https://TOKEN@host/ as the user name.
-            return password or user
+            return password.strip() or user.strip()
     raise Unauthorized(_NEEDS_TOKEN)

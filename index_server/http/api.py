@@ -78,7 +78,7 @@ class Api:
         selection = Selection(_version_in(request)) if "version" in request.path_params else None
         if selection and not any(map(selection.includes, project.hosted.value.files)):
             raise NotFound(f"{name} has no {selection}. See: tierwheel list {name}")
-        return json_response(_details(project, selection))
+        return json_response(details_of(project, selection))
 
     async def withdraw(self, request: Request, action: Action) -> Response:
         name = _name_in(request)
@@ -148,7 +148,7 @@ class Api:
         update = partial(self._projects.hosted.repository.update, name, change)
         await self._projects.write(name, update)
         project = await self._projects.stored(name, request["caller"])
-        return json_response(_details(project, selection))
+        return json_response(details_of(project, selection))
 
 
 def json_response(content: object) -> Response:
@@ -180,7 +180,7 @@ def _version_in(request: Request) -> Version:
         raise BadRequest(f"{typed!r} is not a version. Write one such as 1.17.3") from None
 
 
-def _details(project: Project, selection: Selection | None) -> object:
+def details_of(project: Project, selection: Selection | None) -> object:
     """Deleted files are described too: their names stay taken."""
     manifest = project.hosted.value
     files = selection.among(manifest.served_files) if selection else manifest.served_files

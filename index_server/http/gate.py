@@ -1,10 +1,12 @@
 """The layer that every request passes: who asks, what a failure becomes, and its record."""
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 
-from starlette.requests import ClientDisconnect
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -17,6 +19,8 @@ from tierwheel.errors import TierwheelError
 
 # Each is told of every request.
 Recorders = Sequence[AccessLog | Metrics]
+# Takes a status and a message. It blocks.
+ErrorPage = Callable[[Request, int, str], Response]
 
 OPEN_PATHS = ("/healthz", "/readyz")
 _CLIENT_LEFT = 499
@@ -27,22 +31,31 @@ logger = logging.getLogger(__name__)
 class Gate:
     """Private by default: a route is reached only after its caller is known to be a reader.
 
-    Adds `caller` and `header_map` to the scope. A route sets `label`, its name in the metrics.
+    Adds `caller`, `header_map` and the `prefix` that it took off the path to the scope.
+    A route sets `label`, its name in the metrics.
     """
 
     def __init__(
-        self, app: ASGIApp, authenticator: Authenticator, recorders: Recorders, prefix: str
+        self,
+        app: ASGIApp,
+        authenticator: Authenticator,
+        recorders: Recorders,
+        prefix: str,
+        error_page: ErrorPage,
     ) -> None:
         self._app = app
         self._authenticator = authenticator
         self._recorders = recorders
         self._prefix = prefix
+        self._error_page = error_page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         started, status, sent = perf_counter(), 0, 0
-        scope["label"], scope["caller"] = "other", None
+        scope["label"], scope["caller"], scope["prefix"] = "other", None, ""
+        # With an app in the scope, the router raises its 404 and 405 and leaves the answer to us.
+        scope["app"] = self
 
         def counting_send(message: Message) -> Awaitable[None]:
             nonlocal status, sent
@@ -57,13 +70,15 @@ class Gate:
             await app(scope, receive, counting_send)
         except ClientDisconnect:
             status = _CLIENT_LEFT
-        except TierwheelError as error:
-            failure = _explain(error)
-            if failure.status_code >= 500:
-                logger.error("%s", error)
+        except Exception as error:
             # Once a body has begun, all that is left is to end the connection short of its length.
             if not status:
+                failure = await self._explain(error, scope)
                 await failure(scope, receive, counting_send)
+            if not isinstance(error, TierwheelError | HTTPException):
+                raise
+            if isinstance(error, ServerError) and error.status >= 500:
+                logger.error("%s", error)
         finally:
             sent = 0 if scope["method"] == "HEAD" else sent
             for recorder in self._recorders:
@@ -76,6 +91,7 @@ class Gate:
                 return RedirectResponse(f"./{self._prefix.rpartition('/')[2]}/", status_code=301)
             if scope["path"].startswith(f"{self._prefix}/"):
                 scope["path"] = scope["path"].removeprefix(self._prefix)
+                scope["prefix"] = self._prefix
         headers = scope["header_map"] = dict(scope["headers"])
         if scope["path"] not in OPEN_PATHS:
             scope["caller"] = await self._authenticator.identify(headers.get(b"authorization"))
@@ -84,12 +100,29 @@ class Gate:
             raise Forbidden("a web page may not change this index. Use the tierwheel command")
         return self._app
 
+    async def _explain(self, error: Exception, scope: Scope) -> Response:
+        """A browser gets a page. Any other client gets one line of text."""
+        status, message, headers = _describe(error)
+        response: Response = PlainTextResponse(message + "\n", status)
+        accept = scope["header_map"].get(b"accept", b"")
+        if b"text/html" in accept and b"vnd.pypi" not in accept:
+            response = await asyncio.to_thread(self._error_page, Request(scope), status, message)
+        response.headers.update(headers)
+        return response
 
-def _explain(error: TierwheelError) -> Response:
+
+def _describe(error: Exception) -> tuple[int, str, dict[str, str]]:
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    if isinstance(error, HTTPException):
+        allowed = (error.headers or {}).get("Allow")
+        if allowed:
+            return 405, f"this address takes only {allowed}", headers | {"allow": allowed}
+        return 404, "there is nothing at this address. Check its spelling", headers
+    if not isinstance(error, TierwheelError):
+        return 500, "the server failed to answer this. Its log has the cause", headers
     if isinstance(error, Unauthorized):
         headers["www-authenticate"] = 'Basic realm="Tierwheel"'
     if isinstance(error, Unavailable):
         headers["retry-after"] = "1"
     status = error.status if isinstance(error, ServerError) else 400
-    return PlainTextResponse(printable(" ".join(str(error).split())) + "\n", status, headers)
+    return status, printable(" ".join(str(error).split())), headers

@@ -77,22 +77,11 @@ class WebPages:
         )
 
     async def project(self, request: Request) -> Response:
-        typed = request.path_params["name"]
-        try:
-            return await self._project_page(request, parse_project(typed))
-        except NotFound as error:
-            # A browser gets a page. Any other client gets the index's usual line of text.
-            if "text/html" not in request.headers.get("accept", ""):
-                raise
-            return await self._render(
-                request, "missing.html", 404, message=str(error), query=typed[:MAX_NAME_LENGTH]
-            )
-
-    async def _project_page(self, request: Request, name: NormalizedName) -> Response:
+        name = parse_project(request.path_params["name"])
         project = await self._projects.find(name, request["caller"])
         releases = await self._in_thread(partial(releases_of, project))
-        choose = partial(_chosen, name, releases, request.query_params.get("version", ""))
-        release = await self._in_thread(choose)
+        version = request.path_params.get("version") or request.query_params.get("version", "")
+        release = await self._in_thread(partial(_chosen, name, releases, version))
         metadata = release.spokesfile.metadata
         description = await self._descriptions.of(metadata) if metadata else Description()
         grid = await self._in_thread(partial(Grid, release))

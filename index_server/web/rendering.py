@@ -7,13 +7,14 @@ import re
 import shlex
 from datetime import UTC
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from index_server.names import path_of
+from index_server.names import MAX_NAME_LENGTH, path_of
 from index_server.simple.negotiation import accepts_gzip
 from tierwheel import __version__
 from tierwheel.console import printable
@@ -40,9 +41,11 @@ _POLICY = (
 def render(request: Request, template: str, status: int = 200, **context: object) -> Response:
     """Blocks, so it is called in a thread."""
     # Relative, like every link, so that it holds behind any proxy.
-    root = "../" * (request["path"].count("/") - 1) or "./"
+    root = "../" * (_depth(request) - 1) or "./"
     page = _environment().get_template(template)
-    body = page.render(context, root=root, root_url=_guess_root_url(request)).encode()
+    body = page.render(
+        context, status=status, root=root, root_url=_guess_root_url(request)
+    ).encode()
     headers = {
         "content-security-policy": _POLICY,
         "x-content-type-options": "nosniff",
@@ -57,13 +60,25 @@ def render(request: Request, template: str, status: int = 200, **context: object
     return HTMLResponse(body, status, headers)
 
 
+def error_page(request: Request, status: int, message: str) -> Response:
+    """It offers to search for the name in the address, if there is one."""
+    named = re.search(r"/(?:project|simple)/([^/]+)", request["path"])
+    query = named[1][:MAX_NAME_LENGTH] if named and status == HTTPStatus.NOT_FOUND else ""
+    return render(request, "error.html", status, message=message, query=query)
+
+
+def _depth(request: Request) -> int:
+    """The segments of the path below the index's root, as a browser counts them."""
+    return int(request["raw_path"].count(b"/") - request["prefix"].count("/"))
+
+
 def _guess_root_url(request: Request) -> str:
     """Only the browser knows what a proxy took off the URL, so the script corrects this."""
     host = request.headers.get("host", "")
     if not re.fullmatch(r"[\w.:\[\]-]+", host, re.ASCII):
         host = "HOST"
     segments = request["raw_path"].decode("latin-1").split("/")
-    prefix = "/".join(segments[: -request["path"].count("/")])
+    prefix = "/".join(segments[: -_depth(request)])
     return f"{request['scheme']}://{host}{prefix}/"
 
 

@@ -26,6 +26,8 @@ ROUTES = {
     ("GET", "/"): "read",
     ("GET", "/project/{name}/"): "read",
     ("GET", "/project/{name}"): "read",
+    ("GET", "/project/{name}/{version}/"): "read",
+    ("GET", "/project/{name}/{version}"): "read",
     ("GET", "/simple/"): "read",
     ("GET", "/simple/{name}/"): "read",
     ("GET", "/avx2/simple/{name}/"): "read",

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.publishing.selection import leave_out
 from tests.builder.audit.corpus import MODULE, V3, Toolchain, kernel, module
 from tests.support.results import make_results, save_results
 from tests.support.servers import start_index
 from tests.support.wheels import make_release, make_wheel, sha256_of
 from tierwheel.cli import main
 from tierwheel.results import Results
+from tierwheel.status.objections import leave_out
 from tierwheel.tiers import TIERS
 
 NUMBERS = itertools.count()

@@ -8,16 +8,16 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from builder.publishing.api import PublishedProject
-from builder.publishing.selection import current, objection_to
-from builder.status.hosts import (
+from tierwheel.ranking import Host, ListedFile, best_choice
+from tierwheel.status.hosts import (
     HostKind,
     oldest_platforms,
     plain_install,
     pythons_of,
     systems_around,
 )
-from tierwheel.ranking import Host, ListedFile, best_choice
+from tierwheel.status.objections import current, objection_to
+from tierwheel.status.published import PublishedProject
 from tierwheel.tiers import BASELINE, Tier, in_order
 from tierwheel.wheels.marker import Marker
 from tierwheel.wheels.name import FileName
