@@ -18,9 +18,9 @@ from tests.support.servers import start_index
 
 HERE = Path(__file__).parent
 APPLICATIONS = {
-    "branchy": (ROOT / "examples/log-triage/app.py", ["regex", "mmh3", "msgpack"]),
-    "vector": (HERE / "similar_items.py", ["annoy==1.17.3", "mmh3", "msgpack"]),
-    "mixed": (HERE / "backup.py", ["xxhash==3.6.0", "ujson", "lz4"]),
+    "mixed": (ROOT / "examples/near-duplicates/app.py", ["bitarray", "xxhash==3.6.0", "msgpack"]),
+    "vector": (HERE / "backup.py", ["xxhash==3.6.0", "ujson", "lz4"]),
+    "branchy": (HERE / "log_triage.py", ["regex", "mmh3", "msgpack"]),
     "nothing": (HERE / "forecast.py", ["numpy", "lz4"]),
 }
 ROUNDS = 15

@@ -1,4 +1,4 @@
-"""Mixed: fingerprints and deduplicates the blocks of some files, and keeps a catalogue."""
+"""Vector-bound: fingerprints and deduplicates the blocks of files, and keeps a catalogue."""
 
 import json
 import random
@@ -9,9 +9,9 @@ import ujson
 import xxhash
 
 chance = random.Random(sys.argv[1])
-pool = [chance.randbytes(512).hex().encode() * 32 for _ in range(16)]
+pool = [chance.randbytes(512).hex().encode() * 128 for _ in range(16)]
 seen, catalogue, stored = set(), [], 0
-for number in range(4000):
+for number in range(2000):
     blocks = chance.choices(pool, k=8)
     # Each replica's copy is checked under its own seed.
     sums = [xxhash.xxh3_64_intdigest(block, seed) for block in blocks for seed in range(8)]

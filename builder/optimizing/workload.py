@@ -22,7 +22,10 @@ from tierwheel.results import SpeedVerdict
 MIN_SECONDS = 0.2
 # And of the part that the command times by itself.
 MIN_OWN_SECONDS = 0.01
-MAX_TRIAL_ROUNDS = 25
+# A race that is still open goes on for this many rounds, or for this long if that is more.
+_OPEN_RACE_ROUNDS, _OPEN_RACE_SECONDS = 25, 90
+# Noise must not hide a gain of this size.
+_TOO_GOOD_TO_MISS = 1.15
 CHANGES_THE_RESULT = "it changes the result"
 # An instrumented build may be this many times as slow.
 _TRAINING_SLOWDOWN = 20
@@ -102,15 +105,18 @@ class Workload:
         return Rounds(list(builds), [()], run, self.tolerance, announce=lambda _: None)
 
     def race(self, builds: Mapping[str, Wheels], seconds: float) -> Rounds:
-        """Few rounds, and more within `seconds` only where a gain is likely but not yet clear."""
+        """Few rounds, and more within `seconds` while a gain is neither clear nor ruled out."""
         rounds = self.rounds(builds)
+        wanted = max(_OPEN_RACE_ROUNDS, self.rounds_within(_OPEN_RACE_SECONDS, len(builds)))
+        most = min(wanted, self.rounds_within(seconds, len(builds)))
         rounds.run(MIN_ROUNDS)
-        if any(
-            each.verdict is SpeedVerdict.UNCLEAR and each.speedup >= SMALLEST_DIFFERENCE
+        while rounds.count < most and any(
+            each.verdict is SpeedVerdict.UNCLEAR
+            and (each.speedup >= SMALLEST_DIFFERENCE or each.high >= _TOO_GOOD_TO_MISS)
             for name in builds
             for each in rounds.comparisons(name)
         ):
-            rounds.run(min(MAX_TRIAL_ROUNDS, max(self.rounds_within(seconds, len(builds)), 1)))
+            rounds.run(min(rounds.count + MIN_ROUNDS, most))
         return rounds
 
     def cost(self, builds: int, rounds: int = MIN_ROUNDS) -> float:

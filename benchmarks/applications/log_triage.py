@@ -1,4 +1,4 @@
-"""Sorts log lines into incidents: masks what varies, then counts each kind. python app.py [SEED]"""
+"""Branchy: sorts log lines into incidents, by masking what varies and counting each kind."""
 
 import json
 import random
@@ -35,8 +35,9 @@ def log_lines(chance, count):
         yield " ".join(parts)
 
 
+chance = random.Random(sys.argv[1])
 kinds, alarms = Counter(), 0
-for line in log_lines(random.Random(sys.argv[1] if sys.argv[1:] else 0), 3000):
+for line in chance.choices(list(log_lines(chance, 1000)), k=10_000):
     alarms += len(ALARMS.findall(line))
     for pattern, mask in MASKS:
         line = pattern.sub(mask, line)
