@@ -19,7 +19,7 @@ _LOOK_SECONDS = 2
 def block(argv: list[str]) -> int:
     parser = CommandParser(
         "tierwheel block",
-        "Shut out a project or some of its versions, hosted or from upstream, with an admin token.\n"
+        "Shut out a project or some of its versions, hosted or upstream, with an admin token.\n"
         "Their files leave every page, and their URLs answer 403. Nothing is deleted.",
         "tierwheel block 'annoy==1.17.3' --reason 'steals credentials'",
     )

@@ -14,7 +14,7 @@ from tierwheel.wheels.name import MULTI
 def main(argv: list[str]) -> int:
     parser = CommandParser(
         "tierwheel list",
-        "List the hosted projects, or one project's files and blocks.\nWith --json, its history too.",
+        "List the hosted projects, or the files and blocks of one. With --json, its history too.",
         "tierwheel list annoy",
     )
     parser.add_argument("name", metavar="NAME", nargs="?")
