@@ -156,6 +156,16 @@ class Projects:
                 return found
         raise NotFound("there is no such file here, or this token does not cover it")
 
+    async def refetch(self, name: NormalizedName, requested: str, lost: Blob) -> Download | None:
+        """A new download of a blob that `locate` gave. None unless upstream still offers it."""
+        if not self._mirror or not lost.key.startswith("upstream/"):
+            return None
+        filename = requested.removesuffix(METADATA_SUFFIX)
+        for file in (await self._mirror.listing(name)).value.files:
+            if file.filename == filename:
+                return self._mirror.download(name, file, metadata=filename != requested, lost=lost)
+        return None
+
     async def write(self, name: NormalizedName, work: Callable[[], T]) -> T:
         """Run a blocking change of a project, and show it at once in this process."""
         try:

@@ -1,25 +1,26 @@
 """Downloads: immutable bytes at one URL for all views."""
 
 import asyncio
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from index_server.http.headers import audience, matches_etag, requested_range
+from index_server.lanes import within
 from index_server.names import parse_project
 from index_server.options import Options
 from index_server.projects import Projects
 from index_server.storage.blob_cache import SMALL_BYTES, BlobCache
+from index_server.storage.interface import DamagedBlob
 from index_server.storage.repository import Blob
 from index_server.upstream.download import Download
 
 # A download from upstream that takes longer is passed on as it arrives, or installers time out.
 PATIENCE_SECONDS = 2
-
-Content = bytes | memoryview
+# For a HEAD that asks for the whole file to be checked.
+CHECK_SECONDS = 120.0
 
 _BYTES = {"content-type": "application/octet-stream", "x-content-type-options": "nosniff"}
 
@@ -34,15 +35,19 @@ class Files:
 
     async def download(self, request: Request) -> Response:
         name, digest, filename = map(request.path_params.__getitem__, ("name", "digest", "file"))
-        found = await self._projects.locate(
-            parse_project(name), digest, filename, request["caller"]
-        )
-        if isinstance(found, Download):
-            await asyncio.wait([found.stored], timeout=PATIENCE_SECONDS)
-            if found.size is not None and not found.stored.done():
-                return _arriving(request, found)
-            found = await asyncio.shield(found.stored)
-        return await self._stored(request, found, filename)
+        project = parse_project(name)
+        found = await self._projects.locate(project, digest, filename, request["caller"])
+        if isinstance(found, Blob):
+            try:
+                return await self._stored(request, found, filename)
+            except DamagedBlob:
+                if (again := await self._projects.refetch(project, filename, found)) is None:
+                    raise
+                found = again
+        await asyncio.wait([found.stored], timeout=PATIENCE_SECONDS)
+        if found.size is not None and not found.stored.done():
+            return _arriving(request, found)
+        return await self._stored(request, await asyncio.shield(found.stored), filename)
 
     async def _stored(self, request: Request, blob: Blob, filename: str) -> Response:
         etag = f'"{blob.sha256}"'
@@ -51,11 +56,15 @@ class Files:
             return Response(status_code=304, headers=headers)
         headers |= _BYTES | {"accept-ranges": "bytes", "content-length": str(blob.size)}
         if request.method == "HEAD":  # Never redirected: a URL signed for GET refuses HEAD.
+            if "no-cache" in request.headers.get("cache-control", "").lower():
+                await within(CHECK_SECONDS, self._blobs.check(blob))
+            else:
+                await self._blobs.look(blob)
             return Response(headers=headers)
-        if self._redirect and (
-            url := await asyncio.to_thread(self._store.signed_url, blob.key, filename)
-        ):
-            return RedirectResponse(url, status_code=302, headers={"cache-control": "no-store"})
+        if self._redirect:
+            await self._blobs.look_closely(blob)
+            if url := await asyncio.to_thread(self._store.signed_url, blob.key, filename):
+                return RedirectResponse(url, 302, {"cache-control": "no-store"})
 
         status, part = 200, range(blob.size)
         asked = requested_range(request.headers.get("range", ""), blob.size)
@@ -71,35 +80,29 @@ class Files:
             return Response(content[part.start : part.stop], status, headers)
         chunks = self._blobs.large(blob, part)
         # Read before the status is sent, so that a store's failure can still be told.
-        first = await asyncio.to_thread(next, chunks, b"")
-        return _Stream(first, chunks, status, headers)
+        return _Stream(await anext(chunks), chunks, status, headers)
 
 
 class _Stream(StreamingResponse):
-    """Closes its source when a client leaves, to free the S3 connection and the cache's slot."""
+    """Closes its source when a client leaves, to free the store's connection."""
 
     def __init__(
-        self,
-        first: Content,
-        rest: Generator[Content, None, None],
-        status: int,
-        headers: dict[str, str],
+        self, first: bytes, rest: AsyncGenerator[bytes, None], status: int, headers: dict[str, str]
     ) -> None:
-        super().__init__(_pull(first, rest), status, headers)
+        super().__init__(_joined(first, rest), status, headers)
         self._rest = rest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
-            self._rest.close()
+            await self._rest.aclose()
 
 
-async def _pull(chunk: Content, rest: Iterator[Content]) -> AsyncIterator[Content]:
+async def _joined(chunk: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     while chunk:
         yield chunk
-        # Unlike `to_thread`, this outlasts a cancellation: a running generator cannot be closed.
-        chunk = await run_in_threadpool(next, rest, b"")
+        chunk = await anext(rest, b"")
 
 
 def _arriving(request: Request, download: Download) -> Response:

@@ -1,24 +1,60 @@
-"""Keeps the blobs that were asked for lately close at hand. A blob never changes."""
+"""Reads blobs for downloads, and never gives all of one unless its bytes are right.
+
+SHA-256 is slower than a network. So a large blob is held to its hash once, which gives a quick
+checksum for each of its chunks, and every later read is held to those.
+"""
 
 import asyncio
-import hashlib
+import io
+import os
 import tempfile
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import suppress
-from typing import IO
+from array import array
+from collections.abc import AsyncGenerator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
+from xxhash import xxh3_64_intdigest
 
-from index_server.storage.disk import mapped
-from index_server.storage.interface import Store
+from index_server.lanes import Lane, within
+from index_server.storage.interface import CHUNK_BYTES, ChangedBlob, Chunks, DamagedBlob, Store
 from index_server.storage.repository import Blob
 
 SMALL_BYTES = 1024**2
 MEMORY_BYTES = 24 * 1024**2
+# For a download's first chunk, and for each next one.
+CHUNK_SECONDS = 10.0
+# A whole download waits this long for a blob's first check, and then checks as it goes.
+PATIENCE_SECONDS = 2.0
+
+_PRESENT_SECONDS = 1
+_FULL_SECONDS = 60
 _ENTRY_BYTES = 256
+_CHECKSUMS_BYTES = 8 * 1024**2
 # Each copy on disk is an open file, and a process may have only so many.
 _MAX_COPIES = 256
+
+
+class _Copy:
+    """A file with no name. It goes once the cache and its last reader drop it, or at a crash."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.is_damaged = False
+        self.file: io.FileIO = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+
+
+@dataclass(frozen=True)
+class _Checked:
+    checksums: "array[int]"
+    copy: _Copy | None
 
 
 class BlobCache:
@@ -29,54 +65,158 @@ class BlobCache:
         self._small: LRUCache[str, bytes] = LRUCache(
             MEMORY_BYTES, lambda content: _ENTRY_BYTES + len(content)
         )
-        self._disk_bytes = 0 if store.spool_folder else disk_bytes
-        # A copy has no name. It goes once the cache and its last reader drop it, or at a crash.
-        self._copies: LRUCache[str, IO[bytes]] = LRUCache(
-            self._disk_bytes, lambda copy: max(copy.tell(), disk_bytes // _MAX_COPIES)
+        self._checksums: LRUCache[str, array[int]] = LRUCache(
+            _CHECKSUMS_BYTES, lambda sums: _ENTRY_BYTES + sums.itemsize * len(sums)
         )
-        self._copying: dict[str, int] = {}
-        # Reentrant, since the collector may close an abandoned download at any moment.
-        self._lock = threading.RLock()
+        self._disk_bytes = 0 if store.spool_folder else disk_bytes
+        self._copies: LRUCache[str, _Copy] = LRUCache(
+            self._disk_bytes, lambda copy: max(copy.size, disk_bytes // _MAX_COPIES)
+        )
+        self._copying_bytes = 0
+        self._full_until = 0.0
+        self._present: TTLCache[str, bool] = TTLCache(10_000, _PRESENT_SECONDS)
+        # Found damaged. None of these is sent again before all of it has passed a check.
+        self._suspects: LRUCache[str, bool] = LRUCache(10_000)
+        self._checks: dict[str, asyncio.Task[None]] = {}
+        self._reads = Lane("download", 32)
+        # A check holds its thread for the whole blob.
+        self._checkers = Lane("check", 8)
 
     async def small(self, blob: Blob) -> bytes:
         if (content := self._small.get(blob.key)) is None:
-            chunks = blob.chunks_from(self._store)
-            content = self._small[blob.key] = await asyncio.to_thread(b"".join, chunks)
+            read = partial(b"".join, blob.chunks_from(self._store))
+            try:
+                content = self._small[blob.key] = await self._reads.run(read, CHUNK_SECONDS)
+            except DamagedBlob:
+                self._suspect(blob)
+                raise
+            self._suspects.pop(blob.key, None)
         return content
 
-    def large(self, blob: Blob, part: range) -> Generator[bytes | memoryview, None, None]:
-        """Each step blocks. Close it, or the blob may never get its copy."""
-        with self._lock:
-            copy = self._copies.get(blob.key)
-            makes_copy = (
-                copy is None
-                and len(part) == blob.size
-                and blob.key not in self._copying
-                and blob.size + sum(list(self._copying.values())) <= self._disk_bytes
-            )
-            if makes_copy:
-                self._copying[blob.key] = blob.size
-        if copy is not None:
-            yield from mapped(copy, part.start, part.stop)
-        elif not makes_copy:
-            yield from self._store.chunks_to_send(blob.key, part.start, part.stop)
+    async def large(self, blob: Blob, part: range) -> AsyncGenerator[bytes, None]:
+        """Raises, in place of a chunk that is wrong. Close it, to free the store's connection."""
+        is_whole = len(part) == blob.size
+        if (copy := self._copies.get(blob.key)) and copy.is_damaged:
+            del self._copies[blob.key]
+        if blob.key not in self._checksums:
+            await self._first_check(blob, may_go_ahead=is_whole)
+        elif is_whole and blob.key not in self._copies and self._has_room_for(blob):
+            await self._first_check(blob, may_go_ahead=True)
+        if checksums := self._checksums.get(blob.key):
+            chunks = self._read(blob, part, _Checked(checksums, self._copies.get(blob.key)))
         else:
-            try:
-                yield from self._copy_while_sending(blob)
-            finally:
-                with self._lock:
-                    del self._copying[blob.key]
+            chunks = blob.chunks_from(self._store)
+        # A generator cannot be closed while a thread is in it.
+        turn = threading.Lock()
 
-    def _copy_while_sending(self, blob: Blob) -> Iterator[bytes]:
+        def step() -> bytes:
+            with turn:
+                return next(chunks, b"")
+
+        try:
+            while chunk := await self._reads.run(step, CHUNK_SECONDS):
+                yield chunk
+        except DamagedBlob:
+            self._suspect(blob)
+            raise
+        finally:
+            if turn.acquire(blocking=False):
+                chunks.close()
+                turn.release()
+
+    async def look(self, blob: Blob) -> None:
+        """For an answer with no body: raises if the blob is gone, cut, or known to be damaged."""
+        if blob.key in self._suspects:
+            await within(CHUNK_SECONDS, self.check(blob))
+        elif not any(blob.key in held for held in (self._small, self._copies, self._present)):
+            last_byte = self._store.chunks(blob.key, max(blob.size - 1, 0), blob.size)
+            await self._reads.run(partial(b"".join, last_byte), CHUNK_SECONDS)
+            self._present[blob.key] = True
+
+    async def look_closely(self, blob: Blob) -> None:
+        """For a client that will read the store itself: this process checks each blob once."""
+        if blob.key in self._checksums:
+            await self.look(blob)
+        else:
+            await self._first_check(blob, may_go_ahead=True, may_copy=False)
+
+    async def check(self, blob: Blob, *, may_copy: bool = False) -> None:
+        """Hold the store's bytes to the hash. Callers share one check, which outlasts them."""
+        if blob.key not in self._checks:
+            task = self._checks[blob.key] = asyncio.create_task(self._check(blob, may_copy))
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        await asyncio.shield(self._checks[blob.key])
+
+    async def _first_check(self, blob: Blob, *, may_go_ahead: bool, may_copy: bool = True) -> None:
+        check = self.check(blob, may_copy=may_copy)
+        if may_go_ahead and blob.key not in self._suspects:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(check, PATIENCE_SECONDS)
+        else:
+            await within(CHUNK_SECONDS, check)
+
+    async def _check(self, blob: Blob, may_copy: bool) -> None:
+        copied_bytes = blob.size if may_copy and self._has_room_for(blob) else 0
+        self._copying_bytes += copied_bytes
+        try:
+            work = self._checkers.threads.submit(self._read_through, blob, bool(copied_bytes))
+            checked = await asyncio.wrap_future(work)
+        except DamagedBlob:
+            self._suspect(blob)
+            raise
+        finally:
+            self._copying_bytes -= copied_bytes
+            del self._checks[blob.key]
+        self._suspects.pop(blob.key, None)
+        self._checksums[blob.key] = checked.checksums
+        if checked.copy:
+            self._copies[blob.key] = checked.copy
+        elif copied_bytes:
+            self._full_until = monotonic() + _FULL_SECONDS
+
+    def _has_room_for(self, blob: Blob) -> bool:
+        return (
+            blob.size + self._copying_bytes <= self._disk_bytes and monotonic() > self._full_until
+        )
+
+    def _suspect(self, blob: Blob) -> None:
+        self._suspects[blob.key] = True
+        self._checksums.pop(blob.key, None)
+
+    def _read_through(self, blob: Blob, makes_copy: bool) -> _Checked:
         """A full disk costs the copy, and not the download."""
-        copy, digest = None, hashlib.sha256()
+        checksums, copy = array("Q"), None
         with suppress(OSError):
-            copy = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        for chunk in self._store.chunks(blob.key):
-            with suppress(OSError):
-                if copy and copy.write(chunk) == len(chunk):
-                    digest.update(chunk)
-                    if copy.tell() == blob.size and digest.hexdigest() == blob.sha256:
-                        with self._lock:
-                            self._copies[blob.key] = copy
-            yield chunk
+            copy = _Copy(blob.size) if makes_copy else None
+        for chunk in blob.chunks_from(self._store):
+            checksums.append(xxh3_64_intdigest(chunk))
+            try:
+                if copy and copy.file.write(chunk) < len(chunk):
+                    copy = None
+            except OSError:
+                copy = None
+        return _Checked(checksums, copy)
+
+    def _read(self, blob: Blob, part: range, checked: _Checked) -> Chunks:
+        """From the copy for as long as that is right, and then from the store."""
+        at = part.start - part.start % CHUNK_BYTES
+        stop = min(part.stop + -part.stop % CHUNK_BYTES, blob.size)
+        for copy in (checked.copy, None) if checked.copy else (None,):
+            source = _chunks_of(copy, at, stop) if copy else self._store.chunks(blob.key, at, stop)
+            with closing(source):
+                for chunk in source:
+                    if xxh3_64_intdigest(chunk) != checked.checksums[at // CHUNK_BYTES]:
+                        break
+                    yield chunk[max(part.start - at, 0) : part.stop - at]
+                    at += len(chunk)
+            if at == stop:
+                return
+            if copy:
+                copy.is_damaged = True
+        raise ChangedBlob(blob.key)
+
+
+def _chunks_of(copy: _Copy, start: int, stop: int) -> Chunks:
+    with suppress(OSError):
+        for offset in range(start, stop, CHUNK_BYTES):
+            yield os.pread(copy.file.fileno(), CHUNK_BYTES, offset)

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from index_server.errors import Unavailable
-from index_server.storage.disk import disk_errors, mapped
+from index_server.storage.disk import disk_errors
 from index_server.storage.interface import (
     CHUNK_BYTES,
     FORMAT_KEY,
@@ -28,6 +28,8 @@ from index_server.storage.interface import (
 SPOOL_PREFIX = "incoming/"
 LOCK_PREFIX = "locks/"
 _LOCK_FILES = 64
+# How disks, and file systems with checksums, report a file that has rotted.
+_BAD_BLOCKS = (errno.EIO, errno.EBADMSG)
 _PLACE = "the store's folder"
 
 
@@ -66,15 +68,13 @@ class FolderStore(Store):
             self._move_into_place(spooled, key)
 
     def chunks(self, key: str, start: int = 0, stop: int | None = None) -> Chunks:
-        with disk_errors(_PLACE), self._open(key, stop or 0) as file:
+        with disk_errors(_PLACE), self._open(key) as file:
             stop = os.fstat(file.fileno()).st_size if stop is None else stop
-            file.seek(start)
-            while chunk := file.read(min(CHUNK_BYTES, stop - file.tell())):
+            for offset in range(start, stop, CHUNK_BYTES):
+                length = min(CHUNK_BYTES, stop - offset)
+                if len(chunk := os.pread(file.fileno(), length, offset)) < length:
+                    raise ChangedBlob(key)
                 yield chunk
-
-    def chunks_to_send(self, key: str, start: int, stop: int) -> Iterator[memoryview]:
-        with disk_errors(_PLACE), self._open(key, stop) as file:
-            yield from mapped(file, start, stop)
 
     def entries(self, prefix: str) -> Iterator[Entry]:
         with disk_errors(_PLACE):
@@ -105,14 +105,19 @@ class FolderStore(Store):
             if not os.access(self._folder(self.root / SPOOL_PREFIX), os.W_OK):
                 raise PermissionError(errno.EACCES, "it is read-only")
 
-    def _open(self, key: str, least_size: int) -> io.FileIO:
+    @contextmanager
+    def _open(self, key: str) -> Iterator[io.FileIO]:
         try:
-            if (self.root / key).stat().st_size < least_size:
-                raise ChangedBlob(key)
-            return io.FileIO(self.root / key)
+            with io.FileIO(self.root / key) as file:
+                yield file
         except FileNotFoundError:
             self._check_mounted()
             raise MissingBlob(key) from None
+        except OSError as error:
+            if error.errno not in _BAD_BLOCKS:
+                raise
+            self._check_mounted()
+            raise ChangedBlob(key) from error
 
     def _check_mounted(self) -> None:
         """On a lost mount every key is absent, and hosted names would fall through to upstream."""

@@ -19,12 +19,16 @@ class LostRace(Exception):
     """Another writer changed the document first. Read it again."""
 
 
-class MissingBlob(Damaged):
+class DamagedBlob(Damaged):
+    """The right bytes, from anywhere, make it whole again."""
+
+
+class MissingBlob(DamagedBlob):
     def __init__(self, key: str) -> None:
         super().__init__(f"{key} is missing from the store")
 
 
-class ChangedBlob(Damaged):
+class ChangedBlob(DamagedBlob):
     def __init__(self, key: str) -> None:
         super().__init__(f"{key} in the store does not match its hash")
 
@@ -57,14 +61,10 @@ class Store(Protocol):
         """Write a document if its version is still `expected` (None: absent), or raise LostRace."""
 
     def put(self, key: str, spooled: Path) -> None:
-        """Write a blob. The store may move the file."""
+        """Write a blob, or replace a damaged one. The store may move the file."""
 
     def chunks(self, key: str, start: int = 0, stop: int | None = None) -> Chunks:
-        """A blob's bytes, or MissingBlob."""
-
-    def chunks_to_send(self, key: str, start: int, stop: int) -> Iterator[bytes | memoryview]:
-        """The same bytes, in the form that is cheapest to hand to a socket, and to nothing else."""
-        return self.chunks(key, start, stop)
+        """A blob's bytes, CHUNK_BYTES at a time. DamagedBlob if it is gone or ends too soon."""
 
     def signed_url(self, key: str, filename: str) -> str | None:
         """A short-lived URL of a blob, from a store that has them."""

@@ -6,17 +6,20 @@ A blob is written first, under a new key, and exists for readers once the docume
 import hashlib
 import re
 import uuid
+from collections import deque
 from collections.abc import Callable, Set
+from contextlib import closing
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 from packaging.utils import NormalizedName
 
 from index_server.errors import NeedsUpgrade, Unavailable
 from index_server.storage.documents import Documents, Record, Snapshot
 from index_server.storage.encoding import UnknownFields
-from index_server.storage.interface import ChangedBlob, Chunks, MissingBlob, Store
+from index_server.storage.interface import ChangedBlob, Chunks, DamagedBlob, MissingBlob, Store
 
 METADATA_SUFFIX = ".metadata"
 
@@ -25,15 +28,34 @@ class Blob(Record, frozen=True):
     key: str
     sha256: str
     size: int
+    # gc has taken the bytes, which upstream can give again. The name keeps this hash.
+    evicted: bool = msgspec.field(default=False, name="evicted!")
 
     def chunks_from(self, store: Store) -> Chunks:
-        """Raises ChangedBlob after the last one, unless they match the hash."""
-        digest = hashlib.sha256()
-        for chunk in store.chunks(self.key):
-            digest.update(chunk)
-            yield chunk
-        if digest.hexdigest() != self.sha256:
+        """Raises ChangedBlob in place of the last one, unless they all match the hash."""
+        digest, size = hashlib.sha256(), 0
+        with closing(store.chunks(self.key)) as chunks:
+            for chunk in chunks:
+                digest.update(chunk)
+                size += len(chunk)
+                if size >= self.size:
+                    if digest.hexdigest() != self.sha256 or size > self.size or any(chunks):
+                        raise ChangedBlob(self.key)
+                    yield chunk
+                    return
+                yield chunk
+        if self.size or digest.hexdigest() != self.sha256:
             raise ChangedBlob(self.key)
+
+    def check(self, store: Store) -> None:
+        deque(self.chunks_from(store), maxlen=0)
+
+    def is_whole(self, store: Store) -> bool:
+        try:
+            self.check(store)
+        except DamagedBlob:
+            return False
+        return True
 
 
 class ProjectDocument(Record, frozen=True):

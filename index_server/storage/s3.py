@@ -16,13 +16,19 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from index_server.errors import Unavailable
-from index_server.storage.interface import PROBE_PREFIX, Chunks, Entry, LostRace, MissingBlob, Store
+from index_server.storage.interface import (
+    CHUNK_BYTES,
+    PROBE_PREFIX,
+    Chunks,
+    Entry,
+    LostRace,
+    MissingBlob,
+    Store,
+)
 from tierwheel.errors import UsageError
 
 SIGNED_URL_SECONDS = 600
 
-# Each running download holds about three in memory.
-_CHUNK_BYTES = 256 * 1024
 
 _CLIENT = Config(
     connect_timeout=3,
@@ -102,7 +108,7 @@ class S3Store(Store):
             except self._client.exceptions.NoSuchKey:
                 raise MissingBlob(key) from None
             with closing(body):
-                yield from body.iter_chunks(_CHUNK_BYTES)
+                yield from body.iter_chunks(CHUNK_BYTES)
 
     def signed_url(self, key: str, filename: str) -> str | None:
         naming = {"ResponseContentDisposition": f'attachment; filename="{filename}"'}

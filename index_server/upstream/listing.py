@@ -61,10 +61,15 @@ class Listing(ProjectDocument, frozen=True):
 
     @property
     def blobs(self) -> dict[str, Blob]:
-        return self.cached
+        return {name: blob for name, blob in self.cached.items() if not blob.evicted}
 
     def caching(self, name: str, blob: Blob) -> "Listing":
         return replace(self, cached={name: blob} | self.cached)
+
+    def recaching(self, name: str, lost: Blob, blob: Blob) -> "Listing":
+        """`blob` has the same hash as `lost`, which is damaged or evicted."""
+        is_still_lost = self.cached.get(name, lost).key == lost.key
+        return replace(self, cached=self.cached | {name: blob}) if is_still_lost else self
 
     def marking(self, tiers: Mapping[str, Tier]) -> "Listing":
         """`tiers` are what the markers of some cached wheels state."""

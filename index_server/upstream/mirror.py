@@ -68,8 +68,15 @@ class Mirror:
                 "not list this file. Try again; the index's log has the cause"
             )
 
-    def download(self, project: NormalizedName, file: UpstreamFile, *, metadata: bool) -> Download:
-        """Start a download, or join the one that is running."""
+    def download(
+        self,
+        project: NormalizedName,
+        file: UpstreamFile,
+        *,
+        metadata: bool,
+        lost: Blob | None = None,
+    ) -> Download:
+        """Start a download, or join the one that is running. It must match the hash of `lost`."""
         key = (project, file.filename, metadata)
         if key in self._downloads:
             return self._downloads[key]
@@ -80,7 +87,9 @@ class Mirror:
         elif file.metadata_digests is not None:
             # The page promises metadata, so without it the wheel would not install in an outage.
             self.download(project, file, metadata=True)
-        download = Download(partial(self._fetch, project, wanted), self._file_threads)
+        if lost:
+            wanted = Wanted(wanted.name, wanted.url, {"sha256": lost.sha256}, lost.size)
+        download = Download(partial(self._fetch, project, wanted, lost), self._file_threads)
         self._downloads[key] = download
 
         def finish(stored: asyncio.Future[Blob]) -> None:
@@ -117,19 +126,23 @@ class Mirror:
             self._outdated.discard(project)
             self._resting[project] = self._ttl
 
-    def _fetch(self, project: NormalizedName, wanted: Wanted, download: Download) -> Blob:
+    def _fetch(
+        self, project: NormalizedName, wanted: Wanted, lost: Blob | None, download: Download
+    ) -> Blob:
         seen = self._repository.read(project).value
-        if wanted.name in seen.cached:  # Another process was quicker.
-            return seen.cached[wanted.name]
+        if (known := seen.cached.get(wanted.name)) and not (lost and lost.key == known.key):
+            return known  # Another process was quicker.
         with Spool(self._store) as spool:
             download.receive(self._remote, wanted, spool)
             is_wheel = wanted.name.endswith(".whl")
             tiers = {wanted.name: marked_tier(io.FileIO(spool.path))} if is_wheel else {}
             blob = self._repository.put(project, spool.path, spool.sha256)
-        listing = self._repository.commit(
-            project, seen, lambda old: old.caching(wanted.name, blob).marking(tiers)
-        )
-        return listing.cached[wanted.name]
+
+        def keep(old: Listing) -> Listing:
+            kept = old.recaching(wanted.name, lost or blob, blob)
+            return kept.marking(tiers)
+
+        return self._repository.commit(project, seen, keep).cached[wanted.name]
 
     def _marked_tiers(self, listing: Listing) -> dict[str, Tier]:
         """Of the cached wheels. One that an earlier release cached is read now, once."""
