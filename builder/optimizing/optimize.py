@@ -64,9 +64,15 @@ def optimize(python: Interpreter, options: Options, budget: Budget, scratch: Pat
         each_costs = workload.cost(len(tiers) + 1)
         return workload.cost(2) + sum(len(tiers) * b.build_seconds + each_costs for b in ahead)
 
-    for finding in report.having(Outcome.CANDIDATE):
-        with _settling(finding), budget.leaving(kept_back := reserve(report.findings)):
-            tuner.try_tier_and_profile(finding, kept_back)
+    for finding in (candidates := report.having(Outcome.CANDIDATE)):
+        kept_back = reserve(report.findings)
+        # A winner is built for each tier. One too slow for that must not starve the others.
+        for_others = 0 if finding is candidates[-1] else budget.left * (1 - 1 / len(tiers))
+        with _settling(finding):
+            with budget.leaving(max(kept_back, for_others)):
+                tuner.try_tier(finding)
+            with budget.leaving(kept_back):
+                tuner.try_profile(finding, kept_back)
     for finding in report.having(Outcome.CANDIDATE):
         kept_back = reserve(report.findings)
         # What was found so far still holds.

@@ -10,7 +10,7 @@ import msgspec
 
 from builder.optimizing.budget import Budget
 from builder.optimizing.building import Builder, Narrower, Unfit, code_of, glibc_for
-from builder.optimizing.findings import Finding, Outcome, Trial, Tuning
+from builder.optimizing.findings import Finding, Trial, Tuning
 from builder.optimizing.workload import CHANGES_THE_RESULT, Wheels, Workload
 from builder.planning.inputs import digest_of
 from builder.toolchain.processes import CommandFailed
@@ -32,15 +32,17 @@ class Tuner:
         self._workload, self._builder, self._budget = workload, builder, budget
         self._tier, self._notes = tier, notes
 
-    def try_tier_and_profile(self, finding: Finding, reserve: float) -> None:
-        """`reserve` is the time that must be left afterwards."""
+    def try_tier(self, finding: Finding) -> None:
         plain = self._build(finding, Tuning())
         if CHANGES_THE_RESULT in (plain.fault or ""):
             # Fused multiply-add rounds once where baseline code rounds twice.
             plain = self._build(finding, plain.tuning.joined(Tuning(flags=("-ffp-contract=off",))))
         if plain.fault:
-            finding.log = None if plain.wheel else plain.log
-            return finding.settle(Outcome.FAILED, plain.fault)
+            raise Unfit(plain.fault, None if plain.wheel else plain.log)
+
+    def try_profile(self, finding: Finding, reserve: float) -> None:
+        """Then times both against what is installed. `reserve` must be left afterwards."""
+        plain = finding.trials[-1]
         # Two builds now, and those of the other tiers if it wins.
         if self._budget.left - reserve > 6 * plain.build_seconds + 2 * self._workload.cost(3):
             self._build(finding, replace(plain.tuning, is_trained=True))
@@ -51,7 +53,6 @@ class Tuner:
             beats_plain = race[trial.label][-1].verdict is SpeedVerdict.FASTER
             if beats_plain or (trial.is_faster and not trials[0].is_faster):
                 finding.best = trial
-        return None
 
     def try_more(self, finding: Finding, reserve: float) -> None:
         """Each on top of the best so far. Those that win are then used together."""

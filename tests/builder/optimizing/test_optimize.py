@@ -1,6 +1,7 @@
 """`optimize` from end to end. The command states its time, so nothing here is timed."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -81,10 +82,15 @@ def test_no_gain_is_a_good_answer_and_ctrl_c_loses_no_work(no_gain, tmp_path, mo
     assert [path.name for path in (tmp_path / "optimized").iterdir()] == ["report.html"]
 
 
-def test_a_build_that_would_overrun_the_budget_is_ended(application):
-    application.publish(application.project("slow", '[ -z "$CC" ] || sleep 600'))
-    application.install("slow")
-    application.write('load("slow").burn(40)\nprint(json.dumps({"seconds": 1, "result": 1}))')
-    result = tierwheel(*OPTIMIZE, "--budget", "25s", timeout=300)
-    assert "the budget ran out" in result.stdout
+def test_a_build_that_would_overrun_the_budget_is_ended_and_the_next_gets_its_turn(application):
+    for name in ("slow", "slower"):
+        application.publish(application.project(name, '[ -z "$CC" ] || sleep 600'))
+    (application.folder / "requirements.txt").write_bytes(
+        b"\xef\xbb\xbfslow\r\n\r\nSlower==1.0\r\n"
+    )
+    application.write('load("slower").burn(80), load("slow").burn(40)')
+    options = ["-r", "requirements.txt", "--budget", "40s"]
+    result = tierwheel("optimize", "--command", "python app.py", *options, timeout=300)
+    assert re.findall(r"(\w+): building for", result.stderr) == ["slower", "slow"]
+    assert result.stdout.count("the budget ran out") == 2
     assert result.stdout.endswith("Nothing was kept.\n")
