@@ -34,6 +34,8 @@ class ListedFile:
     url: str = ""
     # The tiers whose code a multi wheel holds, where the page states them.
     contains: tuple[Tier, ...] = ()
+    # The URL of its attestations (PEP 740).
+    provenance: str = ""
 
     @property
     def filename(self) -> str:

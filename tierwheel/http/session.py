@@ -1,10 +1,12 @@
 """Makes a request: with which credentials, through which proxy, and how often."""
 
+import math
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from ssl import SSLCertVerificationError
+from time import monotonic
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -17,6 +19,7 @@ from urllib3.exceptions import (
 )
 
 from tierwheel import __version__
+from tierwheel.http import pacing
 from tierwheel.http.credentials import netrc_login
 from tierwheel.http.network import Network
 
@@ -42,6 +45,8 @@ class Request(NamedTuple):
     body: bytes | Iterable[bytes] | None = None
     # In place of the network's.
     timeout: float | None = None
+    # The seconds for all of it: redirects, headers and body.
+    deadline: float = math.inf
 
 
 class Answer(NamedTuple):
@@ -87,9 +92,11 @@ class Session:
     @contextmanager
     def stream(self, request: Request) -> Iterator[urllib3.BaseHTTPResponse]:
         """It gives the bytes as they were sent: some servers label a .tar.gz as encoded."""
+        ends_at = monotonic() + request.deadline
         try:
             for _ in range(MAX_REDIRECTS + 1):
                 url = self.without_credentials(request.url)
+                pacing.ends_at.set(ends_at)
                 with self._open(request._replace(url=url)) as response:
                     if request.method != "GET" or not (to := response.get_redirect_location()):
                         response.url = url
@@ -150,4 +157,6 @@ def _pools(network: Network, proxy: str | None, verify: bool | None) -> urllib3.
     options |= {} if verify is None else {"ssl_context": network.tls_context(verify)}
     if proxy and "@" in proxy:
         options["proxy_headers"] = {"Proxy-Authorization": _basic_in(proxy)}
-    return urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+    pools = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+    pools.pool_classes_by_scheme = pacing.POOLS
+    return pools

@@ -2,47 +2,83 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
+from packaging.utils import canonicalize_name
+
 from tierwheel.errors import InvalidDistribution
+from tierwheel.http.network import is_web_url
 from tierwheel.ranking import ListedFile
 from tierwheel.tiers import BASELINE, tier_named
 from tierwheel.wheels.name import FileName
 
 ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.1, */*;q=0.01"}
+ACTIVE, QUARANTINED = "active", "quarantined"
 
+MAX_PAGE_BYTES = 32 * 1024**2
+MAX_LINKS = 50_000
+# Each value of a JSON page, and each tag of an HTML page, costs far more than its few bytes.
+_MAX_PARTS = 30 * MAX_LINKS
+_TAG_BYTES = 128
+_MAX_TEXT_LENGTH = 1000
+
+_STATUSES = (ACTIVE, "archived", "deprecated", QUARANTINED)
 _DIGEST_LENGTHS = {"md5": 32, "sha1": 40, "sha224": 56, "sha256": 64, "sha384": 96, "sha512": 128}
-_OLD_SDIST_SUFFIX = re.compile(r"\.(tgz|tar|tar\.bz2|tar\.xz)$")
+_SDIST = re.compile(r"(.{1,240})\.(?:zip|t[gbxl]z|tar(?:\.(?:gz|bz2|xz|lz|lzma))?)")
+
+
+class PageTooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"the page is above the limit of {MAX_PAGE_BYTES >> 20} MiB or {MAX_LINKS:,} links"
+        )
 
 
 class Page(NamedTuple):
     files: list[ListedFile]
     # A proxy's sign-in page does not, and comes with status 200 too.
     states_api_version: bool
+    # PEP 792.
+    status: str = ACTIVE
+    status_reason: str = ""
 
 
 def read_page(project: str, content_type: str, body: bytes, url: str) -> Page:
     """Passes over eggs, installers and stray links. Raises ValueError for what is no such page."""
+    is_json = "json" in content_type
+    parts = sum(map(body.count, b",[{")) if is_json else 5 * body.count(b"<")
+    if len(body) > MAX_PAGE_BYTES or parts > _MAX_PARTS:
+        raise PageTooLarge
     try:
-        page = json.loads(body) if "json" in content_type else _as_json(body, url)
-        version = page.get("meta", {}).get("api-version")
-        if not str(version or "1.").startswith("1."):
-            raise ValueError("a later version of the simple API")
-        return Page(list(_files(project, page["files"], url)), bool(version))
-    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        return (_read_json if is_json else _read_html)(project, body, url)
+    except (KeyError, TypeError, AttributeError, AssertionError, RecursionError) as error:
         raise ValueError("not a page of the simple API") from error
 
 
 def link_to(url: str) -> dict[str, Any]:
     """A bare link, as JSON would list it."""
     address, fragment = urldefrag(url)
-    filename = unquote(urlsplit(address).path.rpartition("/")[2])
-    return {"filename": filename, "url": address, "hashes": _digest_in(fragment)}
+    return {"filename": _filename_in(address), "url": address, "hashes": _digest_in(fragment)}
+
+
+def listed_name(filename: str, project: str) -> FileName:
+    """As pip reads it: an old sdist may have another suffix, and a dash in its version."""
+    if not (sdist := _SDIST.fullmatch(filename)):
+        return FileName.parse(filename)
+    name, version = sdist[1], ""
+    while "-" in name and canonicalize_name(name) != project:
+        name, _, last = name.rpartition("-")
+        version = f"{last}_{version}" if version else last
+    # In a version, `-1` is a post-release, and any other dash means what an underscore does.
+    for spelling in (version, re.sub(r"_(\d+)$", r".post\1", version)):
+        with suppress(InvalidDistribution):
+            return replace(FileName.parse(f"{name}-{spelling}.zip"), filename=filename)
+    raise InvalidDistribution(f"{filename!r} is not the name of an sdist of {project}")
 
 
 def one_line(text: str) -> str:
@@ -50,56 +86,105 @@ def one_line(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
-def _files(project: str, entries: list[dict[str, Any]], url: str) -> Iterator[ListedFile]:
-    for entry in entries:
+def _read_json(project: str, body: bytes, url: str) -> Page:
+    page = json.loads(body)
+    meta, stated = page.get("meta") or {}, page.get("project-status") or {}
+    # PEP 792's text says `state`, and its example and PyPI say `status`.
+    status = stated.get("status") or stated.get("state") or meta.get("project-status")
+    reason = stated.get("reason") or meta.get("project-status-reason")
+    return _page(list(_files(project, page["files"], url)), meta.get("api-version"), status, reason)
+
+
+def _read_html(project: str, body: bytes, url: str) -> Page:
+    from tierwheel.index.anchors import Anchors  # A Tierwheel answers its own client in JSON.
+
+    anchors = Anchors()
+    links = anchors.read(body.decode(errors="replace"))
+    files = list(_files(project, (_entry(link, anchors.base) for link in links), url))
+    keys = ("repository-version", "project-status", "project-status-reason")
+    return _page(files, *(anchors.meta.get(f"pypi:{key}") for key in keys))
+
+
+def _entry(link: dict[str, str], base: str) -> dict[str, Any]:
+    """As JSON would list it."""
+    data = {key.removeprefix("data-"): value for key, value in link.items()}
+    metadata = data.get("core-metadata", data.get("dist-info-metadata"))
+    return {
+        **link_to(urljoin(base, link["href"].strip())),
+        **{key: data.get(key) for key in ("requires-python", "upload-time", "provenance")},
+        "_tier": data.get("tier"),
+        "_contains": data.get("contains", "").split(),
+        "yanked": data.get("yanked") or "yanked" in data,
+        "core-metadata": None if metadata is None else _digest_in(metadata),
+    }
+
+
+def _page(files: list[ListedFile], *stated: object) -> Page:
+    version, status, reason = map(_text, stated)
+    if not (version or "1.").startswith("1."):
+        raise ValueError("a later version of the simple API")
+    status = status.lower()
+    return Page(files, bool(version), status if status in _STATUSES else ACTIVE, reason)
+
+
+def _files(project: str, entries: Iterable[dict[str, Any]], url: str) -> Iterator[ListedFile]:
+    # A short link can unfold into a long URL and many tags, so those are counted too.
+    size = 0
+    for count, entry in enumerate(entries, start=1):
+        size += len(url) + len(entry["url"])
+        if name := _name_of(entry, project):
+            size += _TAG_BYTES * len(name.tags) + len(url) * bool(entry.get("provenance"))
+            yield _file(name, entry, url)
+        if count > MAX_LINKS or size > MAX_PAGE_BYTES:
+            raise PageTooLarge
+
+
+def _name_of(entry: dict[str, Any], project: str) -> FileName | None:
+    """By its URL, as in pip: a link's text may be cut short, or have a folder in front."""
+    for filename in (_filename_in(entry["url"]), entry["filename"]):
         with suppress(InvalidDistribution):
-            name = FileName.parse(_OLD_SDIST_SUFFIX.sub(".tar.gz", entry["filename"]))
-            if name.project == project:
-                yield _file(replace(name, filename=entry["filename"]), entry, url)
+            if (name := listed_name(filename, project)).project == project:
+                return name
+    return None
 
 
 def _file(name: FileName, entry: dict[str, Any], page_url: str) -> ListedFile:
-    yanked, size, time = entry.get("yanked"), entry.get("size"), entry.get("upload-time")
+    yanked, size = entry.get("yanked"), entry.get("size")
     metadata = entry.get("core-metadata", entry.get("dist-info-metadata", False))
+    provenance = (link := _text(entry.get("provenance"))) and urljoin(page_url, link)
     return ListedFile(
         name,
-        tier_named(str(entry.get("_tier") or BASELINE.name)),
+        tier_named(_text(entry.get("_tier")) or BASELINE.name),
         _checkable(entry["hashes"]),
-        yanked="" if yanked is True else str(yanked) if yanked else None,
-        requires_python=str(entry.get("requires-python") or ""),
-        size=None if size is None else int(size),
-        uploaded_at=datetime.fromisoformat(time) if time else None,
+        yanked="" if yanked is True else _text(yanked) if yanked else None,
+        requires_python=_text(entry.get("requires-python")),
+        size=int(size) if re.fullmatch("[0-9]{1,18}", str(size)) else None,
+        uploaded_at=_time(entry.get("upload-time")),
         metadata_digests=None if metadata in (None, False) else _checkable(metadata),
-        url=urljoin(page_url, entry["url"]),
-        contains=tuple(tier_named(str(tier)) for tier in entry.get("_contains") or ()),
+        url=urldefrag(urljoin(page_url, entry["url"])).url.encode(errors="replace").decode(),
+        contains=tuple(tier_named(_text(tier)) for tier in (entry.get("_contains") or ())[:16]),
+        provenance=provenance if is_web_url(provenance) else "",
     )
 
 
-def _as_json(html: bytes, url: str) -> dict[str, Any]:
-    # Of the extras alone: a Tierwheel answers its own client in JSON.
-    from pypi_simple import RepositoryPage, UnsupportedRepoVersionError
+def _filename_in(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
 
-    try:
-        page = RepositoryPage.from_html(html.decode(errors="replace"), url)
-    except UnsupportedRepoVersionError as error:
-        raise ValueError("a later version of the simple API") from error
-    files = []
-    for link in page.links:
-        data = {key.removeprefix("data-"): str(value) for key, value in link.attrs.items()}
-        metadata = data.get("core-metadata", data.get("dist-info-metadata"))
-        facts = {
-            "_tier": data.get("tier"),
-            "_contains": data.get("contains", "").split(),
-            "requires-python": data.get("requires-python"),
-            "yanked": data.get("yanked") or "yanked" in data,
-            "core-metadata": None if metadata is None else _digest_in(metadata),
-        }
-        files.append(link_to(link.url) | facts)
-    return {"meta": {"api-version": page.repository_version}, "files": files}
+
+def _text(stated: object) -> str:
+    text = str(stated or "")[:_MAX_TEXT_LENGTH]
+    return text if text.isprintable() else one_line(text)
+
+
+def _time(stated: object) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(str(stated))
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    return None
 
 
 def _digest_in(text: str) -> dict[str, str]:
-    return _checkable(dict(re.findall(r"(\w+)=(\w+)", text)))
+    return _checkable(dict(re.findall(r"\b(\w+)=(\w+)", text)))
 
 
 def _checkable(digests: Mapping[str, str] | bool) -> dict[str, str]:
@@ -107,5 +192,5 @@ def _checkable(digests: Mapping[str, str] | bool) -> dict[str, str]:
     return {
         algorithm: stated[algorithm].lower()
         for algorithm, length in _DIGEST_LENGTHS.items()
-        if re.fullmatch(f"[0-9a-fA-F]{{{length}}}", stated.get(algorithm, ""))
+        if algorithm in stated and re.fullmatch(f"[0-9a-fA-F]{{{length}}}", stated[algorithm])
     }

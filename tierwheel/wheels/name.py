@@ -1,5 +1,6 @@
 """The names of wheels and sdists, and the build tag by which installers prefer a higher tier."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -113,13 +114,14 @@ class WheelName(FileName):
     def parse(cls, filename: str) -> "WheelName":
         with suppress(ValueError):
             if _SAFE_FILENAME.fullmatch(filename):
-                name = cls(filename, *parse_wheel_filename(filename))
-                if len(name.tags) > MAX_TAGS:
+                # Counted first, since a short name can spell tens of thousands.
+                count = math.prod(part.count(".") + 1 for part in filename[:-4].split("-")[-3:])
+                if count > MAX_TAGS:
                     raise InvalidDistribution(
-                        f"{filename} has {len(name.tags):,} tags; the limit is {MAX_TAGS}. "
+                        f"{filename} has {count:,} tags; the limit is {MAX_TAGS}. "
                         "Give it those that it needs"
                     )
-                return name
+                return cls(filename, *parse_wheel_filename(filename))
         raise InvalidDistribution(
             f"{filename!r} is not a wheel's name. Keep the name that its build gave it: "
             "NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM.whl"
