@@ -60,7 +60,7 @@ def _parser() -> CommandParser:
         "tierwheel adopt intel_tensorflow_avx512-*.whl --name tensorflow "
         "--requires-from tensorflow_cpu-*.whl",
     )
-    parser.add_argument("wheel", metavar="WHEEL", type=Path)
+    parser.add_argument("wheel", metavar="WHEEL", type=Path, help="it is never changed")
     parser.add_argument(
         "--tier", type=parse_tier, help="default: its marker's tier, or else the audited one"
     )

@@ -9,9 +9,9 @@ from tierwheel.quantities import megabytes, parse_duration, parse_size
 
 
 def main(argv: list[str]) -> int:
-    job = "Bound the build cache, toolchains included. What a running build uses is spared."
+    job = "Remove old entries, toolchains included. What a running build uses is spared."
     example = "tierwheel cache prune --unused 30d --max-size 10GB"
-    top = CommandParser("tierwheel cache", job, example)
+    top = CommandParser("tierwheel cache", "Bound the build cache.", example)
     actions = top.add_subparsers(required=True, metavar="{prune}")
     parser = actions.add_parser("prune", help="remove entries", description=job, example=example)
     add = parser.add_argument

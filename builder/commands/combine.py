@@ -50,7 +50,7 @@ def _parser() -> CommandParser:
         "tiers. glibc's loader picks among them at import. Prints each wheel's path.",
         example="tierwheel combine dist\ntierwheel combine dist --keep-baseline 'libplugin*.so'",
     )
-    parser.add_argument("paths", metavar="WHEEL_OR_DIR", type=Path, nargs="+")
+    parser.add_argument("paths", metavar="WHEEL_OR_DIR", type=Path, nargs="+", help="the tiers")
     parser.add_argument(
         "-o", "--output", metavar="DIR", type=Path, help="default: beside the baseline wheel"
     )

@@ -17,7 +17,7 @@ def main(argv: list[str]) -> int:
         "Nothing is executed.",
         "tierwheel compare dist/pillow-*-3avx2-*.whl",
     )
-    parser.add_argument("wheel", metavar="WHEEL", type=Path)
+    parser.add_argument("wheel", metavar="WHEEL", type=Path, help="your build")
     parser.add_argument(
         "--stock", metavar="WHEEL", help="a path or a requirement (default: the public wheel)"
     )

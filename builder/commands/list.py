@@ -17,7 +17,7 @@ def main(argv: list[str]) -> int:
         "List the hosted projects, or the files and blocks of one. With --json, its history too.",
         "tierwheel list annoy",
     )
-    parser.add_argument("name", metavar="NAME", nargs="?")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="a project (default: all)")
     add_index_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)

@@ -68,9 +68,13 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--budget", metavar="TIME", default="30m", help="for the whole run (default: 30m)")
     add("--dry-run", action="store_true", help="profile, and say what would be tried")
     add(
-        "--tolerance", type=float, default=DEFAULT_TOLERANCE, metavar="FRACTION", help="as in bench"
+        "--tolerance",
+        type=float,
+        default=DEFAULT_TOLERANCE,
+        metavar="FRACTION",
+        help=f"by which a `result` may differ (default: {DEFAULT_TOLERANCE:g})",
     )
-    add("--cache-dir", metavar="DIR", help="as in build")
+    add("--cache-dir", metavar="DIR", help="default: TIERWHEEL_CACHE_DIR, or ~/.cache/tierwheel")
     parser.add_json_flag()
     args = parser.parse_args(argv)
     for text in (args.command, *([] if args.train is None else [args.train])):

@@ -13,7 +13,7 @@ def main(argv: list[str]) -> int:
         "Never do this for a private name: whoever owns it upstream could supply your hosts.",
         "tierwheel overlay tensorflow",
     )
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the project")
     parser.add_argument("--off", action="store_true", help="serve your own files alone")
     add_index_arguments(parser)
     args = parser.parse_args(argv)

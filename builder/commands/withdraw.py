@@ -40,7 +40,7 @@ def delete(argv: list[str]) -> int:
 
 
 def _withdraw(parser: CommandParser, argv: list[str], action: str, done: str) -> int:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the project")
     parser.add_argument("version", metavar="VERSION", nargs="?", help="or write NAME==VERSION")
     parser.add_argument("--tier", type=parse_tier, help="the wheels of this tier alone")
     parser.add_argument("--file", metavar="FILENAME", help="this file alone")
