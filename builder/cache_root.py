@@ -1,10 +1,16 @@
 """Where builds and audits keep what they need not do twice."""
 
+import argparse
 import os
 import sys
 from pathlib import Path
 
 from tierwheel.settings import setting
+
+
+def add_cache_argument(parser: argparse.ArgumentParser) -> None:
+    default = "default: TIERWHEEL_CACHE_DIR, or ~/.cache/tierwheel"
+    parser.add_argument("--cache-dir", metavar="DIR", help=default)
 
 
 def cache_root(flag: str | None) -> Path:

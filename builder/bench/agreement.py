@@ -1,13 +1,25 @@
 """Whether two runs computed the same `result`."""
 
+import argparse
 import json
 import math
 from contextlib import suppress
 
-DEFAULT_TOLERANCE = 1e-5
 # No relative tolerance would let a rounding error pass for zero.
 _NEARLY_ZERO = 1e-12
 _SHOWN_CHARACTERS = 60
+
+
+def add_tolerance_argument(parser: argparse.ArgumentParser) -> None:
+    def fraction(text: str) -> float:
+        if not 0 <= float(text) < 1:
+            raise argparse.ArgumentTypeError("give a fraction from 0 to below 1, such as 0.001")
+        return float(text)
+
+    meaning = "by which a `result` may differ (default: 0.00001)"
+    parser.add_argument(
+        "--tolerance", type=fraction, default=1e-5, metavar="FRACTION", help=meaning
+    )
 
 
 def difference(found: object, expected: object, tolerance: float) -> str | None:

@@ -10,7 +10,7 @@ import msgspec
 from builder.artifacts.files import collect
 from builder.artifacts.results import save
 from builder.bench import report
-from builder.bench.agreement import DEFAULT_TOLERANCE
+from builder.bench.agreement import add_tolerance_argument
 from builder.bench.measure import Options, measure
 from builder.bench.releases import (
     Release,
@@ -100,21 +100,13 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--python", help="a version such as 3.12, or a path (default: Tierwheel's own)")
     add("--rounds", type=int, metavar="N", help="default: 15, and more while the timings are noisy")
     add("--timeout", type=float, default=600, metavar="SECONDS", help="of one run (default: 600)")
-    add(
-        "--tolerance",
-        type=float,
-        default=DEFAULT_TOLERANCE,
-        metavar="FRACTION",
-        help=f"by which a `result` may differ (default: {DEFAULT_TOLERANCE:g})",
-    )
+    add_tolerance_argument(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
     if args.rounds is not None and not MIN_ROUNDS <= args.rounds <= MAX_ROUNDS:
         parser.error(f"--rounds is from {MIN_ROUNDS}, which an interval needs, to {MAX_ROUNDS}")
     if not 0 < args.timeout < math.inf:
         parser.error("--timeout is a number of seconds above 0")
-    if not 0 <= args.tolerance < 1:
-        parser.error("--tolerance is a fraction from 0 to below 1, such as 0.001")
     return args
 
 

@@ -11,7 +11,7 @@ from builder.audit.guard import add_waiver_argument
 from builder.building.cache import Cache
 from builder.building.run import Build, Options, Outcome, naming
 from builder.building.smoke_test import Tested
-from builder.cache_root import cache_root
+from builder.cache_root import add_cache_argument, cache_root
 from builder.planning.dry_run import describe
 from builder.planning.jobs import Job, at_version, plan_jobs, select_packages
 from builder.planning.preflight import check_settings
@@ -94,7 +94,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--rebuild", type=int, default=0, metavar="N", help="replace a published wheel: 1 to 99")
     add("--skip-published", action="store_true", help="leave out what the index has")
     add_index_arguments(parser)
-    add("--cache-dir", metavar="DIR", help="default: TIERWHEEL_CACHE_DIR, or ~/.cache/tierwheel")
+    add_cache_argument(parser)
     add("--no-cache", action="store_true", help="compile again, whatever the cache holds")
     add("--platform", help="plan for linux, macos, windows, or the like of linux-aarch64")
     mode = parser.add_mutually_exclusive_group()

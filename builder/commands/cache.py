@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from builder.building.pruning import prune
-from builder.cache_root import cache_root
+from builder.cache_root import add_cache_argument, cache_root
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.quantities import megabytes, parse_duration, parse_size
 
@@ -18,7 +18,7 @@ def main(argv: list[str]) -> int:
     add("--unused", metavar="TIME", help="remove what no build has used for this long")
     add("--max-size", metavar="SIZE", help="remove what was used longest ago, down to this size")
     add("--dry-run", action="store_true", help="list them, and remove nothing")
-    add("--cache-dir", metavar="DIR", help="default: TIERWHEEL_CACHE_DIR, or ~/.cache/tierwheel")
+    add_cache_argument(parser)
     parser.add_json_flag()
     args = top.parse_args(argv)
     if args.unused is None and args.max_size is None:

@@ -6,10 +6,10 @@ import tempfile
 import threading
 from pathlib import Path
 
-from builder.bench.agreement import DEFAULT_TOLERANCE
+from builder.bench.agreement import add_tolerance_argument
 from builder.building.cache import Cache
 from builder.building.workspaces import create_environment, install
-from builder.cache_root import cache_root
+from builder.cache_root import add_cache_argument, cache_root
 from builder.optimizing.budget import Budget
 from builder.optimizing.findings import Outcome, Report
 from builder.optimizing.optimize import Options, optimize
@@ -67,14 +67,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("-o", "--output", metavar="DIR", type=Path, default="optimized", help="default: optimized")
     add("--budget", metavar="TIME", default="30m", help="for the whole run (default: 30m)")
     add("--dry-run", action="store_true", help="profile, and say what would be tried")
-    add(
-        "--tolerance",
-        type=float,
-        default=DEFAULT_TOLERANCE,
-        metavar="FRACTION",
-        help=f"by which a `result` may differ (default: {DEFAULT_TOLERANCE:g})",
-    )
-    add("--cache-dir", metavar="DIR", help="default: TIERWHEEL_CACHE_DIR, or ~/.cache/tierwheel")
+    add_tolerance_argument(parser)
+    add_cache_argument(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
     for text in (args.command, *([] if args.train is None else [args.train])):
@@ -83,8 +77,6 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             or text.encode(errors="replace").decode() != text
         ):
             parser.error(f"a command is 1 to {MAX_COMMAND_LENGTH:,} characters of UTF-8")
-    if not 0 <= args.tolerance < 1:
-        parser.error("--tolerance is a fraction from 0 to below 1, such as 0.001")
     if not parse_duration("--budget", args.budget):
         parser.error("--budget is a time above 0, such as 30m")
     if sys.platform != "linux":

@@ -213,7 +213,7 @@ def test_a_dependency_that_cannot_be_installed_shows_what_pip_said(dist):
         (["--command", " "], "1 to 4,000 characters"),
         (["--command", "true", "--rounds", "3"], "--rounds is from 10"),
         (["--command", "true", "--timeout", "nan"], "--timeout is"),
-        (["--command", "true", "--tolerance", "-1"], "--tolerance is"),
+        (["--command", "true", "--tolerance", "-1"], "--tolerance: give a fraction"),
         (["--command", "true", "--stock", "typo.whl"], "neither a wheel nor a requirement"),
         (["--command", "true", "--stock", "tier"], "is a tier"),
         (["other", "--command", "true"], "cannot measure demo, other"),
