@@ -58,6 +58,14 @@ class UpstreamFailed(ServerError):
     status = 502
 
 
+class UpstreamBusy(UpstreamFailed):
+    """Upstream has asked for a pause, and clients are told the same."""
+
+    def __init__(self, message: str, status: int, retry_after: int) -> None:
+        super().__init__(message)
+        self.status, self.retry_after = status, retry_after
+
+
 class Unavailable(ServerError):
     """The store did not answer, so nothing is known. It never means "absent"."""
 

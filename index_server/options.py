@@ -1,6 +1,7 @@
 """How a server is set up. Each worker process gets a copy."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,8 @@ class Options:
     # May hold credentials.
     upstream: str | None = field(default=None, repr=False)
     upstream_ttl: float = 300
+    upstream_403_means_absent: bool = False
+    cooldown: timedelta = timedelta()
     reserved: tuple[str, ...] = ()
     # Empty, or a path that starts with a slash and does not end with one.
     prefix: str = ""

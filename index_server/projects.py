@@ -1,10 +1,11 @@
 """All that the index serves, hosted or from upstream, as the routes ask for it."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from packaging.utils import NormalizedName
 from packaging.version import Version
 
 from index_server.access.callers import Caller
-from index_server.catalog.distributions import identity
+from index_server.catalog.distributions import identity, identity_of
 from index_server.catalog.hosted import HostedProjects
 from index_server.catalog.manifest import Block, Manifest
 from index_server.errors import Forbidden, NotFound
@@ -23,28 +24,47 @@ from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
 from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.upstream.download import Download
-from index_server.upstream.listing import Listing
-from index_server.upstream.mirror import Mirror
+from index_server.upstream.listing import Listing, UpstreamFile
+from index_server.upstream.mirror import Mirror, Mirrored
+from index_server.upstream.notes import Notes
 from index_server.upstream.remote import Remote
 from tierwheel.errors import InvalidDistribution
+from tierwheel.index.blocks import covers
+from tierwheel.index.pages import ACTIVE, QUARANTINED, listed_name
 from tierwheel.ranking import ListedFile
-from tierwheel.wheels.name import FileName
 
 T = TypeVar("T")
 
-_NO_LISTING = Snapshot(Listing())
+_NOTHING = Mirrored()
+# Upstream may state any time, and a cooldown is added to it.
+_FAR_FUTURE = datetime(3000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(slots=True)
 class Project:
     name: NormalizedName
     hosted: Snapshot[Manifest]
-    upstream: Snapshot[Listing]
+    upstream: Snapshot[Listing] = _NOTHING.listing
+    notes: Snapshot[Notes] = _NOTHING.notes
+    cooldown: timedelta = timedelta()
 
     @property
-    def revision(self) -> tuple[str | None, str | None]:
-        """Changes whenever a page of the project could."""
-        return self.hosted.version, self.upstream.version
+    def revision(self) -> tuple[str | None, ...]:
+        """Changes whenever a page of the project could, but for the end of a cooldown."""
+        return self.hosted.version, self.upstream.version, self.notes.version
+
+    @property
+    def mirrored(self) -> Mirrored:
+        return Mirrored(self.upstream, self.notes)
+
+    @property
+    def status(self) -> tuple[str, str]:
+        """As PEP 792 has it, with the reason."""
+        if block := next((block for block in self.blocks if not block.versions), None):
+            return QUARANTINED, block.reason
+        notes = self.notes.value
+        # It is the listing that says whether a quarantine holds.
+        return (ACTIVE, "") if notes.status == QUARANTINED else (notes.status, notes.status_reason)
 
     @property
     def blocks(self) -> list[Block]:
@@ -65,21 +85,45 @@ class Project:
                 f"Use another {'version' if block.versions else 'project'}, or ask its admin"
             )
 
+    def held_until(self, file: UpstreamFile) -> datetime | None:
+        """The end of its cooldown, if that is still to come."""
+        if not self.cooldown:
+            return None
+        arrival = min(self.notes.value.arrival_of(file), _FAR_FUTURE)
+        if arrival + self.cooldown <= datetime.now(UTC):
+            return None
+        is_allowed = any(covers(each, Version(file.version)) for each in self.hosted.value.allowed)
+        return None if is_allowed else arrival + self.cooldown
+
+    def refuse_if_held(self, file: UpstreamFile) -> None:
+        if until := self.held_until(file):
+            raise Forbidden(
+                f"{file.filename} is new, and this index holds it back until "
+                f"{until.astimezone(UTC):%Y-%m-%d %H:%M} UTC. Use an earlier version, or have an "
+                f"admin run: tierwheel allow {self.name}=={file.version}"
+            )
+
+    def next_change(self) -> float:
+        """When the next file comes out of its cooldown, as `time.time` counts."""
+        ends = map(self.held_until, self.mirrored.files if self.cooldown else ())
+        return min((end.timestamp() for end in ends if end), default=math.inf)
+
     def files(self) -> list[ListedFile]:
         """Those that the pages list."""
         block_of = cache(self.block_of)
-        return [file for file in self._all_files() if not block_of(file.name.version)]
+        files = [file.listed for file in self.hosted.value.live_files] + self._upstream_files()
+        return [file for file in files if not block_of(file.name.version)]
 
-    def _all_files(self) -> list[ListedFile]:
-        manifest, listing = self.hosted.value, self.upstream.value
-        files = [file.listed for file in manifest.live_files]
-        # A name that was ours never comes back with upstream's bytes.
-        ours = {identity(file.filename) for file in manifest.files} if listing.files else set()
-        return files + [
-            listing.listed(file)
-            for file in listing.files
-            if not ours or identity(file.filename) not in ours
+    def _upstream_files(self) -> list[ListedFile]:
+        listing, provenance = self.upstream.value, self.notes.value.provenance
+        files = [
+            listing.listed(self.name, file, provenance.get(file.filename, ""))
+            for file in self.mirrored.files
+            if not self.held_until(file)
         ]
+        # A name that was ours never comes back with upstream's bytes.
+        ours = {identity(file.filename) for file in self.hosted.value.files} if files else set()
+        return [file for file in files if not ours or identity_of(file.name) not in ours]
 
 
 def no_such_project(name: str) -> NotFound:
@@ -103,14 +147,10 @@ class Projects:
         self._write_threads = ThreadPoolExecutor(16, "write")
         # Told of each write, for caches that lie in front of this one.
         self.on_write: Callable[[], None] = lambda: None
-        self._mirror = None
-        if options.upstream:
-            self._mirror = Mirror(
-                store,
-                Remote(options.upstream),
-                ttl=options.upstream_ttl,
-                max_file_size=options.max_file_size,
-            )
+        self._cooldown = options.cooldown
+        self._mirror = (
+            Mirror(store, Remote(options.upstream), options) if options.upstream else None
+        )
 
     async def names(self, caller: Caller) -> list[NormalizedName]:
         """Hosted projects alone: upstream's list is too large to be of use."""
@@ -126,19 +166,15 @@ class Projects:
         """As the store has it, without a look at upstream. It may hold nothing."""
         if not caller.sees(name):
             raise no_such_project(name)
-        hosted, upstream = await self._manifests.get(name), _NO_LISTING
-        if self._mirror and self.hosted.admits_upstream(name, hosted.value):
-            upstream = Snapshot(await self._mirror.stored_listing(name))
-        return Project(name, hosted, upstream)
+        return await self._joined(name, await self._manifests.get(name), Mirror.stored)
 
     async def find(self, name: NormalizedName, caller: Caller) -> Project:
         if not caller.sees(name):
             raise no_such_project(name)
-        hosted, upstream = await self._manifests.get(name), _NO_LISTING
-        if self._mirror and self.hosted.admits_upstream(name, hosted.value):
-            upstream = await self._mirror.listing(name)
-        project = Project(name, hosted, upstream)
-        if not (hosted.value.files or upstream.value.files or project.blocks):
+        hosted = await self._manifests.get(name)
+        is_shut = any(not block.versions for block in hosted.value.blocks)
+        project = await self._joined(name, hosted, Mirror.stored if is_shut else Mirror.recent)
+        if not (hosted.value.files or project.mirrored.can_serve or project.blocks):
             raise no_such_project(name)
         return project
 
@@ -161,10 +197,9 @@ class Projects:
         if not self._mirror or not lost.key.startswith("upstream/"):
             return None
         filename = requested.removesuffix(METADATA_SUFFIX)
-        for file in (await self._mirror.listing(name)).value.files:
-            if file.filename == filename:
-                return self._mirror.download(name, file, metadata=filename != requested, lost=lost)
-        return None
+        if not (file := (await self._mirror.recent(name)).file(filename)):
+            return None
+        return self._mirror.download(name, file, metadata=filename != requested, lost=lost)
 
     async def write(self, name: NormalizedName, work: Callable[[], T]) -> T:
         """Run a blocking change of a project, and show it at once in this process."""
@@ -175,36 +210,47 @@ class Projects:
             self._names.forget(None)
             self.on_write()
 
+    async def _joined(
+        self,
+        name: NormalizedName,
+        hosted: Snapshot[Manifest],
+        look: Callable[[Mirror, NormalizedName], Awaitable[Mirrored]],
+    ) -> Project:
+        if self._mirror and self.hosted.admits_upstream(name, hosted.value):
+            return Project(name, hosted, *await look(self._mirror, name), self._cooldown)
+        return Project(name, hosted)
+
     async def _locate(
         self, name: NormalizedName, hosted: Snapshot[Manifest], digest: str, requested: str
     ) -> Blob | Download | None:
         filename = requested.removesuffix(METADATA_SUFFIX)
-        wants_metadata = filename != requested
+        try:
+            version = listed_name(filename, name).version
+        except InvalidDistribution:
+            return None
+        Project(name, hosted).refuse_if_blocked(version)
+        project = await self._joined(name, hosted, Mirror.glance)
+        project.refuse_if_blocked(version)
         for file in hosted.value.files:
             if file.filename == filename:
                 if file.deleted or file.content.sha256 != digest:
                     return None
-                Project(name, hosted, _NO_LISTING).refuse_if_blocked(Version(file.version))
-                return file.metadata if wants_metadata else file.content
+                return file.content if filename == requested else file.metadata
         if not self._mirror or not self.hosted.admits_upstream(name, hosted.value):
             return None
 
-        with suppress(InvalidDistribution):
-            Project(name, hosted, _NO_LISTING).refuse_if_blocked(FileName.parse(filename).version)
-        listing = await self._mirror.stored_listing(name)
-        content = listing.cached.get(filename)
-        if content and digest in (content.sha256, NO_DIGEST) and requested in listing.cached:
-            return listing.cached[requested]
-        # A lock file skips the page, and upstream's links may expire.
-        listing = (await self._mirror.listing(name)).value
-        for offered in listing.files:
-            if offered.filename == filename:
-                if digest not in (listing.listed(offered).sha256, NO_DIGEST):
-                    return None
-                if wants_metadata and offered.metadata_digests is None:
-                    return None
-                return listing.cached.get(requested) or self._mirror.download(
-                    name, offered, metadata=wants_metadata
-                )
-        self._mirror.check_current(name)
-        return None
+        cached, offered = project.upstream.value.cached, project.mirrored.file(filename)
+        if not offered and requested not in cached:  # A lock file skips the page.
+            project = await self._joined(name, hosted, Mirror.current)
+            project.refuse_if_blocked(version)
+            cached, offered = project.upstream.value.cached, project.mirrored.file(filename)
+        stated = offered and offered.digests.get("sha256")
+        if digest not in (cached[filename].sha256 if filename in cached else stated, NO_DIGEST):
+            return None
+        if offered:
+            project.refuse_if_held(offered)
+        if requested in cached:
+            return cached[requested]
+        if not offered or (filename != requested and offered.metadata_digests is None):
+            return None
+        return self._mirror.download(name, offered, metadata=filename != requested)

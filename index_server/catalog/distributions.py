@@ -49,8 +49,11 @@ def parse_filename(filename: str) -> tuple[NormalizedName, Version]:
 
 def identity(filename: str) -> Hashable:
     """Equal for two spellings that installers take for the same file of one project."""
-    name = FileName.parse(filename)
-    return name.version, name.build, name.tags, Path(filename).suffix
+    return identity_of(FileName.parse(filename))
+
+
+def identity_of(name: FileName) -> Hashable:
+    return name.version, name.build, name.tags, name.filename.rpartition(".")[2]
 
 
 def inspect(filename: str, path: Path, sha256: str) -> Distribution:

@@ -52,6 +52,12 @@ def _parser() -> CommandParser:
     add("--max-file-size", metavar="SIZE", help="default: 4GiB")
     add("--upstream", metavar="URL", help="a simple index, or `pypi`, for all other projects")
     add("--upstream-ttl", metavar="TIME", help="how long its pages are trusted (default: 5m)")
+    add(
+        "--upstream-403-means-absent",
+        action="store_true",
+        help="for an upstream that answers 403 for a project that it lacks, as PyTorch's does",
+    )
+    add("--cooldown", metavar="TIME", help="hold upstream's files back until they are this old")
     add("--reserve", metavar="PATTERN", action="append", help="names never taken from upstream")
     add("--cache-size", metavar="SIZE", help="disk for copies of S3 files (default: 2GiB)")
     add("--redirect-downloads", action="store_true", help="send clients to presigned S3 URLs")
@@ -78,6 +84,10 @@ def _options(args: argparse.Namespace) -> Options:
         upstream_ttl=(
             parse_duration("--upstream-ttl", ttl).total_seconds() if ttl else Options.upstream_ttl
         ),
+        upstream_403_means_absent=switch(
+            "upstream-403-means-absent", args.upstream_403_means_absent
+        ),
+        cooldown=parse_duration("--cooldown", setting("cooldown", args.cooldown) or "0"),
         reserved=parse_patterns(args.reserve or [setting("reserve") or ""]),
         prefix=f"/{prefix}" if prefix else "",
         access_log=not switch("no-access-log", args.no_access_log),
@@ -87,6 +97,8 @@ def _options(args: argparse.Namespace) -> Options:
 def _advise(store: Store, location: str, options: Options) -> None:
     if options.redirect_downloads and not store.signed_url("any", "any"):
         raise UsageError("--redirect-downloads needs a store in S3. Leave it out for a folder")
+    if options.cooldown and not options.upstream:
+        warn("--cooldown holds back upstream's files alone, and there is no --upstream")
     progress(f"serving the store at {store}")
     try:
         store.check_writable()

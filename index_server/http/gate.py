@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Authenticator
-from index_server.errors import Forbidden, ServerError, Unauthorized, Unavailable
+from index_server.errors import Forbidden, ServerError, Unauthorized, Unavailable, UpstreamBusy
 from index_server.http.access_log import AccessLog
 from index_server.http.metrics import Metrics
 from tierwheel.console import printable
@@ -124,5 +124,7 @@ def _describe(error: Exception) -> tuple[int, str, dict[str, str]]:
         headers["www-authenticate"] = 'Basic realm="Tierwheel"'
     if isinstance(error, Unavailable):
         headers["retry-after"] = "1"
+    if isinstance(error, UpstreamBusy):
+        headers["retry-after"] = str(error.retry_after)
     status = error.status if isinstance(error, ServerError) else 400
     return status, printable(" ".join(str(error).split())), headers

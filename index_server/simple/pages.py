@@ -6,9 +6,11 @@ These are nearly all of a fleet's requests, so this is plain ASGI, ahead of Star
 import asyncio
 import gzip
 import hashlib
+import math
 import re
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from time import time
 
 from cachetools import LRUCache
 from packaging.utils import NormalizedName
@@ -18,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from index_server.errors import NotFound
 from index_server.http.headers import audience, matches_etag
 from index_server.names import parse_project
-from index_server.projects import Projects
+from index_server.projects import Project, Projects
 from index_server.simple.negotiation import JSON, accepts_gzip, media_type_for
 from index_server.simple.rendering import render_project, render_root
 from tierwheel import ranking
@@ -41,6 +43,8 @@ class Page:
     # For a 304, and for a 200.
     validators: list[tuple[bytes, bytes]]
     headers: list[tuple[bytes, bytes]]
+    # When a file comes out of its cooldown.
+    expires: float = math.inf
 
     def messages(self, if_none_match: bytes) -> tuple[Message, Message]:
         status, headers, body = 200, self.headers, self.body
@@ -84,8 +88,11 @@ class SimplePages:
         else:
             project = await self._projects.find(name, scope["caller"])
             key = (name, project.revision, view, media_type, compress)
-            page = self._pages.get(key) or await self._render_once(
-                key, lambda: _render(name, project.files(), view, media_type), media_type, compress
+            kept = self._pages.get(key)
+            page = (
+                kept
+                if kept and kept.expires > time()
+                else await self._render_once(key, project, view, media_type, compress)
             )
         scope["cacheable"] = page.messages(headers.get(b"if-none-match", b""))
         for message in scope["cacheable"]:
@@ -93,11 +100,15 @@ class SimplePages:
         return None
 
     async def _render_once(
-        self, key: Hashable, render: Callable[[], bytes], media_type: str, compress: bool
+        self, key: Hashable, project: Project, view: str | None, media_type: str, compress: bool
     ) -> Page:
+        def prepare() -> Page:
+            expires = project.next_change()
+            page = self._prepare(lambda: _render(project, view, media_type), media_type, compress)
+            return replace(page, expires=expires)
+
         if key not in self._rendering:
-            work = asyncio.to_thread(self._prepare, render, media_type, compress)
-            self._rendering[key] = asyncio.create_task(work)
+            self._rendering[key] = asyncio.create_task(asyncio.to_thread(prepare))
             self._rendering[key].add_done_callback(lambda _: self._rendering.pop(key))
         page = self._pages[key] = await asyncio.shield(self._rendering[key])
         return page
@@ -138,9 +149,11 @@ def _redirect(path: str, view: str | None, name: NormalizedName | None) -> Redir
     return RedirectResponse("../" * (path.count("/") - 1) + target, status_code=301)
 
 
-def _render(name: str, files: list[ranking.ListedFile], view: str | None, media_type: str) -> bytes:
+def _render(project: Project, view: str | None, media_type: str) -> bytes:
+    files = project.files()
     if view == ALL:
         listed = ranking.best_first(files)
     else:
         listed = ranking.view(files, TIER_BY_NAME[view] if view else BASELINE)
-    return render_project(name, listed, "../../../" if view else "../../", media_type)
+    root = "../../../" if view else "../../"
+    return render_project(project.name, listed, root, media_type, project.status)

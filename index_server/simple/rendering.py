@@ -1,6 +1,6 @@
 """Writes the simple API's pages, in HTML and in JSON."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC
 from html import escape
 
@@ -8,6 +8,7 @@ import msgspec
 
 from index_server.names import path_of
 from index_server.simple.negotiation import JSON
+from tierwheel.index.pages import ACTIVE
 from tierwheel.ranking import ListedFile
 
 API_VERSION = "1.4"
@@ -19,22 +20,32 @@ def render_root(names: Sequence[str], media_type: str) -> bytes:
     if media_type == JSON:
         projects = [{"name": name} for name in names]
         return msgspec.json.encode({"meta": {"api-version": API_VERSION}, "projects": projects})
-    return _html("Simple index", (f'<a href="{name}/">{name}</a>' for name in names))
+    return _html("Simple index", (f'<a href="{name}/">{name}</a>' for name in names), {})
 
 
-def render_project(name: str, files: Sequence[ListedFile], root: str, media_type: str) -> bytes:
+def render_project(
+    name: str, files: Sequence[ListedFile], root: str, media_type: str, status: tuple[str, str]
+) -> bytes:
     """`root` is the relative way from the page to the index's root."""
+    stated = {key: text for key, text in zip(("status", "reason"), status, strict=True) if text}
+    stated = {} if status[0] == ACTIVE else stated
     if media_type != JSON:
-        return _html(f"Links for {name}", (_anchor(file, root + path_of(file)) for file in files))
+        meta = dict(zip(("project-status", "project-status-reason"), stated.values(), strict=False))
+        return _html(f"Links for {name}", (_anchor(file, _url(root, file)) for file in files), meta)
     has_sizes = all(file.size is not None for file in files)
     return msgspec.json.encode(
         {
             "meta": {"api-version": API_VERSION if has_sizes else _API_VERSION_WITHOUT_SIZES},
             "name": name,
+            **({"project-status": stated} if stated else {}),
             "versions": list(map(str, sorted({file.name.version for file in files}))),
-            "files": [_entry(file, root + path_of(file)) for file in files],
+            "files": [_entry(file, _url(root, file)) for file in files],
         }
     )
+
+
+def _url(root: str, file: ListedFile) -> str:
+    return root + path_of(file).replace("+", "%2B")  # Some proxies take a bare + for a space.
 
 
 def _entry(file: ListedFile, url: str) -> dict[str, object]:
@@ -51,6 +62,7 @@ def _entry(file: ListedFile, url: str) -> dict[str, object]:
         "size": file.size,
         "upload-time": uploaded_at and uploaded_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "yanked": file.yanked or file.yanked is not None,
+        "provenance": file.provenance or None,
         "_tier": file.tier.name,
         "_contains": list(map(str, file.contains)) or None,
         "_cpu-features": file.tier.features if file.tier.is_known else None,
@@ -67,6 +79,7 @@ def _anchor(file: ListedFile, url: str) -> str:
         "data-core-metadata": metadata,
         "data-dist-info-metadata": metadata,
         "data-yanked": file.yanked,
+        "data-provenance": file.provenance or None,
         "data-tier": file.tier.name,
         "data-contains": " ".join(map(str, file.contains)) or None,
         "data-cpu-features": " ".join(file.tier.features) if file.tier.is_known else None,
@@ -75,10 +88,11 @@ def _anchor(file: ListedFile, url: str) -> str:
     return f"<a {' '.join(written)}>{escape(file.filename)}</a>"
 
 
-def _html(title: str, anchors: Iterable[str]) -> bytes:
+def _html(title: str, anchors: Iterable[str], meta: Mapping[str, str]) -> bytes:
+    facts = {"repository-version": API_VERSION, **meta}
+    head = "".join(f'<meta name="pypi:{key}" content="{escape(facts[key])}">\n' for key in facts)
     links = "".join(f"{anchor}<br>\n" for anchor in anchors)
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        f'<meta name="pypi:repository-version" content="{API_VERSION}">\n'
-        f"<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n{links}</body>\n</html>\n"
+        f"{head}<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>\n{links}</body>\n</html>\n"
     ).encode()

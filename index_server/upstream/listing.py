@@ -1,7 +1,7 @@
 """What the store remembers of an upstream project: its last page, and the files fetched."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import field
 from msgspec.structs import replace
@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from index_server.storage.documents import Record
 from index_server.storage.interface import Store
 from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument, Repository
+from tierwheel.index.pages import QUARANTINED, Page, listed_name
 from tierwheel.ranking import ListedFile
 from tierwheel.tiers import BASELINE, Tier, highest, tier_named
-from tierwheel.wheels.name import FileName
 
 
 class UpstreamFile(Record, frozen=True):
@@ -63,6 +63,13 @@ class Listing(ProjectDocument, frozen=True):
     def blobs(self) -> dict[str, Blob]:
         return {name: blob for name, blob in self.cached.items() if not blob.evicted}
 
+    def listing(self, files: tuple[UpstreamFile, ...], page: Page) -> "Listing":
+        if page.status == QUARANTINED:
+            at = self.quarantine.at if self.quarantine else datetime.now(UTC)
+            return replace(self, files=files, quarantine=Quarantine(at, page.status_reason))
+        # Removal is how a quarantine ends for malware, so only a page with files lifts one.
+        return replace(self, files=files, quarantine=None if page.files else self.quarantine)
+
     def caching(self, name: str, blob: Blob) -> "Listing":
         return replace(self, cached={name: blob} | self.cached)
 
@@ -76,12 +83,12 @@ class Listing(ProjectDocument, frozen=True):
         files = (f.marked(tiers[f.filename]) if f.filename in tiers else f for f in self.files)
         return replace(self, files=tuple(files))
 
-    def listed(self, file: UpstreamFile) -> ListedFile:
+    def listed(self, project: str, file: UpstreamFile, provenance: str = "") -> ListedFile:
         content = self.cached.get(file.filename)
         metadata = self.cached.get(file.filename + METADATA_SUFFIX)
         promised = file.metadata_digests
         return ListedFile(
-            FileName.parse(file.filename),
+            listed_name(file.filename, project),
             tier_named(file.tier or BASELINE.name),
             {"sha256": content.sha256} if content else file.digests,
             file.yanked,
@@ -89,6 +96,7 @@ class Listing(ProjectDocument, frozen=True):
             content.size if content else file.size,
             file.uploaded_at,
             {"sha256": metadata.sha256} if metadata and promised is not None else promised,
+            provenance=provenance,
         )
 
 

@@ -3,70 +3,98 @@
 import asyncio
 import io
 import logging
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from cachetools import TLRUCache
-from msgspec.structs import replace
 from packaging.utils import NormalizedName
 
-from index_server.errors import Damaged, DiskFull, Unavailable, UpstreamFailed
+from index_server.errors import Damaged, ServerError
 from index_server.freshness import FreshCache
+from index_server.options import Options
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
 from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.storage.spool import Spool
-from index_server.upstream.download import Download, Wanted
+from index_server.upstream.download import Download, Wanted, in_turn
 from index_server.upstream.listing import Listing, UpstreamFile, upstream_repository
 from index_server.upstream.markers import StoredFile, marked_tier
+from index_server.upstream.notes import Notebook, Notes, is_old_sdist
+from index_server.upstream.refresh import Refresh
 from index_server.upstream.remote import Remote
 from tierwheel.tiers import TIER_BY_NAME, Tier
 from tierwheel.wheels.metadata import MAX_METADATA_BYTES
 
 RETRY_SECONDS = 30
+PAGE_THREADS = FILE_THREADS = 32
 
 logger = logging.getLogger(__name__)
 
 
+class Mirrored(NamedTuple):
+    listing: Snapshot[Listing] = Snapshot(Listing())
+    notes: Snapshot[Notes] = Snapshot(Notes())
+
+    @property
+    def files(self) -> tuple[UpstreamFile, ...]:
+        return self.listing.value.files + self.notes.value.old_sdists
+
+    @property
+    def can_serve(self) -> bool:
+        return bool(self.files or self.listing.value.quarantine)
+
+    def file(self, filename: str) -> UpstreamFile | None:
+        return next((file for file in self.files if file.filename == filename), None)
+
+
 class Mirror:
-    def __init__(self, store: Store, remote: Remote, *, ttl: float, max_file_size: int) -> None:
-        self._repository = upstream_repository(store)
-        self._store, self._remote = store, remote
-        self._ttl = ttl
-        self._max_file_size = max_file_size
-        self._listings = FreshCache(self._load)
-        # Projects that need no new look at upstream yet, each with its seconds of rest.
-        self._resting: TLRUCache[NormalizedName, float] = TLRUCache(
-            50_000, lambda _, seconds, now: now + seconds
+    def __init__(self, store: Store, remote: Remote, options: Options) -> None:
+        self._repository, self._notebook = upstream_repository(store), Notebook(store)
+        self._store, self._remote, self._options = store, remote, options
+        self._listings = FreshCache[NormalizedName, Listing](
+            lambda project, known: asyncio.to_thread(self._repository.read, project, known)
         )
-        self._outdated: set[NormalizedName] = set()
-        self._refreshes: dict[NormalizedName, asyncio.Task[None]] = {}
+        self._notes = FreshCache[NormalizedName, Notes](
+            lambda project, known: asyncio.to_thread(self._notebook.read, project, known)
+        )
+        # Projects that need no new look at upstream yet: the seconds of rest, and the last failure.
+        self._resting: TLRUCache[NormalizedName, tuple[float, ServerError | None]] = TLRUCache(
+            50_000, lambda _, rest, now: now + rest[0]
+        )
+        self._refreshes: dict[NormalizedName, Refresh] = {}
         self._downloads: dict[Hashable, Download] = {}
         # A slow upstream must not take the threads that hosted projects need.
-        self._page_threads = ThreadPoolExecutor(32, "upstream-page")
-        self._file_threads = ThreadPoolExecutor(32, "upstream-file")
+        self._page_threads = ThreadPoolExecutor(PAGE_THREADS, "upstream-page")
+        self._file_threads = ThreadPoolExecutor(FILE_THREADS, "upstream-file")
 
-    async def listing(self, project: NormalizedName) -> Snapshot[Listing]:
-        """Upstream's page, or the last one seen if upstream fails."""
-        if project not in self._resting:
-            if project not in self._refreshes:
-                task = self._refreshes[project] = asyncio.create_task(self._refresh(project))
-                task.add_done_callback(lambda _: self._refreshes.pop(project))
-            await asyncio.shield(self._refreshes[project])
-        return await self._listings.get(project)
+    async def stored(self, project: NormalizedName) -> Mirrored:
+        return Mirrored(await self._listings.get(project), await self._notes.get(project))
 
-    async def stored_listing(self, project: NormalizedName) -> Listing:
-        return (await self._listings.get(project)).value
+    async def recent(self, project: NormalizedName) -> Mirrored:
+        """Upstream's page, or the last one seen if upstream fails or is slow."""
+        if refresh := self._refresh_if_due(project):
+            can_serve = (await self.stored(project)).can_serve
+            await (refresh.wait_briefly() if can_serve else refresh.wait())
+        return await self.stored(project)
 
-    def check_current(self, project: NormalizedName) -> None:
-        """An old page cannot tell that a file does not exist."""
-        if project in self._outdated:
-            raise UpstreamFailed(
-                f"the page of {project} cannot be refreshed from upstream, and the last one does "
-                "not list this file. Try again; the index's log has the cause"
-            )
+    async def glance(self, project: NormalizedName) -> Mirrored:
+        """For bytes that are in the store, which only a quarantine can keep from being served."""
+        if (await self._listings.get(project)).version and (
+            refresh := self._refresh_if_due(project)
+        ):
+            await refresh.wait_briefly()
+        return await self.stored(project)
+
+    async def current(self, project: NormalizedName) -> Mirrored:
+        """Upstream's page, or an error: an old page cannot tell that a file does not exist."""
+        if refresh := self._refresh_if_due(project):
+            await refresh.wait()
+        elif error := self._resting.get(project, (0, None))[1]:
+            raise error.with_traceback(None)
+        return await self.stored(project)
 
     def download(
         self,
@@ -77,10 +105,10 @@ class Mirror:
         lost: Blob | None = None,
     ) -> Download:
         """Start a download, or join the one that is running. It must match the hash of `lost`."""
-        key = (project, file.filename, metadata)
+        key = (project, file.filename, metadata, lost)
         if key in self._downloads:
             return self._downloads[key]
-        wanted = Wanted(file.filename, file.url, file.digests, self._max_file_size)
+        wanted = Wanted(file.filename, file.url, file.digests, self._options.max_file_size)
         if metadata:
             name, url = file.filename + METADATA_SUFFIX, file.url + METADATA_SUFFIX
             wanted = Wanted(name, url, file.metadata_digests or {}, MAX_METADATA_BYTES)
@@ -88,8 +116,11 @@ class Mirror:
             # The page promises metadata, so without it the wheel would not install in an outage.
             self.download(project, file, metadata=True)
         if lost:
-            wanted = Wanted(wanted.name, wanted.url, {"sha256": lost.sha256}, lost.size)
-        download = Download(partial(self._fetch, project, wanted, lost), self._file_threads)
+            wanted = Wanted(
+                wanted.name, wanted.url, {"sha256": lost.sha256}, lost.size, is_known=True
+            )
+        work = partial(self._fetch, project, wanted, lost)
+        download = Download(wanted.name, work, self._file_threads)
         self._downloads[key] = download
 
         def finish(stored: asyncio.Future[Blob]) -> None:
@@ -101,30 +132,44 @@ class Mirror:
         download.stored.add_done_callback(finish)
         return download
 
-    async def _load(
-        self, project: NormalizedName, known: Snapshot[Listing] | None
-    ) -> Snapshot[Listing]:
-        return await asyncio.to_thread(self._repository.read, project, known)
+    def _refresh_if_due(self, project: NormalizedName) -> Refresh | None:
+        if project not in self._resting and project not in self._refreshes:
+            self._refreshes[project] = Refresh(project, self._refresh)
+        return self._refreshes.get(project)
 
-    async def _refresh(self, project: NormalizedName) -> None:
-        def fetch_page() -> None:
-            files = tuple(self._remote.files_of(project))
-            self._repository.update(
-                project, lambda old: replace(old, files=files).marking(self._marked_tiers(old))
-            )
-
+    async def _refresh(
+        self, project: NormalizedName, on_arrival: Callable[[], None]
+    ) -> ServerError | None:
+        ttl = self._options.upstream_ttl
         try:
-            await asyncio.get_running_loop().run_in_executor(self._page_threads, fetch_page)
-        except (UpstreamFailed, DiskFull, Unavailable) as error:
-            if not (await self.stored_listing(project)).files:
-                raise
-            logger.warning("%s: its last page is served, since %s", project, error)
-            self._outdated.add(project)
-            self._resting[project] = min(self._ttl, RETRY_SECONDS)
+            work = partial(self._store_page, project, on_arrival)
+            await in_turn(self._page_threads, work, f"the page of {project}")
+        except ServerError as error:
+            with suppress(ServerError):
+                if (await self.stored(project)).can_serve:
+                    logger.warning("%s: its last page is served, since %s", project, error)
+                    self._resting[project] = min(ttl, RETRY_SECONDS), error
+            return error
         else:
+            self._resting[project] = ttl, None
+            return None
+        finally:
             self._listings.forget(project)
-            self._outdated.discard(project)
-            self._resting[project] = self._ttl
+            self._notes.forget(project)
+            del self._refreshes[project]
+
+    def _store_page(self, project: NormalizedName, on_arrival: Callable[[], None]) -> None:
+        before = self._repository.read(project).value
+        # For a project that it once had, a 403 is more likely a password that has expired.
+        takes_403 = self._options.upstream_403_means_absent and not before.files
+        page = self._remote.page_of(project, (403, 404) if takes_403 else (404,), on_arrival)
+        files = [UpstreamFile.of(file, file.url) for file in page.files]
+        usual = tuple(file for file in files if not is_old_sdist(file, project))
+        # The listing goes first, since a quarantine must not wait for anything.
+        self._repository.update(
+            project, lambda old: old.listing(usual, page).marking(self._marked_tiers(old))
+        )
+        self._notebook.take(project, page, files, before)
 
     def _fetch(
         self, project: NormalizedName, wanted: Wanted, lost: Blob | None, download: Download

@@ -158,7 +158,7 @@ def _file(name: FileName, entry: dict[str, Any], page_url: str) -> ListedFile:
         _checkable(entry["hashes"]),
         yanked="" if yanked is True else _text(yanked) if yanked else None,
         requires_python=_text(entry.get("requires-python")),
-        size=int(size) if re.fullmatch("[0-9]{1,18}", str(size)) else None,
+        size=int(str(size)) if re.fullmatch("[0-9]{1,18}", str(size)) else None,
         uploaded_at=_time(entry.get("upload-time")),
         metadata_digests=None if metadata in (None, False) else _checkable(metadata),
         url=urldefrag(urljoin(page_url, entry["url"])).url.encode(errors="replace").decode(),
