@@ -11,8 +11,10 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
+from index_server.access.administration import Administration
 from index_server.access.callers import Authenticator
 from index_server.catalog.manifest import Action
+from index_server.http.access import Access
 from index_server.http.access_log import AccessLog
 from index_server.http.api import Api
 from index_server.http.files import Files
@@ -39,10 +41,11 @@ def create_app(store: Store, options: Options) -> ASGIApp:
     metrics = Metrics(options.metrics_folder)
     recorders: Recorders = [metrics, AccessLog()] if options.access_log else [metrics]
     lifespan = partial(running, recorders)
-    # Starlette's own redirects are absolute, and would lose a proxy's prefix.
-    router = Router(routes(projects, metrics, options), redirect_slashes=False, lifespan=lifespan)
-    pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
     authenticator = Authenticator(store, anonymous_read=options.anonymous_read)
+    served = routes(projects, authenticator, metrics, options)
+    # Starlette's own redirects are absolute, and would lose a proxy's prefix.
+    router = Router(served, redirect_slashes=False, lifespan=lifespan)
+    pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
     gate = Gate(pages, authenticator, recorders, options.prefix, error_page)
     cache = ResponseCache(gate, recorders)
     projects.on_write = cache.forget
@@ -67,15 +70,20 @@ async def running(recorders: Recorders, _app: object = None) -> AsyncIterator[No
     await flusher
 
 
-def routes(projects: Projects, metrics: Metrics, options: Options) -> list[Route]:
+def routes(
+    projects: Projects, authenticator: Authenticator, metrics: Metrics, options: Options
+) -> list[Route]:
     """All but the simple API's, which `SimplePages` answers first."""
     files = Files(projects, options)
     uploads = Uploads(projects, options.max_file_size)
     api = Api(projects, options.max_file_size)
+    access = Access(projects, authenticator)
     operations = Operations(projects.store, metrics)
     web = WebPages(projects, options)
     project = "/api/v1/projects/{name}"
     release = project + "/releases/{version}"
+    tokens, token = "/api/v1/tokens", "/api/v1/tokens/{name}"
+    rules, rule = "/api/v1/trust", "/api/v1/trust/{name}"
     return [
         _route("file", "GET", "/files/{name}/{digest}/{file}", files.download),
         _route("upload", "POST", "/legacy/", uploads.legacy),
@@ -94,6 +102,15 @@ def routes(projects: Projects, metrics: Metrics, options: Options) -> list[Route
             _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))
             for action in (Action.YANK, Action.UNYANK, Action.DELETE)
         ),
+        _route("api", "GET", tokens, partial(access.show, what=Administration.tokens)),
+        _route("api", "POST", tokens, partial(access.add, how=Administration.create_token)),
+        _route("api", "DELETE", token, partial(access.end, how=Administration.revoke_token)),
+        _route("api", "GET", rules, partial(access.show, what=Administration.rules)),
+        _route("api", "POST", rules, partial(access.add, how=Administration.add_rule)),
+        _route("api", "DELETE", rule, partial(access.end, how=Administration.remove_rule)),
+        _route("api", "GET", "/_/oidc/audience", access.audience),
+        _route("api", "POST", "/_/oidc/mint-token", access.mint),
+        _route("api", "POST", "/_/oidc/burn-token", access.burn),
         _route("web", "GET", "/", web.front),
         *(
             _route("web", "GET", f"/project/{{name}}{rest}", web.project)

@@ -4,6 +4,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
+from tests.support.issuer import start_issuer
 from tests.support.s3 import BUCKET, start_s3
 from tests.support.servers import start_index
 
@@ -11,6 +12,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 OUTSIDE_SETTINGS = ("PIP_", "UV_", "TIERWHEEL_", "AWS_", "TWINE_", "POETRY_", "PDM_")
+# Or a test that runs in CI would ask the real service for an identity.
+OUTSIDE_SETTINGS += ("ACTIONS_ID_TOKEN_", "GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "CIRCLECI")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,4 +68,10 @@ def location(request, tmp_path):
 def index(tmp_path):
     """A real `tierwheel serve` on an empty folder store, with an admin token."""
     with start_index(tmp_path / "store") as running:
+        yield running
+
+
+@pytest.fixture
+def issuer():
+    with start_issuer() as running:
         yield running

@@ -48,6 +48,7 @@ _MANAGING = {
 _OPERATING = {
     "serve": ("index_server.commands.serve:main", "Run the index"),
     "token": ("index_server.commands.token:main", "Create, list and revoke access tokens"),
+    "trust": ("index_server.commands.trust:main", "Let CI jobs publish with no secret"),
     "store": ("index_server.commands.store:main", "Verify, clean, copy or fill a store"),
 }
 COMMANDS_BY_JOB = {

@@ -35,6 +35,7 @@ def printable(text: str) -> str:
     """Hide tokens and URL passwords, and disarm control characters."""
     text = re.sub(r"://[^/\s]+@", "://****@", text)
     text = re.sub(TOKEN_PREFIX + r"[0-9a-f]{32,}", "****", text)
+    text = re.sub(r"\beyJ[\w-]{12}[\w.-]*", "****", text)  # A JWT: this is {" in base64.
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 

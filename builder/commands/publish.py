@@ -6,6 +6,7 @@ from pathlib import Path
 
 from builder.artifacts.results import gather
 from builder.publishing.api import IndexApi
+from builder.publishing.identity import as_this_job
 from builder.publishing.publish import publish
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.index.client import connect
@@ -17,10 +18,16 @@ def main(argv: list[str]) -> int:
         "tierwheel publish",
         "Upload wheels and sdists. A project's files appear all at once, or not at all.\n"
         "Results of `tierwheel bench` go with them, and keep out a tier that is slower or wrong.\n"
-        "It is safe to repeat.",
+        "It is safe to repeat. In CI, a trust rule lets it publish with no token.",
         "tierwheel publish dist --index https://wheels.example.com",
     )
-    parser.add_argument("paths", metavar="FILE_OR_DIR", nargs="+", type=Path)
+    parser.add_argument(
+        "paths",
+        metavar="FILE_OR_DIR",
+        nargs="+",
+        type=Path,
+        help="wheels, sdists, or folders of them",
+    )
     parser.add_argument(
         "--overlay",
         action=BooleanOptionalAction,
@@ -42,13 +49,16 @@ def main(argv: list[str]) -> int:
 
     api = IndexApi(connect(args))
     files, saved = gather(args.paths)
-    outcomes = publish(
-        api, files, args.overlay, saved, include_slower=args.include_slower, strict=args.strict
-    )
-    if args.json:
-        print_json([{k: v for k, v in asdict(each).items() if v is not None} for each in outcomes])
-    else:
-        for outcome in outcomes:
-            reason = f": {outcome.reason}" if outcome.reason else ""
-            print(printable(f"{outcome.status:<9}  {outcome.filename}{reason}"), flush=True)
+    with as_this_job(api.client):
+        outcomes = publish(
+            api, files, args.overlay, saved, include_slower=args.include_slower, strict=args.strict
+        )
+        if args.json:
+            print_json(
+                [{k: v for k, v in asdict(each).items() if v is not None} for each in outcomes]
+            )
+        else:
+            for outcome in outcomes:
+                reason = f": {outcome.reason}" if outcome.reason else ""
+                print(printable(f"{outcome.status:<9}  {outcome.filename}{reason}"), flush=True)
     return 0

@@ -128,6 +128,7 @@ def inherited_variables() -> dict[str, str]:
     """The user's, without our secrets, and without what would break an environment's isolation."""
     hidden = {"TIERWHEEL_TOKEN", "TIERWHEEL_INDEX", "TIERWHEEL_CHANNEL"}
     hidden |= {"PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"}
+    hidden |= {name for name in os.environ if "_ID_TOKEN" in name}  # A CI job's identity.
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
 

@@ -73,7 +73,7 @@ def _send_files(api: IndexApi, plan: Plan, overlay: bool | None) -> list[str]:
         count = f"{len(plan.to_send)} of {len(plan.files)} files"
         progress(f"{plan.before.name}: sending {count}, {size / 1e6:,.1f} MB")
         return api.publish(plan.to_send, overlay)
-    if overlay is not None:
+    if overlay is not None and overlay != plan.before.overlay:
         api.set_overlay(plan.before.name, overlay)
     return []
 

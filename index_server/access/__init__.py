@@ -1,1 +1,1 @@
-"""Tokens, and what each one may do."""
+"""Tokens, the CI identities that are traded for them, and what each one may do."""

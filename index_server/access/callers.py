@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from packaging.utils import NormalizedName
 
 from index_server.access.tokens import TOKENS_KEY, Scope, Token, Tokens, TokenTable, digest_of
+from index_server.access.trust import MINTED_SUFFIX, TRUST_KEY, Trust, TrustTable
 from index_server.errors import Forbidden, Unauthorized
 from index_server.freshness import FreshCache
 from index_server.names import matches
@@ -31,6 +32,7 @@ class Caller:
         if self.token is None:
             raise Unauthorized(_NEEDS_TOKEN)
         if not self.token.scope.includes(scope):
+            scope = Scope.PUBLISH if scope is Scope.UPLOAD else scope
             raise Forbidden(
                 f"the token {self.token.name} has the scope {self.token.scope}, and this needs "
                 f"{scope}. Make one with: tierwheel token create NAME --scope {scope}"
@@ -40,14 +42,17 @@ class Caller:
                 f"the token {self.token.name} is for {', '.join(self.token.projects)} alone. "
                 f"Use one that covers {project}"
             )
-        return self.token.name
+        return self.token.author
 
 
 class Authenticator:
     def __init__(self, store: Store, *, anonymous_read: bool) -> None:
-        tokens = Tokens(store)
-        self._tables = FreshCache[str, TokenTable](
+        tokens, trust = Tokens(store), Trust(store)
+        self._tokens = FreshCache[str, TokenTable](
             lambda _, known: asyncio.to_thread(tokens.read, known)
+        )
+        self.trust = FreshCache[str, TrustTable](
+            lambda _, known: asyncio.to_thread(trust.read, known)
         )
         self._anonymous_read = anonymous_read
 
@@ -56,15 +61,24 @@ class Authenticator:
             if not self._anonymous_read:
                 raise Unauthorized(_NEEDS_TOKEN)
             return Caller(None, sees_everything=True)
-        digest = digest_of(_secret_in(authorization))
-        token = (await self._tables.get(TOKENS_KEY)).value.by_sha256.get(digest)
-        token = token or (await self._tables.recheck(TOKENS_KEY)).value.by_sha256.get(digest)
+        secret = _secret_in(authorization)
+        is_minted = secret.endswith(MINTED_SUFFIX.encode())
+        tables, key = (self.trust, TRUST_KEY) if is_minted else (self._tokens, TOKENS_KEY)
+        digest = digest_of(secret)
+        token = (await tables.get(key)).value.token(digest)
+        token = token or (await tables.recheck(key)).value.token(digest)
         if token is None or token.state != "active":
+            way_out = "Make a new one with: tierwheel token create"
             raise Unauthorized(
                 f"this token is {token.state if token else 'unknown'}. "
-                "Make a new one with: tierwheel token create"
+                + ("Run the job again" if is_minted else way_out)
             )
         return Caller(token, sees_everything=self._anonymous_read or not token.projects)
+
+    def forget(self) -> None:
+        """After a write, so that this process obeys it at once."""
+        self._tokens.forget(TOKENS_KEY)
+        self.trust.forget(TRUST_KEY)
 
 
 def _secret_in(authorization: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 
@@ -21,6 +22,8 @@ class Scope(StrEnum):
     """Each scope includes those before it."""
 
     READ = "read"
+    # Of minted tokens alone. It is never in tokens.json, which an older server must still read.
+    UPLOAD = "upload"
     PUBLISH = "publish"
     ADMIN = "admin"
 
@@ -44,11 +47,32 @@ class Token(Record, frozen=True):
     def state(self) -> str:
         if self.revoked_at:
             return "revoked"
-        return "expired" if self.expires_at and self.expires_at <= datetime.now(UTC) else "active"
+        return "expired" if is_past(self.expires_at) else "active"
+
+    @property
+    def author(self) -> str:
+        """What the history records. A minted token is named after its rule, which jobs share."""
+        return f"{self.name} ({self.created_by})" if self.scope is Scope.UPLOAD else self.name
 
 
 class TokenTable(Record, frozen=True):
     by_sha256: dict[str, Token] = {}  # noqa: RUF012 - msgspec copies a default.
+
+    def token(self, digest: str) -> Token | None:
+        return self.by_sha256.get(digest)
+
+
+def is_past(moment: datetime | None) -> bool:
+    return moment is not None and moment <= datetime.now(UTC)
+
+
+def check_name(name: str, kind: str) -> None:
+    if not re.fullmatch(r"\w[\w.@+-]{0,63}", name):
+        raise UsageError(f"a {kind}'s name is up to 64 letters, digits and . _ @ + -")
+
+
+def new_secret() -> str:
+    return TOKEN_PREFIX + secrets.token_hex(32)
 
 
 def digest_of(secret: bytes) -> str:
@@ -68,9 +92,8 @@ class Tokens:
 
     def create(self, token: Token) -> str:
         """Returns the secret, which is kept nowhere."""
-        if not re.fullmatch(r"\w[\w.@+-]{0,63}", token.name):
-            raise UsageError("a token's name is up to 64 letters, digits and . _ @ + -")
-        secret = TOKEN_PREFIX + secrets.token_hex(32)
+        check_name(token.name, "token")
+        secret = new_secret()
         digest = digest_of(secret.encode())
 
         def add(table: TokenTable) -> TokenTable:
@@ -85,14 +108,15 @@ class Tokens:
         self._documents.update(TOKENS_KEY, add)
         return secret
 
-    def revoke(self, name: str, by: str) -> None:
+    def revoke(self, name: str, by: str, among: Callable[[Token], bool] = lambda _: True) -> None:
         def mark(table: TokenTable) -> TokenTable:
-            if not any(token.name == name for token in table.by_sha256.values()):
+            named = {key: t for key, t in table.by_sha256.items() if t.name == name and among(t)}
+            if not named:
                 raise NotFound(f"there is no token named {name!r}. See: tierwheel token list")
             revoked = {
                 digest: replace(token, revoked_at=datetime.now(UTC), revoked_by=by)
-                for digest, token in table.by_sha256.items()
-                if token.name == name and not token.revoked_at
+                for digest, token in named.items()
+                if not token.revoked_at
             }
             return TokenTable(table.by_sha256 | revoked)
 

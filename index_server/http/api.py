@@ -114,7 +114,7 @@ class Api:
 
     async def results(self, request: Request) -> Response:
         name = _name_in(request)
-        by = request["caller"].require(Scope.PUBLISH, name)
+        by = request["caller"].require(Scope.UPLOAD, name)
         selection = Selection(_version_in(request))
         results = await read_json(request, Results, MAX_RESULTS_BYTES)
         if (results.project, Version(results.version)) != (name, selection.version):

@@ -22,7 +22,7 @@ Recorders = Sequence[AccessLog | Metrics]
 # Takes a status and a message. It blocks.
 ErrorPage = Callable[[Request, int, str], Response]
 
-OPEN_PATHS = ("/healthz", "/readyz")
+OPEN_PATHS = ("/healthz", "/readyz", "/_/oidc/audience", "/_/oidc/mint-token", "/_/oidc/burn-token")
 _CLIENT_LEFT = 499
 
 logger = logging.getLogger(__name__)

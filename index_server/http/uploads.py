@@ -21,7 +21,7 @@ class Uploads:
         self._max_file_size = max_file_size
 
     async def legacy(self, request: Request) -> Response:
-        request["caller"].require(Scope.PUBLISH)
+        request["caller"].require(Scope.UPLOAD)
         if int(request.headers.get("content-length", 0)) > self._max_file_size + MAX_FIELD_BYTES:
             raise file_too_large("the upload", self._max_file_size)
         async with read_form(request, self._projects.store, self._max_file_size) as form:
@@ -30,7 +30,7 @@ class Uploads:
         return PlainTextResponse("OK\n")
 
     async def publish(self, request: Request) -> Response:
-        request["caller"].require(Scope.PUBLISH)
+        request["caller"].require(Scope.UPLOAD)
         async with read_form(request, self._projects.store, self._max_file_size) as form:
             added = await self._commit(form, request["caller"])
         existing = [filename for filename, _ in form.files if filename not in added]
@@ -38,7 +38,7 @@ class Uploads:
 
     async def _commit(self, form: Form, caller: Caller) -> list[str]:
         project, _ = parse_filename(form.files[0][0])
-        by = caller.require(Scope.PUBLISH, project)
+        by = caller.require(Scope.UPLOAD, project)
         if (overlay := tuple(form.values("overlay"))) not in _OVERLAY_CHOICES:
             raise BadRequest("the field `overlay` is true or false")
 

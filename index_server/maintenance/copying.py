@@ -12,6 +12,7 @@ from packaging.utils import NormalizedName
 from packaging.version import Version
 
 from index_server.access.tokens import Tokens
+from index_server.access.trust import Trust
 from index_server.catalog import changes
 from index_server.catalog.distributions import identity
 from index_server.catalog.hosted import hosted_repository
@@ -44,6 +45,8 @@ class Copier:
         """What is damaged or in conflict is reported and skipped; the rest is still copied."""
         with self._copied.noting_problems():
             Tokens(self._target).merge(Tokens(self._source).read())
+        with self._copied.noting_problems():
+            Trust(self._target).merge(Trust(self._source).read())
         manifests, listings = hosted_repository(self._source), upstream_repository(self._source)
         for name in manifests.names():
             problems = len(self._copied.problems)

@@ -6,6 +6,7 @@ from typing import Any
 from packaging.utils import NormalizedName
 
 from index_server.access.tokens import Tokens
+from index_server.access.trust import Trust
 from index_server.catalog.hosted import hosted_repository
 from index_server.errors import Damaged
 from index_server.maintenance.outcome import Outcome
@@ -28,6 +29,8 @@ def verify(store: Store) -> Verification:
     found = Verification()
     with found.noting_problems():
         Tokens(store).read()
+    with found.noting_problems():
+        Trust(store).read()
     hosted = hosted_repository(store)
     for repository in (hosted, upstream_repository(store)):
         for name in repository.names():

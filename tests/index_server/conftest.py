@@ -8,6 +8,7 @@ from index_server.access.tokens import Scope, Token, Tokens
 from index_server.app import create_app
 from index_server.options import Options
 from index_server.storage.opening import open_store
+from tests.support.issuer import rule_for
 
 JSON = {"accept": "application/vnd.pypi.simple.v1+json"}
 
@@ -43,6 +44,15 @@ class Client(TestClient):
     def link(self, filename, project="demo"):
         (url,) = (file["url"] for file in self.files(project) if file["filename"] == filename)
         return url.removeprefix("../../..")
+
+    def trust(self, issuer, **changes):
+        """Adds a rule, and returns the index's audience."""
+        response = self.post("/api/v1/trust", json=rule_for(issuer.url, **changes))
+        assert response.status_code == 200, response.text
+        return response.json()["audience"]
+
+    def mint(self, identity):
+        return self.post("/_/oidc/mint-token", json={"token": identity})
 
     def withdraw(self, action, version="1.0", project="demo", **body):
         return self.post(f"/api/v1/projects/{project}/releases/{version}/{action}", json=body)

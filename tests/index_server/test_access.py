@@ -5,23 +5,29 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from index_server.access.callers import Authenticator
 from index_server.access.tokens import Tokens
 from index_server.app import routes
+from index_server.http.gate import OPEN_PATHS
 from index_server.http.metrics import Metrics
 from index_server.options import Options
 from index_server.projects import Projects
 from tests.index_server.conftest import bearer, new_token
+from tests.support.issuer import rule_for
 from tests.support.programs import refusal, tierwheel
 from tests.support.results import make_results
 from tests.support.wheels import make_wheel, sha256_of
 
-CALLERS = ["nobody", "read", "publish", "admin"]
+CALLERS = ["nobody", "read", "upload", "publish", "admin"]
 PROJECT = "/api/v1/projects/{name}"
 RELEASE = PROJECT + "/releases/{version}"
 # Every route, with the least caller that it lets in.
 ROUTES = {
     ("GET", "/healthz"): "nobody",
     ("GET", "/readyz"): "nobody",
+    ("GET", "/_/oidc/audience"): "nobody",
+    ("POST", "/_/oidc/mint-token"): "nobody",
+    ("POST", "/_/oidc/burn-token"): "nobody",
     ("GET", "/metrics"): "read",
     ("GET", "/"): "read",
     ("GET", "/project/{name}/"): "read",
@@ -39,17 +45,23 @@ ROUTES = {
     ("GET", "/api/v1/projects"): "read",
     ("GET", PROJECT): "read",
     ("GET", RELEASE): "read",
-    ("POST", "/legacy/"): "publish",
-    ("POST", "/legacy"): "publish",
-    ("POST", "/api/v1/publish"): "publish",
+    ("POST", "/legacy/"): "upload",
+    ("POST", "/legacy"): "upload",
+    ("POST", "/api/v1/publish"): "upload",
     ("PUT", f"{PROJECT}/overlay"): "publish",
-    ("POST", f"{RELEASE}/results"): "publish",
+    ("POST", f"{RELEASE}/results"): "upload",
     ("POST", f"{RELEASE}/yank"): "publish",
     ("POST", f"{RELEASE}/unyank"): "publish",
     ("POST", f"{RELEASE}/delete"): "admin",
     ("POST", f"{RELEASE}/allow"): "admin",
     ("POST", f"{PROJECT}/block"): "admin",
     ("POST", f"{PROJECT}/unblock"): "admin",
+    ("GET", "/api/v1/tokens"): "admin",
+    ("POST", "/api/v1/tokens"): "admin",
+    ("DELETE", "/api/v1/tokens/{name}"): "admin",
+    ("GET", "/api/v1/trust"): "admin",
+    ("POST", "/api/v1/trust"): "admin",
+    ("DELETE", "/api/v1/trust/{name}"): "admin",
 }
 
 
@@ -58,7 +70,7 @@ def wheel(client, tmp_path):
     return client.published(make_wheel(tmp_path, "secret", tier="avx2"))[0]
 
 
-def call(client, method, template, wheel, token, **headers):
+def call(client, method, template, wheel, token, identity="", **headers):
     name = wheel.name.partition("-")[0]
     path = template.format(name=name, version="1.0", digest=sha256_of(wheel), file=wheel.name)
     body = {}
@@ -70,6 +82,12 @@ def call(client, method, template, wheel, token, **headers):
         body = {"json": {"versions": "==1.0", "reason": "bad"}}
     elif path.endswith("results"):
         body = {"json": make_results([wheel], {"avx2": 1})}
+    elif path.endswith("-token"):
+        body = {"json": {"token": identity}}
+    elif (method, path) == ("POST", "/api/v1/tokens"):
+        body = {"json": {"name": name, "scope": "read", "projects": [name]}}
+    elif (method, path) == ("POST", "/api/v1/trust"):
+        body = {"json": rule_for("https://issuer.invalid", name=name, projects=[name])}
     request = client.build_request(method, path, headers=headers, **body)
     del request.headers["authorization"]
     request.headers.update(bearer(token) if token else {})
@@ -77,21 +95,32 @@ def call(client, method, template, wheel, token, **headers):
 
 
 def test_the_table_has_every_route(store):
-    served = routes(Projects(store, Options()), Metrics(None), Options())
+    authenticator = Authenticator(store, anonymous_read=False)
+    served = routes(Projects(store, Options()), authenticator, Metrics(None), Options())
     pairs = {(method, route.path) for route in served for method in route.methods - {"HEAD"}}
     assert pairs <= ROUTES.keys()
+    assert {path for (_, path), least in ROUTES.items() if least == "nobody"} == set(OPEN_PATHS)
 
 
 @pytest.mark.parametrize("anonymous_read", [False, True])
 @pytest.mark.parametrize("caller", CALLERS)
-def test_each_route_lets_in_just_the_scopes_it_should(serve, store, wheel, caller, anonymous_read):
+def test_each_route_lets_in_just_the_scopes_it_should(
+    serve, store, wheel, issuer, caller, anonymous_read
+):
     client = serve(store, anonymous_read=anonymous_read)
-    token = None if caller == "nobody" else new_token(store, "caller", caller)
+    audience = client.trust(issuer, projects=["*"])
+    if caller == "upload":
+        token = client.mint(issuer.token(audience)).json()["token"]
+    else:
+        token = None if caller == "nobody" else new_token(store, "caller", caller)
+    identity = issuer.token(audience)
     for (method, template), least in ROUTES.items():
         is_open = anonymous_read and least == "read"
         is_allowed = is_open or CALLERS.index(caller) >= CALLERS.index(least)
         expected = 200 if is_allowed else 403 if token else 401
-        response = call(client, method, template, wheel, token)
+        if (caller, template) == ("upload", "/metrics") and not anonymous_read:
+            expected = 403  # As for any token that names its projects.
+        response = call(client, method, template, wheel, token, identity)
         assert response.status_code == expected, (method, template, response.text)
         if expected == 401:
             assert response.headers["www-authenticate"].startswith("Basic")
@@ -104,7 +133,7 @@ def test_a_limited_token_cannot_tell_another_project_from_none(client, store, wh
         real, unreal = (call(client, method, template, file, token) for file in (wheel, absent))
         assert real.status_code == unreal.status_code, template
         assert real.text.replace("secret", "absent") == unreal.text, template
-        if "{name}" in template or method != "GET":
+        if "{name}" in template or (method != "GET" and template not in OPEN_PATHS):
             assert real.status_code in (403, 404), template
     assert call(client, "GET", "/metrics", wheel, token).status_code == 403
     assert "secret" not in client.get("/metrics").text

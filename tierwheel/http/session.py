@@ -47,6 +47,7 @@ class Request(NamedTuple):
     timeout: float | None = None
     # The seconds for all of it: redirects, headers and body.
     deadline: float = math.inf
+    follows_redirects: bool = True
 
 
 class Answer(NamedTuple):
@@ -98,7 +99,8 @@ class Session:
                 url = self.without_credentials(request.url)
                 pacing.ends_at.set(ends_at)
                 with self._open(request._replace(url=url)) as response:
-                    if request.method != "GET" or not (to := response.get_redirect_location()):
+                    follows = request.follows_redirects and request.method == "GET"
+                    if not follows or not (to := response.get_redirect_location()):
                         response.url = url
                         yield response
                         return

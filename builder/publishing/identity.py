@@ -1,0 +1,121 @@
+"""Publishing from CI with no secret: trades the job's identity token for one of the index's."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from tierwheel.console import progress
+from tierwheel.errors import TierwheelError
+from tierwheel.http.network import Network, is_web_url
+from tierwheel.http.session import NoAnswer, Request, Session
+from tierwheel.index.access import IndexAccess
+from tierwheel.index.client import IndexClient, IndexRequestFailed, NotOnIndex, TokenRefused
+
+_OURS = "TIERWHEEL_ID_TOKEN"
+_GITHUB_URL, _GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
+# Ours, or the one that uv reads on GitLab, which is named after the audience.
+_VARIABLE = re.compile(r"TIERWHEEL_(\w+_)?ID_TOKEN")
+
+
+@contextmanager
+def as_this_job(client: IndexClient) -> Iterator[None]:
+    """Gives the client a minted token, where the job has an identity and no token to publish with.
+
+    A job often has a token that reads as well, for its other commands.
+    """
+    given = client.access
+    if not _has_identity() or (given.token and client.whoami().get("scope") != "read"):
+        with _explaining_a_missing_identity(client):
+            yield
+        return
+    client.access = replace(given, token=None)
+    identity = _identity_token(_audience(client), client.network)
+    minted = _exchange(client, "mint-token", identity)
+    with client.reading():
+        client.access = IndexAccess.parse(given.root, json.loads(minted)["token"])
+    progress("publishing with this job's identity")
+    try:
+        yield
+    except TokenRefused as error:
+        raise TierwheelError(
+            "the index no longer accepts this job's token: it has expired, its rule was removed, "
+            "or a server is not upgraded yet. Run the job again, which sends only what is missing"
+        ) from error
+    finally:
+        with suppress(IndexRequestFailed):  # It expires in minutes anyway.
+            _exchange(client, "burn-token", client.access.token or "")
+
+
+def _has_identity() -> bool:
+    names = (name for name, value in os.environ.items() if value.strip())
+    return any(name == _GITHUB_URL or _VARIABLE.fullmatch(name) for name in names)
+
+
+@contextmanager
+def _explaining_a_missing_identity(client: IndexClient) -> Iterator[None]:
+    ways = {
+        "GITHUB_ACTIONS": "`permissions: id-token: write`",
+        "GITLAB_CI": f"{_OURS} under `id_tokens`",
+    }
+    try:
+        yield
+    except TokenRefused as error:
+        way = next((way for service, way in ways.items() if os.environ.get(service)), None)
+        if way is None or client.access.token:
+            raise
+        raise TokenRefused(f"{error}; or, under a trust rule, give this job {way}") from error
+
+
+def _audience(client: IndexClient) -> str:
+    try:
+        answer = client.ask("_/oidc/audience")
+    except (TokenRefused, NotOnIndex) as error:
+        if "trust add" in str(error):
+            raise
+        raise TierwheelError(
+            f"{client.access.root} takes no CI identities. Check that it is the index's root URL "
+            "and is upgraded, or set TIERWHEEL_TOKEN to a token that can publish"
+        ) from error
+    with client.reading():
+        return str(json.loads(answer.body)["audience"])
+
+
+def _exchange(client: IndexClient, route: str, token: str) -> bytes:
+    body, headers = json.dumps({"token": token}).encode(), {"Content-Type": "application/json"}
+    return client.ask(f"_/oidc/{route}", method="POST", body=body, headers=headers).body
+
+
+def _identity_token(audience: str, network: Network) -> str:
+    if not audience.startswith("tierwheel-"):
+        # Or a server could collect identities that are good at a cloud provider.
+        raise TierwheelError(f"the index asks for the foreign audience {audience!r}. Check its URL")
+    for name in (re.sub(r"\W", "_", audience).upper() + "_ID_TOKEN", _OURS):
+        if token := os.environ.get(name, "").strip():
+            return token
+    if url := os.environ.get(_GITHUB_URL, "").strip():
+        return _from_github(url, audience, network)
+    raise TierwheelError(f"this job has no identity token for {audience}. Put one in {_OURS}")
+
+
+def _from_github(url: str, audience: str, network: Network) -> str:
+    secret = os.environ.get(_GITHUB_TOKEN, "").strip()
+    session = Session(network)
+    session.logins[url] = f"Bearer {secret}"
+    try:
+        if not is_web_url(url) or not re.fullmatch(r"[!-~]+", secret):
+            raise NoAnswer(f"{_GITHUB_URL} or {_GITHUB_TOKEN} is wrong")
+        query = ("&" if "?" in url else "?") + urlencode({"audience": audience})
+        answer = session.send(Request(url + query))
+        if answer.status != 200:
+            raise NoAnswer(f"status {answer.status}")
+        return str(json.loads(answer.body)["value"])
+    except (NoAnswer, ValueError, KeyError, TypeError) as error:
+        cause = error if isinstance(error, NoAnswer) else "its answer has none"
+        raise TierwheelError(
+            f"GitHub gave this job no identity token ({cause}). "
+            "Check that the job has `permissions: id-token: write`, and run it again"
+        ) from None
