@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.tags import Tag
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.artifacts.files import LocalFile
-from builder.recipes.model import Package
+from builder.recipes.model import Package, by_project
 from builder.recipes.targets import Target
-from builder.sources.locations import Download
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.ranking import Host, ListedFile, best_choice
@@ -87,11 +85,7 @@ def with_command(releases: Sequence[Release], command: str) -> list[tuple[Releas
 def with_recipe(
     releases: Sequence[Release], packages: Sequence[Package]
 ) -> list[tuple[Release, Workload]]:
-    by_name = {canonicalize_name(package.name): package for package in packages}
-    projects = {release.lowest.name.project for release in releases}
-    if len(packages) == len(projects) == 1 and not isinstance(packages[0].source, Download):
-        # A folder or a repository need not be named after its project.
-        by_name = dict.fromkeys(projects, packages[0])
+    by_name = by_project(packages, {release.lowest.name.project for release in releases})
     chosen = []
     for release in releases:
         package = by_name.get(release.lowest.name.project)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from builder.multi.combine import Choices, Combined, combine
+from builder.recipes.loader import find_recipe, load_recipe
 from tierwheel.console import CommandParser, print_json, printable, progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.wheels.name import multi_build_tag
@@ -11,7 +12,11 @@ from tierwheel.wheels.name import multi_build_tag
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     multi_build_tag(args.rebuild or 0)  # Refuses a number out of range before any work.
-    choices = Choices(args.keep_baseline, args.allow_move, args.include_slower, args.rebuild)
+    recipe = find_recipe(args.recipe or Path()) or args.recipe
+    packages = load_recipe(recipe) if recipe else ()
+    choices = Choices(
+        args.keep_baseline, args.allow_move, args.include_slower, args.rebuild, packages
+    )
     combined = combine(args.paths, args.output, choices)
     # That no tier earned its place is an answer. With no other cause, nothing written is a failure.
     if not any(each.path or each.left_out for each in combined):
@@ -61,6 +66,9 @@ def _parser() -> CommandParser:
         parser.add_argument(
             flag, metavar="FILE", action="append", default=[], help=f"{effect}; may be repeated"
         )
+    parser.add_argument(
+        "--recipe", type=Path, help="take those two from it as well (default: ./tierwheel.toml)"
+    )
     parser.add_argument(
         "--include-slower", action="store_true", help="also take tiers that were measured slower"
     )

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,12 +24,14 @@ from builder.multi.families import (
 )
 from builder.multi.layout import Layout, Placed
 from builder.multi.stub import stub_for
+from builder.recipes.model import Package, by_project
+from builder.recipes.targets import LINUX, Target
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.files import appearing_whole
 from tierwheel.results import Results
 from tierwheel.status.objections import current, leave_out
-from tierwheel.tiers import BASELINE, Tier
+from tierwheel.tiers import BASELINE, X86_64, Tier
 from tierwheel.wheels.marker import Waiver
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.reader import read_wheel
@@ -43,6 +45,18 @@ class Choices:
     include_slower: bool = False
     # By default, the highest among the tiers.
     rebuild: int | None = None
+    # A recipe's packages, each of which adds its own patterns.
+    recipe: Sequence[Package] = ()
+
+    def for_project(self, project: str, among: Set[str]) -> "Choices":
+        if not (package := by_project(self.recipe, among).get(project)):
+            return self
+        settings = package.settings(Target(LINUX, X86_64))
+        return replace(
+            self,
+            keep_baseline=(*self.keep_baseline, *settings.keep_baseline),
+            allow_move=(*self.allow_move, *settings.allow_move),
+        )
 
 
 @dataclass
@@ -81,10 +95,13 @@ def drafts(paths: Sequence[Path], choices: Choices) -> Iterator[list[Combined]]:
     """The multi wheels in a temporary folder, where they can be tested."""
     files, saved = gather(paths)
     measurements = current(each.results for each in saved)
+    parts = _parts(files, paths)
+    projects = {part.name.project for part in parts}
+    own = {project: choices.for_project(project, projects) for project in projects}
     with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         yield [
-            _combine_family(family, measurements, choices, Path(scratch))
-            for family in families(_parts(files, paths))
+            _combine_family(family, measurements, own[family[0].name.project], Path(scratch))
+            for family in families(parts)
         ]
 
 

@@ -1,13 +1,15 @@
 """A package to build, and how its layers of settings add up for one tier and platform."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from builder.recipes.targets import Target, TargetPattern
-from builder.sources.locations import Location
+from builder.sources.locations import Download, Location
 from tierwheel.tiers import TIERS, Tier
 
 # A later layer extends these lists and every table. It replaces any other setting.
@@ -92,3 +94,11 @@ class Package:
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Package":
         return replace(self, layers=(*self.layers, Layer(changes)))
+
+
+def by_project(packages: Sequence[Package], projects: Set[str]) -> dict[str, Package]:
+    """Which of a recipe's packages made the wheels of each project."""
+    if len(packages) == len(projects) == 1 and not isinstance(packages[0].source, Download):
+        # A folder or a repository need not be named after its project.
+        return dict.fromkeys(projects, packages[0])
+    return {canonicalize_name(package.name): package for package in packages}

@@ -175,4 +175,7 @@ def test_with_nothing_to_pick_there_is_no_wheel_and_the_message_says_why(tmp_pat
     baseline, *_ = make_tiers(tmp_path)
     assert "no higher tier" in refusal("combine", baseline)
     assert "stays at baseline: as asked" in refusal("combine", tmp_path, "--keep-baseline", "*.so")
+    (tmp_path / "tierwheel.toml").write_text('source = "demo==1.0"\nkeep-baseline = ["_core*"]')
+    assert "as asked" in refusal("combine", ".", cwd=tmp_path)
+    assert "as asked" in refusal("combine", tmp_path, "--recipe", tmp_path / "tierwheel.toml")
     assert not list(tmp_path.glob("*multi*"))
