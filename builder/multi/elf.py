@@ -75,7 +75,7 @@ def _read(elf: ELFFile) -> Elf | None:
         is_inherited=not texts("runpath"),
         imports=frozenset(imports),
         exports=frozenset(exports),
-        locator=_locator(elf, imports),
+        locator="$ORIGIN" if any(map(ORIGIN.search, texts("needed"))) else _locator(elf, imports),
     )
 
 

@@ -191,6 +191,18 @@ def test_a_library_that_asks_where_it_lies_stays_there(install, tmp_path, means)
     assert (tmp_path / "demo/libd.so").read_bytes() == compiled(source, "baseline")
 
 
+def test_a_library_that_needs_another_by_a_path_from_itself_stays_too(install, tmp_path):
+    needs = {"libk.so": compiled(LIBRARY, "baseline", "-Wl,-soname,$ORIGIN/libk.so")}
+    source = "char *tier(void); char *use(void) { return *TIER ? tier() : TIER; } char *at = TIER;"
+
+    def files(tier):
+        user = compiled(source, tier, needs=needs)
+        return with_module(tier) | {"demo/libk.so": needs["libk.so"], "demo/libd.so": user}
+
+    assert "$ORIGIN" in install(files).kept["demo/libd.so"]
+    assert evaluate(tmp_path, f"{TEXT}; {by_ctypes('demo/libd.so', 'use')}", "avx2") == "baseline"
+
+
 def test_a_library_that_has_another_ask_for_it_stays_too(install, tmp_path):
     asking = HEADERS + "const char *of(void *at) { Dl_info i; dladdr(at, &i); return i.dli_fname; }"
     source = LIBRARY + "char *of(void *); char *where(void) { return of(where); }"
