@@ -7,11 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx2
 import pytest
 
+from tests.builder.multi.packages import evaluate, make_tiers
+from tests.support.cpus import emulator
+from tests.support.multi import make_multi
 from tests.support.programs import ROOT, make_environment, needs_x86_64, program, run
 from tests.support.results import make_results, save_results
-from tests.support.wheels import make_release, make_wheel
+from tests.support.wheels import make_release, make_wheel, sha256_of
 
 LAST_RELEASE = "b03e9a5"
 PACKAGES = ("tierwheel", "client_plugin", "builder", "index_server")
@@ -119,3 +123,49 @@ def test_each_server_takes_over_the_other_s_store_and_hands_it_back(pair, tmp_pa
         assert first.json("store", "verify", "--store", place)["blobs"] == 6
     states = [each["state"] for each in first.json("token", "list", "--store", store)]
     assert states == ["active", "revoked"]
+
+
+def test_the_old_client_never_ends_above_its_host_on_an_index_with_multi_wheels(old, tmp_path):
+    new, store = Tierwheel(ROOT), tmp_path / "store"
+    python = make_environment(tmp_path / "env")
+    new("combine", make_tiers(tmp_path / "dist")[0].parent)
+
+    def loaded(cpu):
+        return evaluate(tmp_path, "import demo._core; demo._core.tier()", cpu, python)
+
+    with new.serving(store, new.token(store, "admin")) as env:
+        new("publish", tmp_path / "dist", env=env)
+        env |= {"TIERWHEEL_INSTALLER": "uv"}
+        old("install", "--tier", "baseline", "--python", python, "demo", env=env)
+        assert (loaded("baseline"), loaded("avx2")) == ("baseline", "avx2")
+        check = [sys.executable, "-m", "tierwheel", "check", "--python", python, "--json"]
+        on_qemu64 = run(*emulator("baseline"), *check, cwd=old.source, env=env)
+        assert json.loads(on_qemu64.stdout)["findings"] == []
+        for tier, code in (("avx2", "avx2"), ("sse4", "baseline")):
+            old("check", "--fix", "--tier", tier, "--python", python, env=env)
+            assert loaded(tier) == code
+
+
+def test_the_old_server_shares_a_store_with_multi_wheels_and_its_yank_reaches_them(old, tmp_path):
+    new, store = Tierwheel(ROOT), tmp_path / "store"
+    parts = make_release(tmp_path / "dist", tiers=("baseline", "avx2"))
+    multi, results = make_multi(parts), make_results(parts, {"baseline": 2, "avx2": 1})
+    last = results["builds"][1] | {"name": "multi", "filename": multi.name}
+    last["comparisons"] = [last["comparisons"][0] | {"against": t} for t in ("baseline", "avx2")]
+    results["builds"].append(last | {"sha256": sha256_of(multi)})
+    save_results(multi.parent, results)
+    token = new.token(store, "admin")
+    with new.serving(store, token) as env:
+        new("publish", multi.parent, env=env)
+    with old.serving(store, token, "--anonymous-read") as env:
+        assert install(old, tmp_path / "env", "demo", env) == "multi"
+        assert (
+            "multi" in httpx2.get(f"{env['TIERWHEEL_INDEX']}project/demo/").raise_for_status().text
+        )
+        assert len(old.json("list", "demo", env=env)["results"][0]["builds"]) == 3
+        old("yank", "demo", "1.0", "--tier", "avx2", env=env)
+    with new.serving(store, token) as env:
+        assert install(new, tmp_path / "later", "demo", env) == "baseline"
+        new("yank", "demo", "1.0", "--tier", "avx2", env=env)
+    with old.serving(store, token) as env:
+        assert install(old, tmp_path / "last", "demo", env) == "baseline"
