@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.client_plugin.environments import Environment, drives_installers, tier_in
+from tests.client_plugin.environments import Environment, drives_installers
 from tests.support import downloads
 from tests.support.cpus import host_tier
+from tests.support.multi import make_multi
 from tests.support.programs import ROOT, program, run
 from tests.support.wheels import make_release
 from tierwheel.tiers import TIERS
@@ -40,9 +41,11 @@ SECTIONS = read_sections()
 
 @pytest.fixture(scope="module", autouse=True)
 def annoy(stocked, tmp_path_factory):
-    """A stand-in with every tier, so that each host has a wheel of exactly its own."""
-    tiers = [tier.name for tier in TIERS]
-    stocked.upload(*make_release(tmp_path_factory.mktemp("annoy"), "annoy", "1.17.3", tiers))
+    """Stand-ins with every tier, so that each host has its own. `apart` has no multi wheel."""
+    tiers, folder = [tier.name for tier in TIERS], tmp_path_factory.mktemp("annoy")
+    parts = make_release(folder, "annoy", "1.17.3", tiers)
+    stocked.upload(*parts, make_multi(parts))
+    stocked.upload(*make_release(folder, "apart", "1.17.3", tiers))
 
 
 class Reader:
@@ -83,31 +86,34 @@ def reader(tmp_path, stocked):
     return Reader(tmp_path, stocked)
 
 
-@pytest.mark.parametrize("title", sorted(SECTIONS.keys() - {"uv projects"}))
+@pytest.mark.parametrize("title", sorted(SECTIONS.keys() - {"Without a multi wheel"}))
 def test_a_section_runs_and_what_it_installs_has_the_right_tier(reader, title):
     commands = "".join(text for language, text in SECTIONS[title] if language == "sh")
-    if "poetry" in commands:
-        (reader.environment.python.parent / "poetry").symlink_to(
-            downloads.tool("poetry") / "poetry"
-        )
     reader.follow(*SECTIONS[title])
-    if "envs/" in commands:
-        for tier in TIERS:
-            [site] = reader.folder.glob(f"envs/{tier}/lib/*/site-packages")
-            assert tier_in(site, "annoy") == tier.name
-    elif "install" in commands:
-        assert reader.environment.tier_of("annoy") == host_tier()
+    if "install" in commands or "uv sync" in commands:
+        is_multi = re.search("--multi|uv sync|pylock", commands) or host_tier() == "baseline"
+        assert reader.environment.tier_of("annoy") == ("multi" if is_multi else host_tier())
 
 
-def test_a_uv_project_runs_the_hosts_tier_and_its_lock_never_changes(reader):
-    project, lock_it, on_each_host = SECTIONS["uv projects"]
-    reader.follow(project, lock_it)
+def test_with_no_multi_wheel_poetry_keeps_the_hosts_tier(reader):
+    (reader.environment.python.parent / "poetry").symlink_to(downloads.tool("poetry") / "poetry")
+    project = SECTIONS["uv projects"][0][1].replace("annoy", "apart").replace("default = true", "")
+    project = project.replace("[[tool.uv.index]]", '[[tool.poetry.source]]\nname = "wheels"')
+    reader.follow(("toml", project), ("sh", "tierwheel run -- poetry install --no-root"))
+    reader.follow(*SECTIONS["Without a multi wheel"])
+    reader.follow(("sh", "poetry run true; tierwheel check --lock poetry.lock"))
+    assert reader.environment.tier_of("apart") == host_tier()
+
+
+def test_with_no_multi_wheel_a_uv_project_runs_the_hosts_tier_and_its_lock_never_changes(reader):
+    (_, project), lock_and_sync = SECTIONS["uv projects"]
+    reader.follow(("toml", project.replace("annoy", "apart")), lock_and_sync)
     locked = (reader.folder / "uv.lock").read_bytes()
-    reader.follow(on_each_host)
-    assert reader.environment.tier_of("annoy") == host_tier()
+    reader.follow(*SECTIONS["Without a multi wheel"])
+    assert reader.environment.tier_of("apart") == host_tier()
     pointed = "tierwheel configure --uv\nuv run true\ntierwheel run -- sh -c 'uv sync; uv run true'"
     reader.follow(("sh", pointed), ("sh", "tierwheel check --lock uv.lock"))
-    assert reader.environment.tier_of("annoy") == host_tier()
+    assert reader.environment.tier_of("apart") == host_tier()
     assert (reader.folder / "uv.lock").read_bytes() == locked
 
 
