@@ -1,8 +1,9 @@
-"""The whole path on a real package: build annoy per tier, measure, publish and install."""
+"""The whole path on a real package: build annoy per tier, measure, combine, publish, install."""
 
 import argparse
 import json
 import os
+import platform
 import shlex
 import signal
 import subprocess
@@ -21,6 +22,10 @@ TIERWHEEL = [sys.executable, "-m", "tierwheel"]
 READ_MARKER = (
     "from importlib.metadata import *; print(distribution('annoy').read_text('tierwheel.json'))"
 )
+READ_LOADED = (
+    "import annoy; print(*{l.split()[-1] for l in open('/proc/self/maps') if 'multi.so' in l})"
+)
+HAS_MULTI_WHEELS = (platform.libc_ver()[0], platform.machine()) == ("glibc", "x86_64")
 
 
 def main() -> None:
@@ -48,11 +53,22 @@ def build_and_install(folder: Path) -> None:
     dist, jobs = folder / "dist", min(os.cpu_count() or 1, 3)
     tierwheel("build", REQUIREMENT, "-o", dist, "--jobs", jobs)
     [results] = json.loads(tierwheel("bench", dist, *BENCH, cwd=WORKLOADS))
+    multi = tierwheel("combine", dist) if HAS_MULTI_WHEELS else None
     print(tierwheel("publish", dist), file=sys.stderr)
     python = make_environment(folder / "installed")
     print(tierwheel("install", "--python", python, REQUIREMENT), file=sys.stderr)
     installed = json.loads(output_of(python, "-c", READ_MARKER))["tier"]
     print_summary({build["name"]: build for build in results["builds"]}, installed)
+    if multi:
+        install_with_plain_pip(make_environment(folder / "plain"), Path(multi))
+
+
+def install_with_plain_pip(python: Path, multi: Path) -> None:
+    arguments = ["install", "--index-url", f"{os.environ['TIERWHEEL_INDEX']}simple/", REQUIREMENT]
+    print("\n$ pip", shlex.join(arguments), file=sys.stderr)
+    output_of(sys.executable, "-m", "pip", "--isolated", "--python", python, *arguments)
+    loaded = output_of(python, "-c", READ_LOADED).partition("site-packages/")[2]
+    print(f"\nPlain pip got {multi.name}, which runs on any CPU.\nHere it loads {loaded}")
 
 
 @contextmanager
