@@ -20,8 +20,8 @@ from tierwheel.errors import TierwheelError
 from tierwheel.results import STOCK, SpeedVerdict
 from tierwheel.tiers import Tier
 
-FINAL_ROUNDS = 15
-MAX_FINAL_ROUNDS = 40
+# The reported figure gets more rounds until its interval's ends are this near to each other.
+FINAL_ROUNDS, _WIDEST_INTERVAL = (15, 25, 40, 60), 1.15
 
 
 def confirm_package(
@@ -70,10 +70,11 @@ def confirm_all(report: Report, wheels: Sequence[Path], workload: Workload, budg
         raise Unfit(f"with the other kept packages, {fault}")
     rounds = workload.rounds({INSTALLED: (), "optimized": wheels})
     affordable = max(workload.rounds_within(budget.left, 2), MIN_ROUNDS)
-    rounds.run(min(FINAL_ROUNDS, affordable))
-    if not is_precise(rounds.compare("optimized", INSTALLED)):
-        rounds.run(min(MAX_FINAL_ROUNDS, affordable))
-    speedup = rounds.compare("optimized", INSTALLED)
+    for count in FINAL_ROUNDS:
+        rounds.run(min(count, affordable))
+        speedup = rounds.compare("optimized", INSTALLED)
+        if is_precise(speedup) and speedup.high / speedup.low <= _WIDEST_INTERVAL:
+            break
     if rounds.differences:
         raise Unfit(f"the result changed on some runs: {min(rounds.differences.values())}")
     if speedup.verdict is SpeedVerdict.FASTER:
