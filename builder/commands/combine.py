@@ -5,7 +5,7 @@ from pathlib import Path
 from builder.multi.combine import Choices, Combined, combine
 from builder.recipes.loader import find_recipe, load_recipe
 from tierwheel.console import CommandParser, print_json, printable, progress, warn
-from tierwheel.errors import TierwheelError
+from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.wheels.name import multi_build_tag
 
 
@@ -13,13 +13,14 @@ def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     multi_build_tag(args.rebuild or 0)  # Refuses a number out of range before any work.
     recipe = find_recipe(args.recipe or Path()) or args.recipe
+    if args.if_multi and not recipe:
+        raise UsageError("--if-multi needs a recipe, and there is none here. Name it with --recipe")
     packages = load_recipe(recipe) if recipe else ()
-    choices = Choices(
-        args.keep_baseline, args.allow_move, args.include_slower, args.rebuild, packages
-    )
+    patterns = args.keep_baseline, args.allow_move
+    choices = Choices(*patterns, args.include_slower, args.rebuild, packages, args.if_multi)
     combined = combine(args.paths, args.output, choices)
     # That no tier earned its place is an answer. With no other cause, nothing written is a failure.
-    if not any(each.path or each.left_out for each in combined):
+    if not args.if_multi and not any(each.path or each.left_out for each in combined):
         raise TierwheelError(f"{_no_wheel(combined[0])}. Publish it without one")
     for each in combined:
         for note in each.notes:
@@ -67,7 +68,15 @@ def _parser() -> CommandParser:
             flag, metavar="FILE", action="append", default=[], help=f"{effect}; may be repeated"
         )
     parser.add_argument(
-        "--recipe", type=Path, help="take those two from it as well (default: ./tierwheel.toml)"
+        "--recipe",
+        metavar="PATH",
+        type=Path,
+        help="add its keep-baseline and allow-move (default: ./tierwheel.toml)",
+    )
+    parser.add_argument(
+        "--if-multi",
+        action="store_true",
+        help="for CI: only the packages whose recipe has `multi = true`, and none is no failure",
     )
     parser.add_argument(
         "--include-slower", action="store_true", help="also take tiers that were measured slower"

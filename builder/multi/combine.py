@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from builder.multi.differences import differences, matches
 from builder.multi.elf import patch
 from builder.multi.families import (
     Part,
+    beside_a_baseline,
     check_agree,
     families,
     multi_name,
@@ -24,7 +25,7 @@ from builder.multi.families import (
 )
 from builder.multi.layout import Layout, Placed
 from builder.multi.stub import stub_for
-from builder.recipes.model import Package, by_project
+from builder.recipes.model import Package, Settings, by_project
 from builder.recipes.targets import LINUX, Target
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
@@ -47,11 +48,10 @@ class Choices:
     rebuild: int | None = None
     # A recipe's packages, each of which adds its own patterns.
     recipe: Sequence[Package] = ()
+    # Passes over the packages for which the recipe asks for no multi wheel.
+    if_multi: bool = False
 
-    def for_project(self, project: str, among: Set[str]) -> "Choices":
-        if not (package := by_project(self.recipe, among).get(project)):
-            return self
-        settings = package.settings(Target(LINUX, X86_64))
+    def with_patterns_of(self, settings: Settings) -> "Choices":
         return replace(
             self,
             keep_baseline=(*self.keep_baseline, *settings.keep_baseline),
@@ -95,9 +95,15 @@ def drafts(paths: Sequence[Path], choices: Choices) -> Iterator[list[Combined]]:
     """The multi wheels in a temporary folder, where they can be tested."""
     files, saved = gather(paths)
     measurements = current(each.results for each in saved)
-    parts = _parts(files, paths)
+    parts = list(parts_among(files)) if choices.if_multi else _parts(files, paths)
     projects = {part.name.project for part in parts}
-    own = {project: choices.for_project(project, projects) for project in projects}
+    settings = dict.fromkeys(projects, Settings()) | {
+        project: package.settings(Target(LINUX, X86_64))
+        for project, package in by_project(choices.recipe, projects).items()
+    }
+    if choices.if_multi:
+        parts = beside_a_baseline([part for part in parts if settings[part.name.project].multi])
+    own = {project: choices.with_patterns_of(settings[project]) for project in projects}
     with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         yield [
             _combine_family(family, measurements, own[family[0].name.project], Path(scratch))

@@ -81,6 +81,12 @@ def families(parts: Sequence[Part]) -> list[list[Part]]:
     return sorted(found, key=lambda family: family[0].name.filename)
 
 
+def beside_a_baseline(parts: Sequence[Part]) -> list[Part]:
+    """Leaves out a tier that was built to be added to a published release."""
+    kinds = {_kind(part) for part in parts if part.tier == BASELINE}
+    return [part for part in parts if _kind(part) in kinds]
+
+
 def _kind(part: Part) -> Hashable:
     name = part.name
     systems = {Platform.parse(platform).system for platform in name.platforms}

@@ -82,10 +82,10 @@ jobs:
           pattern: wheel-*
           merge-multiple: true
           path: dist
+      - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
       - if: github.event_name == 'schedule'
-        run: |
-          pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-          tierwheel bench dist
+        run: tierwheel bench dist
+      - run: tierwheel combine --if-multi dist
       - uses: actions/upload-artifact@v4
         with:
           name: release

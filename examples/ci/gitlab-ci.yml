@@ -56,6 +56,7 @@ publish:
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
+    - if ls dist/*.whl; then tierwheel combine --if-multi dist; fi
     - if ls dist/*.whl; then tierwheel publish --strict dist; fi
 
 status:

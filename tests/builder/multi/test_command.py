@@ -179,3 +179,16 @@ def test_with_nothing_to_pick_there_is_no_wheel_and_the_message_says_why(tmp_pat
     assert "as asked" in refusal("combine", ".", cwd=tmp_path)
     assert "as asked" in refusal("combine", tmp_path, "--recipe", tmp_path / "tierwheel.toml")
     assert not list(tmp_path.glob("*multi*"))
+
+
+def test_in_ci_the_recipe_says_which_packages_get_one_and_an_added_tier_is_no_failure(tmp_path):
+    def written(recipe):
+        (tmp_path / "tierwheel.toml").write_text(f'source = "demo==1.0"\n{recipe}')
+        return tierwheel("combine", "--if-multi", "dist", cwd=tmp_path).stdout.split()
+
+    baseline, *_ = make_tiers(tmp_path / "dist")
+    assert "needs a recipe" in refusal("combine", "--if-multi", baseline.parent, exit_code=2)
+    assert written("") == []
+    assert written("multi = true") == [f"dist/demo-1.0-1multi-{TAG}.whl"]
+    baseline.unlink()
+    assert written("multi = true") == []
