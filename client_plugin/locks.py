@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from tierwheel.errors import InvalidDistribution, TierwheelError
 from tierwheel.files import decode
 from tierwheel.tiers import BASELINE, Tier
-from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.name import Claim, WheelName
 
 MAX_LOCK_BYTES = 64 * 1024**2
 # The key under which uv, poetry and pdm, and pylock state their format.
@@ -46,12 +46,16 @@ def parse_lock(data: bytes, source: str) -> list[LockedPackage]:
     )
 
 
-def tier_in_name(location: str) -> Tier:
-    """The tier that the name of a wheel claims, from its path or URL."""
+def claim_in_name(location: str) -> Claim:
+    """What the name of a wheel claims, from its path or URL."""
     try:
-        return WheelName.parse(filename_in(location)).claim.tier or BASELINE
+        return WheelName.parse(filename_in(location)).claim
     except InvalidDistribution:
-        return BASELINE
+        return Claim()
+
+
+def tier_in_name(location: str) -> Tier:
+    return claim_in_name(location).tier or BASELINE
 
 
 def _package(entry: dict[str, Any], apart: dict[str, Any]) -> LockedPackage:

@@ -156,6 +156,10 @@ class Projects:
         """Hosted projects alone: upstream's list is too large to be of use."""
         return list(filter(caller.sees, (await self._names.get(None)).value))
 
+    async def mirrored_names(self, caller: Caller) -> list[NormalizedName]:
+        """The projects that this index has served from upstream."""
+        return list(filter(caller.sees, await self._mirror.names())) if self._mirror else []
+
     async def manifest(self, name: NormalizedName, caller: Caller) -> Manifest:
         """A hosted project's, without a look at upstream."""
         if caller.sees(name) and (hosted := await self._manifests.get(name)).version:

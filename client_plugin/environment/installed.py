@@ -110,13 +110,14 @@ class Installed:
             return {}
 
     @property
+    def is_checkout(self) -> bool:
+        return not self.direct_url.keys().isdisjoint({"dir_info", "vcs_info"})
+
+    @property
     def is_replaceable(self) -> bool:
         """False for the user's own checkout, and for what conda or the system has installed."""
-        return (
-            (self.dist_info / "RECORD").is_file()
-            and not self._is_the_systems
-            and self.direct_url.keys().isdisjoint({"dir_info", "vcs_info"})
-        )
+        has_record = (self.dist_info / "RECORD").is_file()
+        return has_record and not self._is_the_systems and not self.is_checkout
 
 
 def read_installed(folders: Iterable[Path]) -> dict[str, Installed]:

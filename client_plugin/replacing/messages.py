@@ -31,6 +31,20 @@ def compile_advice(package: Installed) -> str:
     return f"Compile it again with: tierwheel install --force-reinstall --no-deps {pin}"
 
 
+def block_advice(finding: Finding) -> str:
+    pin = f"{finding.package.project}=={finding.package.version}"
+    command = shlex.join(["tierwheel", "block", pin, "--reason", finding.reason or "TEXT"])
+    return f"If the version itself is bad, run: {command}"
+
+
+def describe_withdrawal(finding: Finding) -> str:
+    package, reason = finding.package, f" ({finding.reason})" if finding.reason else ""
+    if finding.problem is Problem.BLOCKED:
+        return f"{package} is blocked{reason}"
+    whole = ", and the whole release is withdrawn" if finding.whole_version else ""
+    return f"{package} is installed from a {finding.problem} {package.label} wheel{reason}{whole}"
+
+
 def describe(finding: Finding, choice: TierChoice) -> str:
     package = finding.package
     match finding.problem:
@@ -43,9 +57,12 @@ def describe(finding: Finding, choice: TierChoice) -> str:
             return f"{package} was being replaced, and that was cut short, so it may be broken"
         case Problem.DAMAGED:
             return f"{package} {package.damage}"
-        case Problem.YANKED:
-            reason = f" ({finding.yank_reason})" if finding.yank_reason else ""
-            return f"{package} is installed from a yanked {package.label} wheel{reason}"
+        case Problem.BLOCKED | Problem.DELETED | Problem.YANKED:
+            return describe_withdrawal(finding)
+        case Problem.UNLISTED:
+            return (
+                f"{package} is installed as {package.label}, a build that the index does not list"
+            )
         case Problem.BETTER:
             offered = finding.replacement and finding.replacement.name
             return f"{package} is installed as {package.label}, and the index has {offered}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed
-from client_plugin.replacing.messages import compile_advice, describe, describe_escape
+from client_plugin.replacing.messages import block_advice, compile_advice, describe, describe_escape
 from client_plugin.replacing.rules import Finding, Problem
 
 
@@ -39,15 +39,7 @@ class Report:
         for old in (finding.package for finding in self.fixed):
             yield f"{old}: {self.installed[old.project].label} (was {old.label})"
         for finding in self.findings:
-            if not finding.package.is_replaceable:
-                advice = "It did not come as a wheel from pip or uv: reinstall it the way it came"
-            elif finding.package.build and not (finding.replacement or finding.package.backup):
-                advice = compile_advice(finding.package)
-            elif finding.replacement or finding.package.backup or not self.asked_index:
-                advice = f"Run: {fix_command}"
-            else:
-                advice = "The index has no wheel of that version to take its place: install another"
-            yield f"{describe(finding, self.choice)}. {advice}"
+            yield f"{describe(finding, self.choice)}. {self._advice(finding, fix_command)}"
         yield from map(describe_escape, self.unheld)
         tiered = sum(bool(package.tier) for package in self.installed.values())
         yield (
@@ -66,12 +58,29 @@ class Report:
             "unheld": [{"name": each.project, "reason": each.escape} for each in self.unheld],
         }
 
+    def _advice(self, finding: Finding, fix_command: str) -> str:
+        package = finding.package
+        if finding.whole_version and finding.replacement:
+            return f"`{fix_command}` installs upstream's copy. {block_advice(finding)}"
+        if finding.whole_version:
+            return "Install another version"
+        if finding.problem is Problem.UNLISTED:
+            return "Publish it, or use a token that covers the project"
+        if not package.is_replaceable:
+            return "It did not come as a wheel from pip or uv: reinstall it the way it came"
+        if package.build and not (finding.replacement or package.backup):
+            return compile_advice(package)
+        if finding.replacement or package.backup or not self.asked_index:
+            return f"Run: {fix_command}"
+        return "The index has no wheel of that version to take its place: install another"
+
     def _entry(self, finding: Finding) -> dict[str, object]:
         return {
             "name": finding.package.project,
             "version": finding.package.version,
             "installed": finding.package.label,
             "problem": finding.problem.value,
+            "whole_version": finding.whole_version,
             "replacement": finding.replacement and finding.replacement.name.filename,
             "message": describe(finding, self.choice),
         }

@@ -17,7 +17,10 @@ class Problem(StrEnum):
     ABOVE = "above"
     INTERRUPTED = "interrupted"
     DAMAGED = "damaged"
+    BLOCKED = "blocked"
+    DELETED = "deleted"
     YANKED = "yanked"
+    UNLISTED = "unlisted"
     BETTER = "better"
 
 
@@ -26,7 +29,10 @@ class Finding:
     package: Installed
     problem: Problem
     replacement: ListedFile | None = None
-    yank_reason: str | None = None
+    # The publisher's or the admin's.
+    reason: str | None = None
+    # Whether the version is withdrawn, and not just this build of it.
+    whole_version: bool = False
 
 
 def tags_like(package: Installed, offers: Sequence[ListedFile]) -> list[Tag]:
@@ -35,12 +41,22 @@ def tags_like(package: Installed, offers: Sequence[ListedFile]) -> list[Tag]:
     return sorted(frozenset().union(*fitting), key=str) if package.tags else []
 
 
-def same_version(package: Installed, offers: Sequence[ListedFile]) -> list[ListedFile]:
+def version_in(stated: str) -> Version | None:
     try:
-        version = Version(package.version)
+        return Version(stated)
     except InvalidVersion:
-        return []
+        return None
+
+
+def same_version(package: Installed, offers: Sequence[ListedFile]) -> list[ListedFile]:
+    version = version_in(package.version)
     return [offer for offer in offers if offer.name.version == version]
+
+
+def origins_of(package: Installed, offers: Sequence[ListedFile]) -> list[ListedFile]:
+    """The files that it may have been installed from."""
+    alike = (each for each in same_version(package, offers) if each.merit == package.merit)
+    return [each for each in alike if each.name.tags & package.tags]
 
 
 def judge(
@@ -50,10 +66,7 @@ def judge(
     is_allowed: Callable[[ListedFile], bool] = lambda _: True,
 ) -> Finding | None:
     """A replacement has the same version, so that nothing needs to be resolved again."""
-    offers = same_version(package, offers)
-    origins = [
-        each for each in offers if each.merit == package.merit and each.name.tags & package.tags
-    ]
+    offers, origins = same_version(package, offers), origins_of(package, offers)
     is_yanked = bool(origins) and all(offer.yanked is not None for offer in origins)
     allowed = list(filter(is_allowed, offers))
     if package.claim.is_multi:

@@ -67,7 +67,10 @@ class Api:
         )
 
     async def names(self, request: Request) -> Response:
-        return json_response({"projects": await self._projects.names(request["caller"])})
+        names = {"projects": await self._projects.names(request["caller"])}
+        if request.query_params.get("upstream") == "true":
+            names["upstream"] = await self._projects.mirrored_names(request["caller"])
+        return json_response(names)
 
     async def details(self, request: Request) -> Response:
         """Of a project, or of one release."""

@@ -60,6 +60,9 @@ class Mirror:
         self._notes = FreshCache[NormalizedName, Notes](
             lambda project, known: asyncio.to_thread(self._notebook.read, project, known)
         )
+        self._names = FreshCache[None, list[NormalizedName]](
+            lambda *_: asyncio.to_thread(lambda: Snapshot(self._repository.names()))
+        )
         # Projects that need no new look at upstream yet: the seconds of rest, and the last failure.
         self._resting: TLRUCache[NormalizedName, tuple[float, ServerError | None]] = TLRUCache(
             50_000, lambda _, rest, now: now + rest[0]
@@ -69,6 +72,9 @@ class Mirror:
         # A slow upstream must not take the threads that hosted projects need.
         self._page_threads = ThreadPoolExecutor(PAGE_THREADS, "upstream-page")
         self._file_threads = ThreadPoolExecutor(FILE_THREADS, "upstream-file")
+
+    async def names(self) -> list[NormalizedName]:
+        return (await self._names.get(None)).value
 
     async def stored(self, project: NormalizedName) -> Mirrored:
         return Mirrored(await self._listings.get(project), await self._notes.get(project))

@@ -1,12 +1,8 @@
 import hashlib
 import json
-import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
-from http.server import SimpleHTTPRequestHandler
 from unittest.mock import Mock
 
 import httpx2
@@ -14,50 +10,9 @@ import pytest
 
 from index_server.errors import DiskFull
 from tests.index_server.conftest import JSON
-from tests.support.servers import start_http, start_index
+from tests.support.servers import start_index
+from tests.support.upstream import StaticIndex
 from tests.support.wheels import PYTHON, make_release, make_wheel, sha256_of
-
-
-class StaticIndex:
-    """A plain file server that counts requests, and can be told to fail or to stall."""
-
-    def __init__(self, root, stack):
-        self.root, self.requests, self.credentials = root, Counter(), set()
-        self.status = self.redirect_to = None
-        self.may_finish = threading.Event()
-        self.may_finish.set()
-        root.mkdir()
-        outer = self
-
-        class Handler(SimpleHTTPRequestHandler):
-            def send_head(self):
-                outer.requests[self.path.rpartition("/")[2] or self.path] += 1
-                outer.credentials.add(self.headers["authorization"])
-                if outer.status:
-                    return self.send_error(outer.status)
-                if outer.redirect_to and self.path.endswith(".whl"):
-                    self.send_response(302)
-                    self.send_header("location", outer.redirect_to + self.path[1:])
-                    return self.end_headers()
-                return super().send_head()
-
-            def copyfile(self, source, output):
-                output.write(source.read(500))
-                if self.path.endswith(".whl"):
-                    outer.may_finish.wait(60)
-                super().copyfile(source, output)
-
-            def log_message(self, *_):
-                pass
-
-        self.url = stack.enter_context(start_http(partial(Handler, directory=root)))
-
-    def add(self, name="demo", version="1.0", **options):
-        return make_wheel(self.root / name, name, version, **options)
-
-    def link(self, wheel, digest, base=""):
-        anchor = f'<a href="{base}{wheel.name}#{digest}">{wheel.name}</a>'
-        (wheel.parent / "index.html").write_text(anchor)
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +24,7 @@ def every_request_is_answered_anew(monkeypatch):
 @pytest.fixture
 def static_index(tmp_path):
     with ExitStack() as stack:
-        yield lambda name: StaticIndex(tmp_path / name, stack)
+        yield lambda name: stack.enter_context(StaticIndex(tmp_path / name))
 
 
 @pytest.fixture
