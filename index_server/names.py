@@ -12,6 +12,8 @@ from tierwheel.ranking import ListedFile
 MAX_NAME_LENGTH = 200
 # Stands in a file's URL for the digest that upstream did not state.
 NO_DIGEST = "upstream"
+# Hosts install it from the index, so a stranger's project of that name must never stand in.
+CLIENT = NormalizedName("tierwheel")
 
 
 def path_of(file: ListedFile) -> str:

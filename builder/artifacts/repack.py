@@ -4,29 +4,24 @@ Members are streamed, because a vendor's wheel can hold a library of a gigabyte.
 depends on their names, contents and modes alone, so the same input always gives the same bytes.
 """
 
-import base64
-import csv
-import hashlib
-import io
 import re
 import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO
-from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+from zipfile import ZipFile, ZipInfo
 
 from packaging.utils import canonicalize_name
 
 from tierwheel.files import appearing_whole
-from tierwheel.wheels.archive import CHUNK_BYTES, open_archive, read_member
+from tierwheel.wheels.archive import open_archive, read_member
 from tierwheel.wheels.marker import MARKER_FILENAME, Marker
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.reader import Wheel, read_wheel
+from tierwheel.wheels.writer import RecordingWriter
 
 MAX_WHEEL_FILE_BYTES = 1024**2
 # A signature covers the old RECORD, so it goes too.
 _REPLACED = ("WHEEL", MARKER_FILENAME, "RECORD", "RECORD.jws", "RECORD.p7s")
-_UNIX = 3
 
 
 def repack(
@@ -45,7 +40,7 @@ def repack(
     with appearing_whole(folder / name.filename) as draft:
         with open_archive(wheel.path) as source, ZipFile(draft, "w") as archive:
             dist_info = _renamed(wheel.dist_info, wheel.name, name)
-            writer = _RecordingWriter(archive)
+            writer = RecordingWriter(archive)
             for member in _kept_members(source, wheel.dist_info, files):
                 path = _renamed(member.filename, wheel.name, name)
                 if metadata and path == f"{dist_info}/METADATA":
@@ -62,36 +57,6 @@ def repack(
         # What the index would refuse is refused here.
         read_wheel(draft, name.filename)
     return folder / name.filename
-
-
-class _RecordingWriter:
-    """Adds members to an archive, and remembers their lines of RECORD."""
-
-    def __init__(self, archive: ZipFile) -> None:
-        self._archive = archive
-        self._rows: list[tuple[str, str, int | str]] = []
-
-    def copy(self, name: str, content: IO[bytes], size: int, mode: int) -> None:
-        member = ZipInfo(name)  # Dated 1980-01-01.
-        member.compress_type = ZIP_DEFLATED
-        member.create_system = _UNIX
-        member.external_attr = mode << 16
-        member.file_size = size  # Tells zipfile whether the member needs ZIP64.
-        digest = hashlib.sha256()
-        with self._archive.open(member, "w") as target:
-            while chunk := content.read(CHUNK_BYTES):
-                digest.update(chunk)
-                target.write(chunk)
-        encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
-        self._rows.append((name, f"sha256={encoded}", member.file_size))
-
-    def write(self, name: str, content: bytes) -> None:
-        self.copy(name, io.BytesIO(content), len(content), stat.S_IFREG | 0o644)
-
-    def finish(self, record_name: str) -> None:
-        record = io.StringIO()
-        csv.writer(record, lineterminator="\n").writerows([*self._rows, (record_name, "", "")])
-        self.write(record_name, record.getvalue().encode())
 
 
 def _kept_members(source: ZipFile, dist_info: str, added: Iterable[str]) -> list[ZipInfo]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -63,10 +63,7 @@ class Rule(Record, frozen=True):
     def unmet(self, claims: Claims) -> list[str]:
         """The names of the claims that keep a job out."""
         names = [name for name, wanted in self.claims.items() if not _fits(claims, name, wanted)]
-        # Anyone can start such a GitHub job from a fork, and it has the default branch's `ref`.
-        if claims.get("event_name") == "pull_request_target" and "event_name" not in self.claims:
-            names.append("event_name")
-        return names
+        return names + [name for name in _signs_of_a_stranger(claims) if name not in self.claims]
 
 
 def check_rule(rule: Rule) -> None:
@@ -118,6 +115,16 @@ def claim_text(claims: Claims, name: str) -> str | None:
     if isinstance(value, str):
         return value
     return json.dumps(value) if isinstance(value, int) else None
+
+
+def _signs_of_a_stranger(claims: Claims) -> Iterator[str]:
+    """Such a job bears a trusted repository's id and branch, and is let in only on request."""
+    # On GitHub, anyone can start one from a fork.
+    if claims.get("event_name") == "pull_request_target":
+        yield "event_name"
+    # On GitLab, `project_id` is a merge request's source, though its target runs the job.
+    if claim_text(claims, "job_project_id") not in (None, claim_text(claims, "project_id")):
+        yield "job_project_id"
 
 
 def _fits(claims: Claims, name: str, wanted: str) -> bool:

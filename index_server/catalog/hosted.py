@@ -10,7 +10,7 @@ from index_server.catalog import admission, changes
 from index_server.catalog.distributions import Distribution
 from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.errors import BadRequest, Conflict
-from index_server.names import matches
+from index_server.names import CLIENT, matches
 from index_server.storage.interface import Store
 from index_server.storage.repository import Repository
 from index_server.storage.spool import Spool
@@ -61,15 +61,19 @@ class HostedProjects:
         self.repository.update(project, lambda manifest: changes.set_overlay(manifest, enabled, by))
 
     def admits_upstream(self, project: NormalizedName, manifest: Manifest) -> bool:
-        return manifest.admits_upstream and not matches(project, self._reserved)
+        return manifest.admits_upstream and not self.is_reserved(project)
+
+    def is_reserved(self, project: NormalizedName) -> bool:
+        return project == CLIENT or matches(project, self._reserved)
 
     def _check_overlay_choice(
         self, project: NormalizedName, manifest: Manifest, choice: bool | None
     ) -> None:
-        if choice and matches(project, self._reserved):
+        if choice and self.is_reserved(project):
+            way_out = "" if project == CLIENT else ", or change the index's --reserve"
             raise Conflict(
                 f"{project} is reserved, so nothing of it comes from upstream. "
-                "Leave the overlay off, or change the index's --reserve"
+                f"Leave the overlay off{way_out}"
             )
         is_undecided = choice is None and manifest.overlay is None
         if (

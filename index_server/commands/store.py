@@ -1,4 +1,4 @@
-"""tierwheel store verify, gc, copy, import, migrate"""
+"""tierwheel store verify, gc, copy, import, add-client, migrate"""
 
 import argparse
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from index_server.commands.values import operator
+from index_server.maintenance.client import add_client
 from index_server.maintenance.collecting import DEFAULT_GRACE, collect
 from index_server.maintenance.copying import Copier
 from index_server.maintenance.importing import import_folder
@@ -38,7 +39,9 @@ def _parser() -> CommandParser:
         "Maintain a store. Every action is safe to repeat, and all but migrate while servers run.",
         "tierwheel store copy s3://backups/index --store /srv/tierwheel",
     )
-    actions = parser.add_subparsers(required=True, metavar="{verify,gc,copy,import,migrate}")
+    actions = parser.add_subparsers(
+        required=True, metavar="{verify,gc,copy,import,add-client,migrate}"
+    )
 
     def add(usage: str, run: Callable[[argparse.Namespace], Report], job: str) -> CommandParser:
         example = f"tierwheel store {usage}"
@@ -56,6 +59,7 @@ def _parser() -> CommandParser:
     copy.add_argument("to", metavar="TO", help="a folder, or s3://BUCKET/PREFIX")
     bring = add("import ~/packages", _import, "publish a pypiserver folder or a wheelhouse")
     bring.add_argument("folder", metavar="DIR", type=Path)
+    add("add-client", _add_client, "publish this Tierwheel, for hosts to install")
     add("migrate", _migrate, "bring an older store to this format; stop its servers first")
     return parser
 
@@ -94,6 +98,12 @@ def _import(args: argparse.Namespace) -> Report:
     for path in found.ignored:
         warn(f"ignored {path}: it is not a wheel or an sdist")
     return asdict(found), [f"added: {len(found.added):,}, already there: {len(found.existing):,}"]
+
+
+def _add_client(args: argparse.Namespace) -> Report:
+    found = add_client(open_store(store_location(args), create=True), operator())
+    lines = [f"added {name}" for name in found.added]
+    return asdict(found), lines + [f"already there: {name}" for name in found.existing]
 
 
 def _migrate(args: argparse.Namespace) -> Report:

@@ -47,7 +47,9 @@ def import_folder(store: Store, folder: Path, by: str) -> Imported:
         progress(f"importing {project} {version}")
         try:
             with ExitStack() as spools:
-                added = hosted.publish([_read(store, path, spools) for path in paths], by)
+                added = hosted.publish(
+                    [read_distribution(store, path, spools) for path in paths], by
+                )
         except (InvalidDistribution, BadRequest, Conflict, Unreadable, OSError) as error:
             found.problems.append(f"{project} {version} was left out: {error}")
         else:
@@ -56,7 +58,7 @@ def import_folder(store: Store, folder: Path, by: str) -> Imported:
     return found
 
 
-def _read(store: Store, path: Path, spools: ExitStack) -> Distribution:
+def read_distribution(store: Store, path: Path, spools: ExitStack) -> Distribution:
     spool = spools.enter_context(Spool(store))
     with path.open("rb") as file:
         spool.fill(iter(partial(file.read, CHUNK_BYTES), b""))

@@ -17,7 +17,7 @@ from index_server.access.callers import Caller
 from index_server.catalog.manifest import Manifest
 from index_server.catalog.results import results_of
 from index_server.errors import NeedsUpgrade, NotFound, Unreadable
-from index_server.names import MAX_NAME_LENGTH, matches, parse_project
+from index_server.names import MAX_NAME_LENGTH, parse_project
 from index_server.options import Options
 from index_server.projects import Project, Projects
 from index_server.storage.documents import Snapshot
@@ -110,7 +110,7 @@ class WebPages:
         """A name to offer a link for. A search itself never goes upstream."""
         with suppress(NotFound):
             name = parse_project(query)
-            is_ours = name in found[:1] or matches(name, self._options.reserved)
+            is_ours = name in found[:1] or self._projects.hosted.is_reserved(name)
             if self._options.upstream and caller.sees(name) and not is_ours:
                 return name
         return None
