@@ -12,6 +12,7 @@ import pytest
 
 from tests.builder.multi.packages import evaluate, make_tiers
 from tests.support.cpus import emulator
+from tests.support.issuer import rule_for
 from tests.support.multi import make_multi
 from tests.support.programs import ROOT, make_environment, needs_x86_64, program, run
 from tests.support.results import make_results, save_results
@@ -169,3 +170,19 @@ def test_the_old_server_shares_a_store_with_multi_wheels_and_its_yank_reaches_th
         new("yank", "demo", "1.0", "--tier", "avx2", env=env)
     with old.serving(store, token) as env:
         assert install(old, tmp_path / "last", "demo", env) == "baseline"
+
+
+def test_the_old_server_refuses_a_minted_token_and_hands_out_the_client(old, issuer, tmp_path):
+    new, store = Tierwheel(ROOT), tmp_path / "store"
+    token = new.token(store, "admin")
+    new("store", "add-client", "--store", store)
+    with new.serving(store, token) as env:
+        url, rule = env["TIERWHEEL_INDEX"], rule_for(issuer.url)
+        audience = httpx2.post(f"{url}api/v1/trust", json=rule, auth=("", token)).json()["audience"]
+        minted = httpx2.post(f"{url}_/oidc/mint-token", json={"token": issuer.token(audience)})
+    with old.serving(store, token) as env:
+        page = f"{env['TIERWHEEL_INDEX']}simple/tierwheel/"
+        assert httpx2.get(page, auth=("", minted.json()["token"])).status_code == 401
+        assert "py30-none-any.whl" in httpx2.get(page, auth=("", token)).text
+        command = ["trust", "list", "--index", env["TIERWHEEL_INDEX"]]
+        assert "Upgrade it" in new(*command, env=env, check=False).stderr

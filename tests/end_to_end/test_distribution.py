@@ -75,7 +75,7 @@ def test_the_base_install_is_the_client_alone(tmp_path, sources, offline):
     installed = {path.name.split("-")[0] for path in tmp_path.glob("tool/lib/*/*/*.dist-info")}
     assert installed == {"tierwheel", "packaging", "py_cpuinfo", "urllib3"}
     assert run(command, "detect", cwd=tmp_path).stdout.strip() == host_tier()
-    for name in ("url", "install", "run", "check", "configure", "doctor"):
+    for name in ("url", "install", "run", "check", "configure", "doctor", "token", "trust"):
         run(command, name, "--help", cwd=tmp_path)
     for name, extra in {"serve": "server", "build": "build"}.items():
         assert f"tierwheel[{extra}]" in run(command, name, check=False, cwd=tmp_path).stderr
@@ -83,7 +83,7 @@ def test_the_base_install_is_the_client_alone(tmp_path, sources, offline):
 
 @pytest.mark.parametrize(
     ("extra", "commands"),
-    [("server", "serve token store"), ("build", "build audit adopt bench publish list yank")],
+    [("server", "serve token trust store"), ("build", "build audit adopt bench publish list yank")],
 )
 def test_each_extra_is_enough_for_its_commands(tmp_path, sources, offline, extra, commands):
     command = install(tmp_path, f"tierwheel[{extra}] @ {sources['wheel']}", offline)
