@@ -1,6 +1,8 @@
 # Save as .github/workflows/wheels.yml, in a repository that has a tierwheel.toml.
 # Variables: TIERWHEEL_INDEX, and TIERWHEEL_SOURCE (the git+https:// URL of Tierwheel, with a ref).
-# Secrets: TIERWHEEL_READ_TOKEN and TIERWHEEL_PUBLISH_TOKEN.
+# Secret: TIERWHEEL_READ_TOKEN, which only reads. Publishing needs none, once an admin has run:
+#   tierwheel trust add wheels --github REPOSITORY_ID --ref refs/heads/main --workflow wheels.yml \
+#     --project 'acme-*' --index https://wheels.example.com
 name: Wheels
 
 on:
@@ -95,6 +97,9 @@ jobs:
   publish:
     needs: measure
     runs-on: ubuntu-24.04
+    # Its identity stands in for a token. No job that runs the packages' code may have this.
+    permissions:
+      id-token: write
     steps:
       - uses: actions/download-artifact@v4
         with:
@@ -102,8 +107,6 @@ jobs:
           path: dist
       - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
       - run: tierwheel publish --strict dist
-        env:
-          TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_PUBLISH_TOKEN }}
 
   status:
     needs: publish

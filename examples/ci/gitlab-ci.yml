@@ -1,6 +1,8 @@
 # Save as .gitlab-ci.yml, in a repository that has a tierwheel.toml.
 # Variables: TIERWHEEL_INDEX, TIERWHEEL_SOURCE (the git+https:// URL of Tierwheel, with a ref),
-# and a masked TIERWHEEL_TOKEN: one that reads, and for the environment "index" one that publishes.
+# a masked TIERWHEEL_TOKEN that only reads, and TIERWHEEL_AUDIENCE, which this command prints:
+#   tierwheel trust add wheels --gitlab PROJECT_ID --ref refs/heads/main --environment index \
+#     --project 'acme-*' --index https://wheels.example.com
 #
 # GitLab cannot fan out from a job's output, so each job here builds one tier of every package.
 # A tier that the index has already ends in seconds.
@@ -53,6 +55,10 @@ publish:
   stage: publish
   environment: index
   resource_group: index
+  # Its identity stands in for a token. No job that runs the packages' code may have this.
+  id_tokens:
+    TIERWHEEL_ID_TOKEN:
+      aud: $TIERWHEEL_AUDIENCE
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
