@@ -11,13 +11,16 @@ from pathlib import Path
 from builder.toolchain.prefixes import FIXED_PREFIX
 from tierwheel.errors import TierwheelError
 
-# manylinux leaves these to the host, whose own may be too old for the channel's libraries. Under
+# manylinux leaves these to the host, whose own may be too old, or missing from a slim image. Under
 # names in the other case they are copied in like any library, and never mix with the host's.
 _PRIVATE_NAMES = {
     b"libstdc++.so.6": b"libSTDC++.so.6",
     b"libatomic.so.1": b"libATOMIC.so.1",
     b"libexpat.so.1": b"libEXPAT.so.1",
     b"libz.so.1": b"libZ.so.1",
+    b"libglib-2.0.so.0": b"libGLIB-2.0.so.0",
+    b"libgobject-2.0.so.0": b"libGOBJECT-2.0.so.0",
+    b"libgthread-2.0.so.0": b"libGTHREAD-2.0.so.0",
 }
 _THEIR_VERSIONS = re.compile(rb"(?<=\0)(GLIBCXX|CXXABI|LIBATOMIC|ZLIB)_(?=\d|TM_|FLOAT128)")
 # Exported, libstdc++'s symbols would be mixed up with the host's. And its unused parts must go:
@@ -44,6 +47,10 @@ def adapt_libraries(prefix: Path, strip: Path) -> None:
     _link_runtimes_statically(prefix, strip)
     for path in _files(prefix, "bin/*", "lib/**/*.so*"):
         _use_private_names(path)
+    for link in list(prefix.glob("lib/*.so")):  # What -l finds must survive the renaming.
+        if link.is_symlink() and (private := _PRIVATE_NAMES.get(bytes(link.readlink()))):
+            link.unlink()
+            link.symlink_to(private.decode())
     for public, private in _PRIVATE_NAMES.items():
         if (link := prefix / "lib" / public.decode()).exists():
             link.rename(link.with_name(private.decode()))

@@ -1,15 +1,19 @@
 """Builds with --glibc. The channel cannot be reached, so each also shows that a cache suffices."""
 
+import json
 import os
 import shutil
 import socket
 import sys
 import tempfile
 import zipfile
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
+from builder.multi.elf import read_elf
+from builder.toolchain.runtimes import adapt_libraries
 from tests.builder.building.channels import lend_toolchain
 from tests.builder.building.harness import (
     COMPILE,
@@ -22,6 +26,7 @@ from tests.builder.building.harness import (
     write,
 )
 from tests.builder.building.test_backends import TOOLS
+from tests.builder.multi.packages import LIBRARY, compiled
 from tests.support.programs import needs_x86_64, program, refusal, run, tierwheel
 from tierwheel.wheels.reader import read_wheel
 
@@ -176,6 +181,27 @@ def test_libraries_are_copied_in_with_licences_and_the_same_bytes_come_from_anot
             shutil.copytree(prefix.folder, copy, symlinks=True, copy_function=os.link)
         again = build_one(project, "sse4", "--cache-dir", moved, "-o", "again")
     assert again.read_bytes() == wheel.read_bytes()
+
+
+def test_of_what_manylinux_leaves_to_the_host_only_the_system_and_the_display_stay(tmp_path):
+    policies = json.loads((files("auditwheel.policy") / "manylinux-policy.json").read_text())
+    [allowed] = (p["lib_whitelist"] for p in policies if p["name"] == "manylinux_2_28")
+    system = ("c", "m", "mvec", "anl", "dl", "rt", "nsl", "util", "pthread", "resolv", "gcc_s")
+    display = ("X11", "Xext", "Xrender", "ICE", "SM", "GL")
+    names = [name for name in allowed if name[3:].partition(".so")[0] not in system + display]
+    needs = {name: compiled(LIBRARY, "baseline", f"-Wl,-soname,{name}") for name in names}
+    (folder := tmp_path / "lib").mkdir()
+    for name, content in needs.items():
+        (folder / name).write_bytes(content)
+    (folder / "libglib-2.0.so").symlink_to("libglib-2.0.so.0")
+    user = folder / "libuser.so"
+    user.write_bytes(compiled(LIBRARY, "baseline", "-Wl,--no-as-needed", needs=needs))
+    adapt_libraries(tmp_path, Path(program("strip")))
+
+    needed = set(read_elf(user).needed) - {"libc.so.6"}
+    assert len(needed) == len(names)
+    assert not needed & set(allowed)
+    assert all((folder / name).exists() for name in (*needed, "libglib-2.0.so"))
 
 
 @pytest.mark.usefixtures("cache")
