@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
@@ -10,20 +11,22 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from index_server.app import create_app
+from index_server.http.connections import KEEP_ALIVE_SECONDS, Connections
 from index_server.options import Options
 from index_server.storage.opening import open_store
 from tierwheel.errors import TierwheelError
 
 BACKLOG = 4096
 SHUTDOWN_SECONDS = 60
-# Longer than load balancers keep theirs, so that they never reuse one that is being closed.
-KEEP_ALIVE_SECONDS = 75
+# Each connection needs one, and half of them are kept for the store and for upstream.
+MAX_OPEN_FILES = 65536
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -52,7 +55,7 @@ def serve(listener: socket.socket, location: str, options: Options, workers: int
             factory=True,
             workers=workers,
             lifespan="on",
-            http="httptools",
+            http=cast(Any, Connections(_allow_open_files() // 2).protocol),
             ws="none",
             backlog=BACKLOG,
             log_config=None,
@@ -67,6 +70,18 @@ def serve(listener: socket.socket, location: str, options: Options, workers: int
             # uvicorn raises the signal again once it has stopped, but a clean stop is a success.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
             uvicorn.Server(config).run([listener])
+
+
+def _allow_open_files() -> int:
+    """Many systems start a process with 1,024, and let it ask for more."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
+    if 0 <= soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):  # macOS has a lower limit than it states.
+            return soft
+    return wanted
 
 
 def _open_app(location: str, options: Options) -> ASGIApp:
