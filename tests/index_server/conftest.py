@@ -9,6 +9,7 @@ from index_server.app import create_app
 from index_server.options import Options
 from index_server.storage.opening import open_store
 from tests.support.issuer import rule_for
+from tests.support.upstream import StaticIndex
 
 JSON = {"accept": "application/vnd.pypi.simple.v1+json"}
 
@@ -91,3 +92,20 @@ def serve():
 @pytest.fixture
 def client(serve, store):
     return serve(store)
+
+
+@pytest.fixture
+def every_request_is_answered_anew(monkeypatch):
+    """For tests that change upstream between two requests that follow each other at once."""
+    monkeypatch.setattr("index_server.http.response_cache.CACHE_SECONDS", 0)
+
+
+@pytest.fixture
+def static_index(tmp_path):
+    with ExitStack() as stack:
+        yield lambda name: stack.enter_context(StaticIndex(tmp_path / name))
+
+
+@pytest.fixture
+def upstream(static_index):
+    return static_index("upstream")

@@ -2,7 +2,6 @@ import hashlib
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from unittest.mock import Mock
 
 import httpx2
@@ -11,25 +10,9 @@ import pytest
 from index_server.errors import DiskFull
 from tests.index_server.conftest import JSON
 from tests.support.servers import start_index
-from tests.support.upstream import StaticIndex
 from tests.support.wheels import PYTHON, make_release, make_wheel, sha256_of
 
-
-@pytest.fixture(autouse=True)
-def every_request_is_answered_anew(monkeypatch):
-    """These tests change upstream between two requests that follow each other at once."""
-    monkeypatch.setattr("index_server.http.response_cache.CACHE_SECONDS", 0)
-
-
-@pytest.fixture
-def static_index(tmp_path):
-    with ExitStack() as stack:
-        yield lambda name: stack.enter_context(StaticIndex(tmp_path / name))
-
-
-@pytest.fixture
-def upstream(static_index):
-    return static_index("upstream")
+pytestmark = pytest.mark.usefixtures("every_request_is_answered_anew")
 
 
 @pytest.fixture
