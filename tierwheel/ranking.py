@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import groupby
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import BuildTag
 
 from tierwheel.tiers import BASELINE, Tier, highest
 from tierwheel.wheels.name import MULTI, Claim, FileName
-from tierwheel.wheels.tags import covers
+from tierwheel.wheels.tags import covers, overlap
 
 Merit = tuple[int, bool, int]
 
@@ -62,6 +64,10 @@ class ListedFile:
     def merit(self) -> Merit:
         return merit_of(None if self.is_stock else self.tier, self.name.claim)
 
+    def suits(self, python: str) -> bool:
+        """By its Requires-Python. `python` is such as 3.12 or 3.13t, at its latest patch."""
+        return _allows(self.requires_python, f"{python.removesuffix('t')}.99")
+
 
 @dataclass(frozen=True)
 class Host:
@@ -72,6 +78,14 @@ class Host:
     @cached_property
     def _ranks(self) -> dict[Tag, int]:
         return {tag: rank for rank, tag in enumerate(reversed(self.tags))}
+
+    @property
+    def with_plain_linux_first(self) -> "Host":
+        """Installers disagree on whether a bare `linux` tag stands before the others or after."""
+        tags: list[Tag] = []
+        for _, of_one_python in groupby(self.tags, lambda tag: (tag.interpreter, tag.abi)):
+            tags += sorted(of_one_python, key=lambda tag: not tag.platform.startswith("linux_"))
+        return Host(self.tier, tags)
 
     def takes(self, file: ListedFile) -> bool:
         return self.tier.runs(file.tier) and any(tag in self._ranks for tag in file.name.tags)
@@ -111,10 +125,46 @@ def installer_choice(release: Iterable[ListedFile], host: Host) -> ListedFile | 
     return max(_candidates(release, host), key=host.preference, default=None)
 
 
+def pinned_choices(listed: Sequence[ListedFile], host: Host) -> list[ListedFile]:
+    """What pip and uv take for `name==version`, of that version's files in the host's view.
+
+    Where they disagree there are several, with pip's first.
+    """
+    wheels = [file for file in listed if host.takes(file)]
+    sdists = [file for file in listed if not file.name.is_wheel]
+    sdist = min(sdists, key=lambda file: file.yanked is not None, default=None)
+    has_plain = any(tag.platform.startswith("linux_") for f in wheels for tag in f.name.tags)
+    choices = []
+    for each in [host, host.with_plain_linux_first] if has_plain else [host]:
+        # uv overlooks a yank when the version is pinned. pip would sooner build the sdist.
+        uv = max(wheels, key=each.preference, default=sdist)
+        pip = installer_choice(wheels, each) or (sdist if sdist and sdist.yanked is None else uv)
+        choices += [pip, uv]
+    return list(dict.fromkeys(filter(None, choices)))
+
+
 def best_choice(release: Iterable[ListedFile], host: Host) -> ListedFile | None:
     """The wheel that the host should have. Unlike in an installer, the tier outranks the tags."""
     candidates = _candidates(release, host)
     return max(candidates, key=lambda file: (file.merit, host.preference(file)), default=None)
+
+
+def is_replaced(wheel: ListedFile, release: Iterable[ListedFile]) -> bool:
+    """Whether a rebuild of it is on offer to its hosts."""
+    return any(
+        (other.label, other.yanked) == (wheel.label, None)
+        and other.merit > wheel.merit
+        and overlap(other.name.tags, wheel.name.tags)
+        for other in release
+    )
+
+
+@lru_cache(maxsize=4096)
+def _allows(requires_python: str, version: str) -> bool:
+    try:
+        return version in SpecifierSet(requires_python)
+    except InvalidSpecifier:
+        return True  # pip ignores it too.
 
 
 def _candidates(release: Iterable[ListedFile], host: Host) -> Iterable[ListedFile]:

@@ -81,10 +81,8 @@ def _hosts_of(wheels: Sequence[ListedFile]) -> Iterator[Host]:
     for python, abi in sorted({(tag.interpreter, tag.abi) for tag in tags}):
         for platform in sorted({tag.platform for tag in tags}):
             usual = tags_taken_by(Tag(python, abi, platform))
-            # Installers disagree on whether plain `linux` stands first or last.
-            plain_first = sorted(usual, key=lambda tag: not tag.platform.startswith("linux_"))
-            for order in [usual, plain_first] if has_plain else [usual]:
-                yield from (Host(tier, order) for tier in in_order(each.tier for each in wheels))
+            for host in (Host(tier, usual) for tier in in_order(each.tier for each in wheels)):
+                yield from [host, host.with_plain_linux_first] if has_plain else [host]
 
 
 def _doubts(plan: Plan) -> Iterator[str]:

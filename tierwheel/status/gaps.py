@@ -1,6 +1,7 @@
 """Judges one package: what each kind of host gets, and where that falls short. Pure functions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -8,18 +9,20 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from tierwheel.errors import InvalidDistribution
 from tierwheel.ranking import Host, ListedFile, best_choice
 from tierwheel.status.hosts import (
     HostKind,
     oldest_platforms,
     plain_install,
     pythons_of,
+    releases_for,
     systems_around,
 )
 from tierwheel.status.objections import current, objection_to
 from tierwheel.status.published import PublishedProject
 from tierwheel.tiers import BASELINE, Tier, in_order
-from tierwheel.wheels.marker import Marker
+from tierwheel.wheels.marker import InvalidMarker, Marker
 from tierwheel.wheels.name import FileName
 from tierwheel.wheels.tags import Platform
 
@@ -95,6 +98,10 @@ class Survey:
         usual = self.wish.usual_python
         return list(self.wish.pythons) or pythons_of(self.model, usual) or [usual]
 
+    @cached_property
+    def _releases(self) -> dict[str, list[list[ListedFile]]]:
+        return {each: releases_for(self.files, each, self.wish.versions) for each in self.pythons}
+
     @property
     def _newest_published(self) -> Version | None:
         """Deleted files count, since their names stay taken."""
@@ -103,7 +110,10 @@ class Survey:
 
     def marker_of(self, file: ListedFile) -> Marker | None:
         found = (each.marker for each in self.published.files if each.filename == file.filename)
-        return next(map(Marker.from_json, filter(None, found)), None)
+        try:
+            return next(map(Marker.from_json, filter(None, found)), None)
+        except InvalidMarker:  # A newer Tierwheel's. The file's name still says who gets it.
+            return None
 
     def rows(self) -> Iterator[Row]:
         """A newer system has a row of its own only where it fares differently."""
@@ -122,7 +132,7 @@ class Survey:
                             yield row
 
     def _row(self, kind: HostKind) -> Row:
-        gets = plain_install(self.files, kind, self.wish.versions)
+        gets = plain_install(self._releases[kind.python], kind.host)
         if not kind.is_wanted:
             return Row(kind, gets, note="no tier is built for so old a system")
         if gets and gets.is_stock and self._needs_no_tier(kind, gets):
@@ -180,8 +190,11 @@ class Survey:
             return (Problem.MISSING_MULTI, "it has no multi wheel") if is_due else None
         multi = max(multis, key=lambda file: file.merit)
         marker = self.marker_of(multi)
-        held = [FileName.parse(name).claim for name in (marker.combined_from if marker else ())]
-        rebuilds = {claim.tier: claim.rebuild for claim in held}
+        rebuilds = {}
+        for name in marker.combined_from if marker else ():
+            with suppress(InvalidDistribution):
+                claim = FileName.parse(name).claim
+                rebuilds[claim.tier] = claim.rebuild
         # The index lists files as they were published.
         order = [file.filename for file in self.published.files]
         for part in parts:

@@ -1,14 +1,14 @@
 """The kinds of host that a package is meant for, and what plain pip gives each. Pure functions."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 
-from tierwheel.ranking import Host, ListedFile, best_first, installer_choice
+from tierwheel.ranking import Host, ListedFile, pinned_choices
 from tierwheel.tiers import Tier
 from tierwheel.wheels.tags import Platform, dotted, python_version, tags_taken_by
 
@@ -39,18 +39,20 @@ class HostKind:
         return f"{self.tier}, Python {self.python}, {self.system}"
 
 
-def plain_install(
-    files: Sequence[ListedFile], kind: HostKind, allowed: SpecifierSet
-) -> ListedFile | None:
-    """The newest version that has anything for the host: a wheel, or else its sdist."""
-    usable = [file for file in files if file.yanked is None and _suits(file, kind.python)]
-    versions = set(allowed.filter({file.name.version for file in usable}))
-    for version, group in groupby(best_first(usable), lambda file: file.name.version):
-        release = list(group) if version in versions else []
-        sdist = next((file for file in release if not file.name.is_wheel), None)
-        if found := installer_choice(release, kind.host) or sdist:
-            return found
-    return None
+def releases_for(
+    files: Iterable[ListedFile], python: str, allowed: SpecifierSet
+) -> list[list[ListedFile]]:
+    """The files that an installer on that Python considers, by version, the newest first."""
+    by_version = defaultdict(list)
+    for file in files:
+        if file.yanked is None and file.suits(python):
+            by_version[file.name.version].append(file)
+    return [by_version[version] for version in sorted(allowed.filter(by_version), reverse=True)]
+
+
+def plain_install(releases: Iterable[Sequence[ListedFile]], host: Host) -> ListedFile | None:
+    """The first release that has anything for the host: a wheel, or else its sdist."""
+    return next((file for release in releases for file in pinned_choices(release, host)), None)
 
 
 def pythons_of(wheels: Iterable[ListedFile], usual: str) -> list[str]:
@@ -86,11 +88,3 @@ def systems_around(wanted: str, wheels: Iterable[ListedFile]) -> Iterator[tuple[
 def _by_age(wheels: Iterable[ListedFile]) -> list[str]:
     tags = {tag.platform for wheel in wheels for tag in wheel.name.tags} - {"any"}
     return sorted(tags, key=lambda tag: (Platform.parse(tag).oldest, tag))
-
-
-def _suits(file: ListedFile, python: str) -> bool:
-    try:
-        # A kind of host stands for the latest patch of its Python.
-        return f"{python.removesuffix('t')}.99" in SpecifierSet(file.requires_python)
-    except InvalidSpecifier:
-        return True  # pip ignores it too.

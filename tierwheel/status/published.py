@@ -1,6 +1,7 @@
 """A hosted project, as the index's /api/v1/projects/NAME describes it."""
 
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from tierwheel.tiers import tier_named
 from tierwheel.wheels.name import FileName
 
 
-class PublishedFile(msgspec.Struct):
+class PublishedFile(msgspec.Struct, dict=True):
     filename: str
     version: str
     tier: str
@@ -26,7 +27,7 @@ class PublishedFile(msgspec.Struct):
     deleted: bool
     marker: dict[str, Any] | None
 
-    @property
+    @cached_property
     def listed(self) -> ListedFile:
         return ListedFile(FileName.parse(self.filename), tier_named(self.tier))
 

@@ -96,9 +96,14 @@ def overlap(tags: Set[Tag], others: Set[Tag]) -> bool:
     )
 
 
-def tags_taken_by(host: Tag) -> list[Tag]:
-    """All that an installer takes, most preferred first, where `host` is the most specific."""
+def tags_taken_by(host: Tag, among: Set[str] | None = None) -> list[Tag]:
+    """All that an installer takes, most preferred first, where `host` is the most specific.
+
+    They are thousands. `among` keeps the list to the platforms that some wheel has.
+    """
     version, platforms = python_version(host), _platforms_taken_by(host.platform)
+    if among is not None:
+        platforms = [each for each in platforms if each in among] or [host.platform]
     if host.interpreter.startswith("cp") and version[1:]:
         abi = host.interpreter if host.abi in ("abi3", "none") else host.abi
         own = cpython_tags(version, [abi], platforms)
