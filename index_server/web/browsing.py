@@ -27,9 +27,17 @@ def page_of(items: Sequence[T], typed_number: str, size: int) -> Page[T]:
     return Page(items[(number - 1) * size : number * size], number, last, len(items))
 
 
+def name_in(query: str) -> str:
+    """People paste requirements, such as `demo[fast]>=1.0`."""
+    return re.split(r"[=<>!~\[(;@]", query)[0].strip() or query
+
+
 def search(names: Sequence[NormalizedName], query: str) -> list[NormalizedName]:
     """Names that hold every word: the very name first, then those that start with the query."""
-    words = re.findall(r"[^\s._-]+", query.lower())
-    whole = "-".join(words)
-    found = (name for name in names if all(word in name for word in words))
-    return sorted(found, key=lambda name: (name != whole, not name.startswith(whole), name))
+    words = re.findall(r"[^\s._-]+", name_in(query).lower())
+    whole, joined = "-".join(words), "".join(words)
+    letters = {name: name.replace("-", "") for name in names}
+    return sorted(
+        (name for name in names if all(word in letters[name] for word in words)),
+        key=lambda n: (n != whole, letters[n] != joined, not letters[n].startswith(joined), n),
+    )

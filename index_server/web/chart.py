@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from index_server.web.releases import Release
+from tierwheel.ranking import ListedFile, is_replaced
 from tierwheel.results import STOCK, Build, Comparison, Results, SpeedVerdict
+from tierwheel.wheels.name import FileName
 
 _MAX_STEPS = 6
 
@@ -39,8 +41,14 @@ class Bar:
     comparison: Comparison | None
     # The lower tiers that beat it, which its bar alone would not tell.
     slower_than: list[str]
-    # The state of its file, or "absent". None for the stock wheel.
+    # The state of its file, "replaced" or "absent". None for the stock wheel.
     on_index: str | None
+    rebuild: int
+
+    @property
+    def is_outdated(self) -> bool:
+        """Hosts got this wheel once, and do so no longer."""
+        return self.on_index in ("replaced", "yanked", "deleted")
 
 
 @dataclass(frozen=True)
@@ -55,18 +63,32 @@ class Workload:
 
     command: str
     axis: Axis
+    # One for each CPU and Python, and then their other runs.
     charts: list[Chart]
+    other_runs: list[Chart]
 
 
 def workloads(measurements: Iterable[Results], release: Release) -> list[Workload]:
-    states = {file.listed.filename: file.state for file in release.files}
+    """`measurements` come newest first."""
     by_command = defaultdict(list)
     for results in measurements:
-        by_command[results.command].append(Chart(results, list(_bars(results, states))))
-    return [Workload(command, _axis(charts), charts) for command, charts in by_command.items()]
+        by_command[results.command].append(Chart(results, list(_bars(results, release))))
+    return [_workload(command, charts) for command, charts in by_command.items()]
 
 
-def _bars(results: Results, states: dict[str, str]) -> Iterator[Bar]:
+def _workload(command: str, charts: list[Chart]) -> Workload:
+    """Of one machine's runs, the newest with the fewest outdated wheels stands for it."""
+    by_machine = defaultdict(list)
+    for chart in charts:
+        by_machine[chart.results.cpu, chart.results.cpu_tier, chart.results.python].append(chart)
+    current = [
+        min(runs, key=lambda chart: sum(bar.is_outdated for bar in chart.bars))
+        for runs in by_machine.values()
+    ]
+    return Workload(command, _axis(charts), current, [c for c in charts if c not in current])
+
+
+def _bars(results: Results, release: Release) -> Iterator[Bar]:
     reference = results.reference.name
     for build in results.builds:
         yield Bar(
@@ -77,8 +99,17 @@ def _bars(results: Results, states: dict[str, str]) -> Iterator[Bar]:
                 for each in build.comparisons
                 if each.verdict is SpeedVerdict.SLOWER and each.against != reference
             ],
-            on_index=None if build.name == STOCK else states.get(build.filename, "absent"),
+            on_index=None if build.name == STOCK else _state_of(build, release),
+            rebuild=FileName.parse(build.filename).claim.rebuild,
         )
+
+
+def _state_of(build: Build, release: Release) -> str:
+    file = next((file for file in release.files if file.listed.filename == build.filename), None)
+    listed = (other.listed for other in release.files if other.is_listed)
+    if is_replaced(file.listed if file else ListedFile(FileName.parse(build.filename)), listed):
+        return "replaced"
+    return file.state if file else "absent"
 
 
 def _axis(charts: Sequence[Chart]) -> Axis:

@@ -1,126 +1,162 @@
-"""A release's wheels as a grid of tier by Python and platform. Pure functions."""
+"""What each kind of host gets of a release, at each tier. Every answer is the ranking's."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from packaging.tags import Tag
 
+from index_server.web.hosts import Band, System, pythons_for, systems_of
 from index_server.web.releases import Release, ShownFile
-from tierwheel.ranking import Host, best_choice
-from tierwheel.tiers import TIERS, Tier, in_order
-from tierwheel.wheels.name import MULTI, FileName
-from tierwheel.wheels.tags import Platform, dotted, python_name, python_version, tags_taken_by
+from tierwheel.ranking import Host, ListedFile, best_choice, pinned_choices, view
+from tierwheel.tiers import BASELINE, TIERS, Tier, highest, in_order
+from tierwheel.wheels.tags import dotted, python_version, tags_taken_by
 
-# A platform tag's system: its name, and what the version in the tag is a version of.
-_SYSTEMS = {
-    "manylinux": ("Linux", "glibc"),
-    "musllinux": ("Linux", "musl"),
-    "linux": ("Linux", ""),
-    "macosx": ("macOS", "version"),
-    "win": ("Windows", ""),
-    "win32": ("Windows 32-bit", ""),
-    "any": ("Any platform", ""),
-}
-_STATE_ORDER = ("deleted", "yanked", "available")
-
-
-@dataclass(frozen=True, order=True)
-class Target:
-    """The hosts that one row stands for."""
-
-    platform: str
-    oldest_system: str
-    # Newest first.
-    python_order: tuple[int, ...]
-    python: str
-    abi: str
-    # The least that such a host accepts.
-    tag: Tag = field(compare=False)
-
-    @classmethod
-    def of(cls, wheel: FileName) -> "Target":
-        oldest = min(wheel.tags, key=lambda tag: (Platform.parse(tag.platform).oldest, str(tag)))
-        tag = Tag(max(tag.interpreter for tag in wheel.tags), oldest.abi, oldest.platform)
-        return cls(
-            *_platform_words(Platform.parse(tag.platform)),
-            python_order=tuple(-part for part in python_version(tag)),
-            python=python_name(tag) + ("+" if tag.abi == "abi3" else ""),
-            abi=_abi_words(tag),
-            tag=tag,
-        )
+# Kinds of host, times the files that each must look at. numpy needs about 3,000.
+MAX_WORK = 50_000
 
 
 @dataclass(frozen=True)
 class Cell:
-    tier_name: str
-    # Whether the row's platform has this tier at all.
-    applies: bool
-    file: ShownFile | None
-    # The tier of the best wheel that such a host is offered, perhaps from another row.
-    served: str | None
-    # Whether it is offered a yanked wheel of this row.
-    has_yanked: bool = False
+    """The answer for the hosts of one row and one tier."""
+
+    tier: Tier
+    # What plain pip and uv take from the tier's view: two files where installers disagree.
+    taken: tuple[ShownFile, ...]
+    # What `tierwheel install` ends with.
+    best: ShownFile | None
+    # A better wheel than that, which was yanked or deleted.
+    withdrawn: ShownFile | None
+
+    @property
+    def code(self) -> Tier:
+        """The tier of the code that then runs, which a multi wheel picks at import."""
+        held = (
+            tier for file in self.taken[:1] for tier in (file.listed.tier, *file.listed.contains)
+        )
+        return highest([BASELINE, *filter(self.tier.runs, held)])
+
+    @property
+    def is_outranked(self) -> bool:
+        """Whether an installer settles for other code than the best."""
+        best = self.best
+        return best is not None and any(
+            file.state == "available"
+            and file.listed.merit < best.listed.merit
+            and best.listed.tier not in file.listed.contains[1:]
+            for file in self.taken
+        )
+
+    @property
+    def has_yanked(self) -> bool:
+        return any(file.state == "yanked" for file in self.taken)
+
+    @property
+    def is_sure(self) -> bool:
+        """Every installer takes one file, and it is the right one."""
+        return len(self.taken) == 1 and not self.has_yanked and not self.is_outranked
 
 
 @dataclass(frozen=True)
 class Row:
-    target: Target
-    files: Sequence[ShownFile]
+    python: Band
+    system: Band
+    # One for each tier of the grid, and None where the architecture has no such tier.
+    cells: tuple[Cell | None, ...]
+    # It stands only for the hosts that no row above it does.
+    is_the_rest: bool = False
+
+    @property
+    def place(self) -> str:
+        if not self.is_the_rest:
+            return str(self.system)
+        return "Any other host" if self.system.tag == "any" else f"Any other {self.system} host"
+
+    @property
+    def has_tiers(self) -> bool:
+        files = (f for cell in self.cells if cell for f in (cell.best, cell.withdrawn) if f)
+        return not all(file.listed.is_stock for file in files)
 
 
 class Grid:
-    """Cells are worked out on demand, so that a page pays for its own rows alone."""
-
     def __init__(self, release: Release) -> None:
-        self.sdists = [file for file in release.files if not file.listed.name.is_wheel]
-        self._offered = [file.listed for file in release.files if file.state == "available"]
-        by_target = defaultdict(list)
-        for file in sorted(release.files, key=lambda file: file.listed.merit):
-            if file.listed.name.is_wheel:
-                by_target[Target.of(file.listed.name)].append(file)
-        self.rows = [Row(target, by_target[target]) for target in sorted(by_target)]
-        self.has_source = any(file.state == "available" for file in self.sdists)
-        usual = (tier for tier in TIERS if tier.built_by_default)
-        held = (tier for file in release.files for tier in file.listed.contains)
-        self.tiers = in_order([*usual, *held, *(file.listed.tier for file in release.files)])
-        self.multi_tiers = in_order(tier for file in self._offered for tier in file.contains)
+        self._shown = {file.listed.filename: file for file in release.files}
+        files = [file.listed for file in release.files]
+        held = (tier for file in files for tier in (file.tier, *file.contains) if tier.is_known)
+        self.tiers = in_order([*(tier for tier in TIERS if tier.built_by_default), *held])
+        self._platforms = {tag.platform for file in files for tag in file.name.tags}
+        self.rows: list[Row] = []
+        systems = systems_of(files)
+        pythons = [pythons_for(system.files) for system in systems]
+        self.is_too_large = sum(map(_work, systems, pythons)) > MAX_WORK
+        if self.is_too_large:
+            return
+        listed = [file.listed for file in release.files if file.is_listed]
+        self._views = {tier: {f.filename for f in view(listed, tier)} for tier in self.tiers}
+        narrower: list[System] = []
+        for system, families in zip(systems, pythons, strict=True):
+            is_the_rest = any(system.platform.covers(other.platform) for other in narrower)
+            rows = [row for bands in families for row in self._rows(system, bands)]
+            self.rows += [replace(row, is_the_rest=is_the_rest) for row in rows]
+            narrower += [system] if rows else []
 
-    def cells(self, row: Row) -> list[Cell]:
-        architectures = Platform.parse(row.target.tag.platform).architectures
-        tags = tags_taken_by(row.target.tag)
-        best_last = sorted(row.files, key=lambda file: _STATE_ORDER.index(file.state))
-        # A multi wheel stands in the cell of each tier that has no wheel of its own to offer.
-        own = {file.listed.tier: file for file in best_last if not file.listed.contains}
-        for file in reversed(best_last):
-            for tier in file.listed.contains:
-                if tier not in own or (file.state == "available" != own[tier].state):
-                    own[tier] = file
-        yanked = [file.listed.tier for file in row.files if file.state == "yanked"]
+    def _rows(self, system: System, pythons: Sequence[Band]) -> list[Row]:
+        """Neighbours that fare alike share a row. The newest Python comes first."""
+        finished: list[Row] = []
+        growing: dict[object, Row] = {}
+        for python in pythons:
+            earlier, growing = growing, {}
+            for row in self._rows_of_one_python(system, python):
+                key = row.system, row.cells
+                start = earlier.pop(key, row)
+                growing[key] = replace(row, python=start.python.through(python))
+            finished += earlier.values()
+        rows = sorted([*finished, *growing.values()], key=lambda row: row.system.first)
+        return sorted(rows, key=lambda row: row.python.first, reverse=True)
 
-        def cell(tier: Tier) -> Cell:
-            served = best_choice(self._offered, Host(tier, tags))
-            return Cell(
-                tier.name,
-                applies=tier in own or tier.architecture in (None, *architectures),
-                file=own.get(tier),
-                served=(MULTI if served.contains else served.tier.name) if served else None,
-                has_yanked=any(map(tier.runs, yanked)),
-            )
+    def _rows_of_one_python(self, system: System, python: Band) -> Iterator[Row]:
+        answers = ((band, self._cells(system, python, band)) for band in system.versions)
+        for cells, group in groupby(answers, lambda answer: answer[1]):
+            bands = [band for band, _ in group]
+            if cells:
+                yield Row(python, bands[0].through(bands[-1]), cells)
 
-        return list(map(cell, self.tiers))
+    def _cells(self, system: System, python: Band, band: Band) -> tuple[Cell | None, ...]:
+        """Empty where no file of the system's own fits, which leaves the host to a catch-all."""
+        interpreter, abi = python.tag.split("-")
+        tag = Tag(interpreter, abi, band.tag)
+        tags, version = tags_taken_by(tag, among=self._platforms), dotted(python_version(tag))
+        taken = set(tags)
+        fitting = [
+            file
+            for file in system.files
+            if (not file.name.is_wheel or not taken.isdisjoint(file.name.tags))
+            and (not version or file.suits(version))
+        ]
+        if system.own.isdisjoint(file.filename for file in fitting):
+            return ()
+        architectures = system.platform.architectures
+        return tuple(
+            self._cell(fitting, Host(tier, tags))
+            if not architectures or tier.architecture in (None, *architectures)
+            else None
+            for tier in self.tiers
+        )
+
+    def _cell(self, files: Sequence[ListedFile], host: Host) -> Cell:
+        listed = [file for file in files if file.filename in self._views[host.tier]]
+        taken = pinned_choices(listed, host)
+        best = best_choice(listed, host) or next(iter(taken), None)
+        gone = (f for f in files if self._shown[f.filename].state != "available" and host.takes(f))
+        lost = max(gone, key=lambda file: file.merit, default=None)
+        is_missed = lost and lost not in taken and not (best and best.merit >= lost.merit)
+        return Cell(
+            host.tier,
+            tuple(self._shown[file.filename] for file in taken),
+            self._shown[best.filename] if best else None,
+            self._shown[lost.filename] if lost and is_missed else None,
+        )
 
 
-def _platform_words(platform: Platform) -> tuple[str, str]:
-    system, versioned = _SYSTEMS.get(platform.system, (platform.system, "version"))
-    machines = ", ".join(sorted(platform.architectures)).replace("x86_64", "x86-64")
-    oldest = f"{versioned} {dotted(platform.oldest)}+" if platform.oldest else ""
-    return f"{system} {machines}".strip(), oldest
-
-
-def _abi_words(tag: Tag) -> str:
-    if tag.abi == f"{tag.interpreter}t":
-        return "free-threaded"
-    if tag.abi in ("none", tag.interpreter, f"{tag.interpreter}m"):
-        return ""
-    return "stable ABI" if tag.abi == "abi3" else tag.abi
+def _work(system: System, pythons: Sequence[Sequence[Band]]) -> int:
+    return len(system.versions) * sum(map(len, pythons)) * len(system.files)

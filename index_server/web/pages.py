@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from index_server.access.callers import Caller
-from index_server.catalog.manifest import Manifest
+from index_server.access.tokens import Scope
 from index_server.catalog.results import results_of
 from index_server.errors import NeedsUpgrade, NotFound, Unreadable
 from index_server.names import MAX_NAME_LENGTH, parse_project
@@ -22,17 +22,25 @@ from index_server.options import Options
 from index_server.projects import Project, Projects
 from index_server.storage.documents import Snapshot
 from index_server.upstream.listing import Listing
-from index_server.web.browsing import page_of, search
-from index_server.web.chart import Workload, workloads
+from index_server.web.browsing import name_in, page_of, search
+from index_server.web.chart import workloads
 from index_server.web.descriptions import Description, Descriptions
+from index_server.web.gaps import gaps_of
 from index_server.web.grid import Grid
-from index_server.web.releases import Release, featured, releases_of, unpinned_choice
+from index_server.web.offers import offers_of
+from index_server.web.releases import (
+    Release,
+    featured,
+    releases_of,
+    requirement_for,
+    unpinned_choice,
+)
 from index_server.web.rendering import render
 
 T = TypeVar("T")
 
 PROJECTS_PER_PAGE = 25
-ROWS_PER_PAGE = 50
+FILES_PER_PAGE = 100
 
 
 @dataclass(frozen=True)
@@ -41,15 +49,14 @@ class Entry:
 
     name: NormalizedName
     # None when it cannot be read.
-    manifest: Manifest | None
+    project: Project | None
     needs_upgrade: bool = False
 
     @property
     def release(self) -> Release | None:
-        if not self.manifest or not self.manifest.files:
+        if not self.project or not self.project.hosted.value.files:
             return None
-        project = Project(self.name, Snapshot(self.manifest), Snapshot(Listing()))
-        return featured(releases_of(project))
+        return featured(releases_of(self.project))
 
 
 class WebPages:
@@ -73,66 +80,97 @@ class WebPages:
             page=page,
             entries=await asyncio.gather(*(self._entry(name, caller) for name in page.items)),
             upstream_name=self._upstream_name(query, found, caller),
-            has_upstream=bool(self._options.upstream),
+            token=caller.token,
+            may_publish=bool(caller.token and caller.token.scope.includes(Scope.PUBLISH)),
+            sees_everything=caller.sees_everything,
         )
 
     async def project(self, request: Request) -> Response:
         name = parse_project(request.path_params["name"])
-        project = await self._projects.find(name, request["caller"])
+        project = await self._find(name, request["caller"])
         releases = await self._in_thread(partial(releases_of, project))
         version = request.path_params.get("version") or request.query_params.get("version", "")
-        release = await self._in_thread(partial(_chosen, name, releases, version))
+        if not releases:
+            return await self._render(request, "vacant.html", project=project, query="")
+        release = await self._in_thread(partial(_chosen, project, releases, version))
         metadata = release.spokesfile.metadata
         description = await self._descriptions.of(metadata) if metadata else Description()
-        grid = await self._in_thread(partial(Grid, release))
+        number = request.query_params.get("page", "")
+        answers = await self._in_thread(partial(_answers, project, releases, release, number))
         return await self._render(
-            request,
-            "project.html",
-            name=name,
-            query="",
-            releases=releases,
-            release=release,
-            preferred=unpinned_choice(releases),
-            is_overlay=bool(project.hosted.value.files and project.upstream.value.files),
-            description=description,
-            grid=grid,
-            page=page_of(grid.rows, request.query_params.get("page", ""), ROWS_PER_PAGE),
-            workloads=await self._in_thread(partial(_workloads, project, release)),
+            request, "project.html", query="", description=description, **answers
         )
+
+    async def _find(self, name: NormalizedName, caller: Caller) -> Project:
+        """The front page also lists names that have a setting and no file."""
+        try:
+            return await self._projects.find(name, caller)
+        except NotFound:
+            return await self._hosted(name, caller)
+
+    async def _hosted(self, name: NormalizedName, caller: Caller) -> Project:
+        manifest = await self._projects.manifest(name, caller)
+        return Project(name, Snapshot(manifest), Snapshot(Listing()))
 
     async def _entry(self, name: NormalizedName, caller: Caller) -> Entry:
         try:
-            return Entry(name, await self._projects.manifest(name, caller))
+            return Entry(name, await self._hosted(name, caller))
         except (Unreadable, NotFound) as error:  # One manifest must not hide the other projects.
             return Entry(name, None, isinstance(error, NeedsUpgrade))
 
     def _upstream_name(self, query: str, found: list[NormalizedName], caller: Caller) -> str | None:
         """A name to offer a link for. A search itself never goes upstream."""
         with suppress(NotFound):
-            name = parse_project(query)
+            name = parse_project(name_in(query))
             is_ours = name in found[:1] or self._projects.hosted.is_reserved(name)
             if self._options.upstream and caller.sees(name) and not is_ours:
                 return name
         return None
 
-    async def _render(
-        self, request: Request, template: str, status: int = 200, **context: object
-    ) -> Response:
+    async def _render(self, request: Request, template: str, **context: object) -> Response:
         context["is_private"] = not self._options.anonymous_read
-        return await self._in_thread(lambda: render(request, template, status, **context))
+        context["has_upstream"] = bool(self._options.upstream)
+        return await self._in_thread(partial(render, request, template, 200, **context))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
-def _chosen(name: NormalizedName, releases: list[Release], typed: str) -> Release:
+def _chosen(project: Project, releases: list[Release], typed: str) -> Release:
     if not typed:
         return featured(releases)
-    with suppress(ValueError, KeyError):
-        return {release.version: release for release in releases}[Version(typed)]
-    raise NotFound(f"{name} has no version {typed[:MAX_NAME_LENGTH]!r}. Its page lists them all")
+    with suppress(ValueError):
+        version = Version(typed)
+        for release in releases:
+            if release.version == version:
+                return release
+        project.refuse_if_blocked(version)
+    raise NotFound(
+        f"{project.name} has no version {typed[:MAX_NAME_LENGTH]!r}. Its page lists them all"
+    )
 
 
-def _workloads(project: Project, release: Release) -> list[Workload]:
-    stored = results_of(project.hosted.value, release.version)
-    return workloads((each.results for each in stored), release)
+def _answers(
+    project: Project, releases: list[Release], release: Release, page_number: str
+) -> dict[str, object]:
+    grid = Grid(release)
+    measured = results_of(project.hosted.value, release.version)
+    files = sorted(
+        release.files,
+        key=lambda f: (not f.hosted, sorted(map(str, f.listed.name.tags)) or ["~"], f.listed.merit),
+    )
+    return {
+        "project": project,
+        "name": project.name,
+        "releases": releases,
+        "release": release,
+        "requirement": requirement_for(project.name, release, releases),
+        "preferred": unpinned_choice(releases),
+        "is_overlay": bool(project.hosted.value.files and project.upstream.value.files),
+        "grid": grid,
+        "offers": offers_of(grid),
+        "gaps": gaps_of(project, release, grid),
+        "workloads": workloads((each.results for each in measured), release),
+        "page": page_of(files, page_number, FILES_PER_PAGE),
+        "page_numbers": {file: place // FILES_PER_PAGE + 1 for place, file in enumerate(files)},
+    }

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from index_server.catalog.manifest import Action, Change, HostedFile
@@ -16,8 +17,10 @@ from tierwheel.tiers import in_order
 from tierwheel.wheels.marker import InvalidMarker, Marker
 from tierwheel.wheels.name import WheelName
 
+_STATES = ("available", "yanked", "blocked", "deleted")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class ShownFile:
     listed: ListedFile
     # None for a file from upstream.
@@ -26,12 +29,27 @@ class ShownFile:
     metadata: Blob | None = None
     # The latest yank or deletion that names it.
     withdrawal: Change | None = None
+    is_blocked: bool = False
 
     @property
     def state(self) -> str:
         if self.hosted and self.hosted.deleted:
             return "deleted"
+        if self.is_blocked:
+            return "blocked"
         return "available" if self.listed.yanked is None else "yanked"
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether installers can see it, and fetch it."""
+        return self.state in ("available", "yanked")
+
+    @property
+    def build(self) -> str:
+        """Such as stock, multi, avx2, avx2 r2 or sdist."""
+        name = self.listed.name
+        rebuild = f" r{name.claim.rebuild}" if name.claim.rebuild else ""
+        return self.listed.label + rebuild if name.is_wheel else "sdist"
 
     @property
     def reason(self) -> str:
@@ -71,7 +89,7 @@ class Release:
     @cached_property
     def state(self) -> str:
         states = {file.state for file in self.files}
-        return next(state for state in ("available", "yanked", "deleted") if state in states)
+        return next(state for state in _STATES if state in states)
 
     @property
     def is_hosted(self) -> bool:
@@ -82,9 +100,13 @@ class Release:
         return any(file.has_marker and file.state != "deleted" for file in self.files)
 
     @property
-    def reasons(self) -> list[str]:
-        """Why the whole release is yanked or deleted."""
-        return sorted({file.reason for file in self.files if file.state == self.state} - {""})
+    def withdrawals(self) -> dict[tuple[str, str], list[str]]:
+        """The builds that were yanked or deleted, by that state and its reason."""
+        found = defaultdict(list)
+        for file in sorted(self.files, key=lambda file: file.listed.merit):
+            if file.state in ("yanked", "deleted"):
+                found[file.state, file.reason].append(file.build)
+        return {why: list(dict.fromkeys(builds)) for why, builds in found.items()}
 
     @property
     def published_at(self) -> datetime | None:
@@ -96,7 +118,8 @@ class Release:
     def tier_names(self) -> list[str]:
         """Those with a wheel that installers are offered, lowest first."""
         offered = (file.listed for file in self.files if file.state == "available")
-        return list(map(str, in_order(file.tier for file in offered if file.name.is_wheel)))
+        wheels = (file for file in offered if file.name.is_wheel)
+        return list(map(str, in_order(t for file in wheels for t in (file.tier, *file.contains))))
 
     @property
     def spokesfile(self) -> ShownFile:
@@ -115,6 +138,7 @@ class Release:
 def releases_of(project: Project) -> list[Release]:
     """Newest first."""
     manifest, cached = project.hosted.value, project.upstream.value.cached
+    block_of = cache(project.block_of)
     withdrawals = {
         filename: change
         for change in manifest.history
@@ -127,6 +151,7 @@ def releases_of(project: Project) -> list[Release]:
             hosted=file,
             metadata=None if file.deleted else file.metadata,
             withdrawal=withdrawals.get(file.filename),
+            is_blocked=bool(block_of(Version(file.version))),
         )
         for file in manifest.served_files
     }
@@ -144,8 +169,7 @@ def featured(releases: Sequence[Release]) -> Release:
     return max(
         releases,
         key=lambda release: (
-            release.state == "available",
-            release.state != "deleted",
+            -_STATES.index(release.state),
             release.is_hosted,
             not release.version.is_prerelease,
             release.version,
@@ -154,9 +178,15 @@ def featured(releases: Sequence[Release]) -> Release:
 
 
 def unpinned_choice(releases: Sequence[Release]) -> Release | None:
-    """The one that installers prefer when no version is asked for."""
-    return max(
-        (release for release in releases if release.state == "available"),
-        key=lambda release: (not release.version.is_prerelease, release.version),
-        default=None,
+    """The one that installers try first when no version is asked for."""
+    offered = {release.version: release for release in releases if release.state == "available"}
+    return offered[max(SpecifierSet().filter(offered))] if offered else None
+
+
+def requirement_for(name: str, release: Release, releases: Sequence[Release]) -> str:
+    """`==1.0` would also match 1.0+cpu, which installers then prefer."""
+    has_local = any(
+        other.version.local and Version(other.version.public) == release.version
+        for other in releases
     )
+    return f"{name}{'===' if has_local else '=='}{release.version}"

@@ -9,7 +9,7 @@ from datetime import UTC
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -20,6 +20,7 @@ from tierwheel import __version__
 from tierwheel.console import printable
 from tierwheel.results import CONFIDENCE
 from tierwheel.tiers import TIER_BY_NAME
+from tierwheel.wheels.marker import UNTRAINED
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -36,6 +37,17 @@ _POLICY = (
     f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; script-src 'sha256-{_SCRIPT_HASH}'; "
     "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+# The hosts that pip will talk to over plain HTTP. pages.js has the same rule.
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
+
+
+class Address(NamedTuple):
+    """The index's own, for commands."""
+
+    root: str
+    host: str
+    # For pip's --trusted-host. Empty where it needs none.
+    to_trust: str
 
 
 def render(request: Request, template: str, status: int = 200, **context: object) -> Response:
@@ -43,9 +55,7 @@ def render(request: Request, template: str, status: int = 200, **context: object
     # Relative, like every link, so that it holds behind any proxy.
     root = "../" * (_depth(request) - 1) or "./"
     page = _environment().get_template(template)
-    body = page.render(
-        context, status=status, root=root, root_url=_guess_root_url(request)
-    ).encode()
+    body = page.render(context, status=status, root=root, address=_guess_address(request)).encode()
     headers = {
         "content-security-policy": _POLICY,
         "x-content-type-options": "nosniff",
@@ -72,14 +82,15 @@ def _depth(request: Request) -> int:
     return int(request["raw_path"].count(b"/") - request["prefix"].count("/"))
 
 
-def _guess_root_url(request: Request) -> str:
+def _guess_address(request: Request) -> Address:
     """Only the browser knows what a proxy took off the URL, so the script corrects this."""
-    host = request.headers.get("host", "")
-    if not re.fullmatch(r"[\w.:\[\]-]+", host, re.ASCII):
-        host = "HOST"
+    netloc = request.headers.get("host", "")
+    parts = re.fullmatch(r"(?:\[([\w:.]+)\]|([\w.-]+))(?::\d+)?", netloc, re.ASCII)
+    netloc, host = (netloc, parts[1] or parts[2]) if parts else ("HOST", "HOST")
     segments = request["raw_path"].decode("latin-1").split("/")
     prefix = "/".join(segments[: -_depth(request)])
-    return f"{request['scheme']}://{host}{prefix}/"
+    is_trusted = request["scheme"] == "https" or _LOOPBACK.fullmatch(host)
+    return Address(f"{request['scheme']}://{netloc}{prefix}/", host, "" if is_trusted else netloc)
 
 
 @cache
@@ -104,6 +115,7 @@ def _environment() -> "Environment":
         "style": _STYLE,
         "script": _SCRIPT,
         "tiers": TIER_BY_NAME,
+        "untrained": UNTRAINED,
         "confidence": CONFIDENCE,
         "server_version": __version__,
     }

@@ -147,7 +147,9 @@ def test_a_name_and_a_marker_that_disagree_are_refused(client, parts, options, c
 def test_the_project_s_page_says_what_it_contains(client, parts):
     client.published(*parts[:2], make_multi(parts, marker=CLEAN))
     page = visit(client)
-    assert list(grid(page).values()) == [["Wheel audited", "Wheel audited", "In multi audited"]]
+    assert list(grid(page).values()) == [
+        ["multi baseline code", "avx2 audited", "avx2 no avx512 wheel"]
+    ]
     assert "contains baseline, avx2, avx512" in text(page, "#wheels")
     assert "Contains baseline avx2 avx512" in text(page, "#files")
     assert "picks its code at import" in text(page, "#install")

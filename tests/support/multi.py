@@ -6,7 +6,7 @@ import zipfile
 from tests.support.wheels import make_wheel, sha256_of
 
 
-def make_multi(parts, *, build="1multi", marker=None, **rest):
+def make_multi(parts, *, build="1multi", marker=None, files=None, **rest):
     """Beside the wheels that it claims to hold. Its module's TIER is "multi"."""
     name, version = parts[0].name.split("-")[:2]
     tiers = [
@@ -24,6 +24,6 @@ def make_multi(parts, *, build="1multi", marker=None, **rest):
         "baseline",
         build=build,
         marker=fields | (marker or {}),
-        files={f"{name}/__init__.py": "TIER = 'multi'\n"},
+        files={f"{name}/__init__.py": "TIER = 'multi'\n"} | (files or {}),
         **rest,
     )

@@ -13,6 +13,20 @@ for (const url of document.querySelectorAll("[data-path]")) {
   url.textContent = shellWord(root.origin + root.pathname + url.dataset.path);
 }
 
+const host = root.hostname.replace(/^\[|\]$/g, "");
+for (const word of document.querySelectorAll("[data-host]")) {
+  word.textContent = shellWord(host);
+}
+
+// pip ignores an index on plain HTTP, unless it is on loopback. rendering.py has the same rule.
+const isTrusted = root.protocol === "https:" || /^(localhost|127(\.\d+){3}|::1)$/.test(host);
+for (const flag of document.querySelectorAll("[data-trust]")) {
+  flag.textContent = isTrusted ? "" : ` --trusted-host ${shellWord(root.host)}`;
+}
+for (const note of document.querySelectorAll("[data-insecure]")) {
+  note.hidden = isTrusted;
+}
+
 async function copy(element) {
   try {
     await navigator.clipboard.writeText(element.textContent);

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from bs4 import BeautifulSoup
 
@@ -9,7 +11,7 @@ CLEAN = {"audit": {"verdict": "clean"}}
 
 def visit(client, path="/project/demo/", status=200, **headers):
     response = client.get(path, headers=BROWSER | headers)
-    assert response.status_code == status, response.text
+    assert response.status_code == status, response.text.partition("</style>")[2][:2000]
     assert response.headers["content-type"] == "text/html; charset=utf-8"
     return BeautifulSoup(response.text, "html.parser")
 
@@ -25,6 +27,30 @@ def text(page, selector):
 def grid(page):
     """The cells of each row, by its heading."""
     return {text(row, "th"): texts(row, "td") for row in page.select(".grid tbody tr")}
+
+
+def cells_for(page, python, system, version=()):
+    """A host's cells by tier, found from the rows' words as a reader would. Empty with no row."""
+    fitting = []
+    for row in page.select(".grid tbody tr"):
+        place = text(row, "th small")
+        pythons = text(row, "th").removesuffix(place).strip()
+        if re.match(r"C?Python", pythons) and _holds(pythons.partition(" ")[2], python):
+            cells = {cell["data-tier"]: cell for cell in row.select("td[data-tier]")}
+            if place.startswith(system) and _holds(place.removeprefix(system).strip(), version):
+                fitting.append((0, cells))
+            elif place.startswith("Any"):
+                fitting.append((1, cells))
+    ranks = [rank for rank, _ in fitting]
+    assert len(ranks) == len(set(ranks)), "two rows fit one host"
+    return dict(fitting).get(min(ranks, default=None), {})
+
+
+def _holds(words, version):
+    """`words` are such as 3, 3.9+, 3.9 to 3.11 or up to 3.8."""
+    numbers = [tuple(map(int, each.split("."))) for each in re.findall(r"\d[\d.]*", words)] or [()]
+    first, last = () if words.startswith("up") else numbers[0], numbers[-1]
+    return first <= version and (words.endswith("+") or version[: len(last)] <= last)
 
 
 def described(folder, description, content_type="text/markdown", name="demo", **options):

@@ -39,7 +39,7 @@ def site(tmp_path_factory):
         for cpu in ("First CPU", "Second CPU"):
             results = make_results(wheels, {"baseline": 1, "avx2": 0.5}, cpu=cpu)
             post_results(index, results).raise_for_status()
-        index.upload(make_wheel(folder, version="0.9"))
+        index.upload(make_wheel(folder, version="0.9"), make_wheel(folder, tier="sse4"))
         index.upload(make_wheel(folder, "Pure.Tool", tag="py3-none-any"))
 
         for name, words in (("hostile", MARKUP), (LONG, LONG)):
@@ -148,7 +148,7 @@ def test_the_project_page_draws_its_charts_and_leads_to_a_wheel(open_page, site)
     assert avx2 == pytest.approx(2 * baseline, abs=1)
     assert baseline > 50
 
-    page.locator("a.cell").nth(1).click()
+    page.locator(".cell a").nth(2).click()
     with page.expect_download() as started:
         page.get_by_role("link", name="Download").click()
     assert "-3avx2-" in started.value.suggested_filename
@@ -161,6 +161,7 @@ def test_the_project_page_draws_its_charts_and_leads_to_a_wheel(open_page, site)
 def test_a_copied_command_installs_and_holds_no_token(open_page, site, tmp_path):
     signed_in = site.url.replace("://", f"://__token__:{site.token}@")
     page = open_page(f"{signed_in}project/pure-tool/", http_credentials=None)
+    page.get_by_text("Other ways to install").click()
     command = copy(page, "With Tierwheel")
     assert command == f"tierwheel install --index {site.url} pure-tool==1.0"
     assert site.token not in page.content()
@@ -177,8 +178,11 @@ def test_behind_a_proxy_on_plain_http_commands_have_the_readers_own_url(open_pag
     page.get_by_role("searchbox").fill("demo")
     page.get_by_role("button", name="Search").click()
     page.get_by_role("link", name="demo").click()
-    page.get_by_text("With pip or uv alone").click()
-    assert copy(page, "For avx2") == f"pip install --index-url {root}avx2/simple/ demo==1.0"
+    page.get_by_text("Other ways to install").click()
+    trust = f"--trusted-host {root.split('/')[2]}"
+    assert copy(page, "For avx2") == f"pip install --index-url {root}avx2/simple/ {trust} demo==1.0"
+    expect(page.get_by_text("This address is plain HTTP")).to_be_visible()
+    expect(page.locator("[data-host]")).to_have_text("wheels.test")
 
 
 def test_a_crafted_link_cannot_add_to_a_copied_command(open_page, proxy):
@@ -225,6 +229,15 @@ def test_no_page_scrolls_sideways_on_a_small_phone(open_page, site):
         page.goto(site.url + path)
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") == 320, path
+
+
+def test_a_small_phone_shows_each_of_four_tiers_under_its_rows_label(open_page, site):
+    page = open_page(f"{site.url}project/demo/", viewport={"width": 320, "height": 600})
+    page.locator(".grid").scroll_into_view_if_needed()
+    parts = page.locator(".grid tbody th, .grid .cell").all()
+    assert len(parts) == 5
+    for part in parts:
+        expect(part).to_be_in_viewport(ratio=0.99)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

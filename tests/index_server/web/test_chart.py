@@ -69,6 +69,23 @@ def test_unmeasured_wrong_and_tuned_builds_say_so(measure):
     assert avx512.startswith("avx512 not measured this CPU cannot run it")
 
 
+def test_a_rebuild_marks_the_old_bar_and_its_results_take_the_charts_place(
+    measure, client, tmp_path
+):
+    measure({"baseline": 1, "avx2": 0.5})
+    (rebuild,) = client.published(make_wheel(tmp_path, tier="avx2", build="3avx2_r02"))
+    assert texts(visit(client), ".outdated .remarks") == [
+        "Replaced by a rebuild, which hosts now get"
+    ]
+
+    wheels = [make_wheel(tmp_path, tier="baseline"), rebuild]
+    results = make_results(wheels, {"baseline": 1, "avx2": 0.25}, date="2026-03-01T00:00:00Z")
+    client.post("/api/v1/projects/demo/releases/1.0/results", json=results).raise_for_status()
+    page = visit(client)
+    assert texts(page, "#speed > .charts .build") == ["baseline", "avx2 r2"]
+    assert "Other run" in text(page, ".runs figcaption")
+
+
 def test_results_stay_with_their_own_release(measure, client, tmp_path):
     measure({"baseline": 1, "avx2": 0.5})
     client.published(*make_release(tmp_path, version="2.0"))

@@ -18,6 +18,25 @@ def test_an_empty_index_says_how_to_connect_and_publish(client):
     commands = texts(visit(client, "/"), ".terminal code")
     assert "tierwheel configure --index http://testserver/" in commands
     assert "tierwheel publish --index http://testserver/ dist/" in commands
+    assert "tierwheel build annoy==1.17.3" in commands
+
+
+@pytest.mark.parametrize(
+    ("projects", "heading"), [((), "No projects yet"), (("acme-*",), "No projects for this token")]
+)
+def test_a_reader_is_offered_no_command_that_it_may_not_run(client, store, projects, heading):
+    page = visit(client, "/", **bearer(new_token(store, "team", "read", projects=projects)))
+    assert text(page, ".empty h2") == heading
+    assert not page.select(".empty .command")
+
+
+def test_a_name_with_only_a_setting_has_a_page(client):
+    client.put("/api/v1/projects/chosen/overlay", json={"enabled": False})
+    client.block("", "shut")
+    links = visit(client, "/").select(NAMES)
+    chosen, shut = (text(visit(client, "/" + link["href"]), ".notice") for link in links)
+    assert "Its overlay is off" in chosen
+    assert shut.startswith("shut is blocked.")
 
 
 def test_a_token_is_asked_for_only_where_one_is_needed(serve, store):
@@ -39,6 +58,9 @@ def test_a_project_shows_its_current_version_tiers_and_summary(client, tmp_path)
         ("core", ["core", "core-tools", "acme-core"]),
         (" Acme_Core ", ["acme-core"]),
         ("core acme", ["acme-core"]),
+        ("acmecore", ["acme-core"]),
+        ("annoy==1.0", ["annoy"]),
+        ("Annoy[fast] >= 1", ["annoy"]),
         ("cöre", []),
         ("co.*", []),
     ],

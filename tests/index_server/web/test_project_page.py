@@ -2,13 +2,14 @@ import json
 import re
 import shlex
 from functools import partial
-from http.server import SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler
 from urllib.parse import urljoin
 
 import pytest
 
 from tests.index_server.conftest import bearer, new_token
 from tests.index_server.web.conftest import BROWSER, CLEAN, grid, text, texts, visit
+from tests.support.multi import make_multi
 from tests.support.servers import start_http
 from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
 
@@ -81,7 +82,7 @@ def test_the_page_opens_on_the_newest_release_that_installers_prefer(client, tmp
     yanked = visit(client, "/project/demo/?version=2")
     assert "was yanked" in text(yanked, ".notice")
     assert text(yanked, ".notice q") == "crashes on load"
-    assert "installers prefer 1.10." in text(yanked, ".notice")
+    assert "can install 1.10 gets that." in text(yanked, ".notice")
 
     deleted = visit(client, "/project/demo/?version=3.0")
     assert "was deleted" in text(deleted, ".notice")
@@ -98,15 +99,92 @@ def test_a_yanked_tier_shows_why_and_by_whom(client, tmp_path):
     assert "/avx512/" not in text(page, "#install")
 
 
+def test_a_wheel_shows_its_training_and_what_it_lacks(client, tmp_path):
+    lacks = [{"kind": "compiled module", "name": "demo._avif"}]
+    marker = {"trained_on": "avx2", "stock": {"file": "stock.whl", "lacks": lacks}}
+    wheel, _ = client.published(*make_release(tmp_path, tiers=("baseline", "avx2"), marker=marker))
+    page = visit(client)
+    assert "a profile of the avx2 build" in facts(page, wheel)["Training"]
+    assert facts(page, wheel)["Beside stock"].endswith("stock.whl compiled module demo._avif")
+    assert texts(page, "#gaps li") == ["demo 1.0: it lacks stock's demo._avif."]
+
+
+def test_the_first_command_is_the_one_that_suits_most_people(client, tmp_path):
+    def first():
+        return texts(visit(client), "#install .command")[0]
+
+    parts = make_release(tmp_path)
+    client.published(parts[0])
+    assert first().startswith("With pip gets the baseline wheel")
+    client.published(*parts[1:])
+    assert first().startswith("With Tierwheel")
+    (multi,) = client.published(make_multi(parts))
+    assert first().startswith("With pip gets the multi wheel, which picks baseline, avx2 or avx512")
+    assert facts(visit(client), multi)["Contains"] == "baseline avx2 avx512"
+
+
+def test_with_no_baseline_there_is_no_command_for_any_cpu(client, tmp_path):
+    client.published(make_wheel(tmp_path, tier="avx2"))
+    page = visit(client)
+    assert "testserver/simple/" not in text(page, "#install")
+    assert texts(page, ".caveat") == ["All baseline CPUs get nothing.", "All hosts get nothing."]
+
+
+@pytest.mark.parametrize(
+    ("address", "flag"),
+    [
+        ("http://wheels.test:8080", " --trusted-host wheels.test:8080"),
+        ("http://10.0.0.1", " --trusted-host 10.0.0.1"),
+        ("http://localhost:8080", ""),
+        ("https://wheels.test", ""),
+    ],
+)
+def test_pip_is_told_to_trust_only_a_host_that_it_would_ignore(client, tmp_path, address, flag):
+    client.published(make_wheel(tmp_path))
+    page = visit(client, f"{address}/project/demo/")
+    command = f"pip install --index-url {address}/simple/{flag} demo==1.0"
+    assert texts(page, ".terminal code")[0] == command
+    assert page.select_one("[data-insecure]").has_attr("hidden") == (not flag)
+
+
+def test_a_blocked_release_says_why_and_offers_nothing(client, tmp_path):
+    client.published(make_wheel(tmp_path), make_wheel(tmp_path, version="2.0"))
+    client.block("==2.0", reason="steals keys")
+    assert text(visit(client), "h1") == "demo 1.0"
+    page = visit(client, "/project/demo/2.0/")
+    assert text(page, ".notice.bad").startswith("demo==2.0 is blocked.")
+    assert text(page, ".notice q") == "steals keys"
+    assert not page.select("#install, #wheels, [download]")
+
+
+def test_the_401_says_where_a_token_comes_from_and_a_padded_one_works(client, store):
+    assert "tierwheel token create" in text(visit(client, "/", 401, authorization=""), ".help")
+    padded = ("me", f" {new_token(store, 'me', 'read')} ")
+    assert client.get("/", auth=padded).status_code == 200
+
+
+def test_upstreams_failure_is_a_page_that_leads_back(serve, store):
+    class Failing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403)
+
+    with start_http(Failing) as url:
+        page = visit(serve(store, upstream=url), status=502)
+    assert text(page, "h1") == "The upstream index failed"
+    assert page.find("a", string="All projects")["href"] == "../../"
+
+
 def test_install_commands_are_whole_shell_words(client, tmp_path):
     client.published(make_wheel(tmp_path, version="1!2.0+gpu"))
     command = texts(visit(client, host="[::1]:8080"), ".terminal code")[0]
-    assert command == "tierwheel install --index 'http://[::1]:8080/' 'demo==1!2.0+gpu'"
+    assert command == "pip install --index-url 'http://[::1]:8080/simple/' 'demo==1!2.0+gpu'"
     command = texts(visit(client, host="me:secret@a;b"), ".terminal code")[0]
-    assert shlex.split(command)[3] == "http://HOST/"
+    assert shlex.split(command)[3] == "http://HOST/simple/"
 
 
-@pytest.mark.parametrize("path", ["", "project/demo/", "project/Demo", "project/absent/"])
+@pytest.mark.parametrize(
+    "path", ["", "project/demo/", "project/Demo", "project/demo/1.0/", "project/absent/"]
+)
 def test_every_link_works_under_a_prefix(serve, store, tmp_path, path):
     client = serve(store, prefix="/team/wheels")
     client.published(*make_release(tmp_path, version="1.0+cpu"), make_sdist(tmp_path))
@@ -132,6 +210,8 @@ def test_a_project_may_be_named_simple(client, tmp_path):
         ("/project/dmeo/", "no project dmeo"),
         ("/project/de mo/", "not a project's name"),
         ("/project/demo/?version=9", "no version '9'"),
+        ("/project/demo/9/", "no version '9'"),
+        ("/nowhere/at/all", "nothing at this address"),
         ("/project/demo/?version=latest", "no version 'latest'"),
     ],
 )
@@ -168,27 +248,36 @@ def test_a_newer_servers_tier_and_marker_are_shown_for_what_they_are(client, tmp
 
     edit_manifest(tmp_path, age)
     page = visit(client)
-    assert texts(page, ".grid thead .tier") == ["baseline", "avx2", "avx512", "avx10"]
-    assert grid(page)[ROW][2:] == ["No wheel gets avx2", "Wheel unknown tier"]
+    assert texts(page, ".grid thead .tier") == ["baseline", "avx2", "avx512"]
+    assert grid(page)[ROW][2:] == ["avx2 no avx512 wheel"]
     assert "newer than this server" in facts(page, new)["Tier"]
     assert facts(page, new)["Audit"].endswith("within avx10.")
     assert "cannot read" in facts(page, old)["Audit"]
     assert "avx10" not in text(page, "#install")
 
 
-def test_a_thousand_files_come_in_pages_with_none_lost(client, tmp_path):
+def test_a_multi_wheel_that_names_its_parts_wrongly_still_has_a_page(client, tmp_path):
+    parts = make_release(tmp_path)
+    marker = {"combined_from": {"not a wheel": "ab" * 32}}
+    *_, multi = client.published(*parts, make_multi(parts, marker=marker))
+    assert facts(visit(client), multi)["Combined from"] == "not a wheel"
+
+
+def test_hundreds_of_files_come_in_pages_with_none_lost(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("index_server.web.grid.MAX_WORK", 1000)
     client.published(make_wheel(tmp_path, tier="baseline", tag=TAG), make_sdist(tmp_path))
 
     def multiply(files):
         files += [
             files[0] | {"tier": tier, "filename": f"demo-1.0-{build}-cp3{n}-none-linux_x86_64.whl"}
-            for n in range(333)
+            for n in range(80)
             for tier, build in (("baseline", "1baseline"), ("sse4", "2sse4"), ("avx2", "3avx2"))
         ]
 
     edit_manifest(tmp_path, multiply)
-    pages = [client.get(f"/project/demo/?page={number}").text for number in range(1, 8)]
-    assert [page.count('<th scope="row">') for page in pages] == [50] * 6 + [34]
+    pages = [client.get(f"/project/demo/?page={number}").text for number in range(1, 4)]
+    assert "too many tags" in pages[0]
+    assert "tierwheel install --index" in pages[0]
     shown = re.findall(r'<dl id="(.+?)"', "".join(pages))
     assert sorted(shown) == sorted(client.filenames())
 
@@ -213,7 +302,7 @@ def mirror(serve, store, tmp_path):
 def test_an_upstream_project_has_a_page_that_downloads_nothing(mirror):
     page = visit(mirror)
     assert text(page, ".heading") == "demo 2.0 baseline From upstream"
-    assert grid(page)[ROW][:2] == ["Upstream unaudited", "No wheel gets baseline"]
+    assert grid(page)[ROW][:2] == ["stock unaudited", "stock no avx2 wheel"]
     assert mirror.asked == ["/demo/"]
 
 
@@ -227,6 +316,9 @@ def test_an_overlay_opens_on_its_own_release_and_names_upstreams_newer_one(mirro
     mirror.published(make_wheel(tmp_path, tier="avx2", tag=TAG, marker=CLEAN), overlay="true")
     page = visit(mirror)
     assert text(page, ".heading") == "demo 1.0 baseline avx2 Overlay"
-    assert grid(page)[ROW] == ["Upstream unaudited", "Wheel audited", "No wheel gets avx2"]
-    assert text(page, ".notice").endswith("prefer 2.0, which comes from upstream.")
+    assert grid(page)[ROW] == ["stock unaudited", "avx2 audited", "avx2 no avx512 wheel"]
+    assert texts(page, ".notice")[0].endswith("can install 2.0 gets that, from upstream.")
+    assert texts(page, "#gaps li") == [
+        "demo 2.0: this newer version has no tiers, so hosts get stock."
+    ]
     assert texts(visit(mirror, "/"), ".projects li") == ["demo 1.0 Overlay avx2"]
