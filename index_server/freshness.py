@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from cachetools import LRUCache
 
 from index_server.errors import ServerError
+from index_server.lanes import within
 from index_server.storage.documents import Snapshot
 
 K = TypeVar("K")
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 # Half of the two seconds within which every replica must show a change.
 FRESH_SECONDS = 1.0
+READ_SECONDS = 10.0
 _RECHECK_SECONDS = 0.1
 _ENTRY_BYTES = 1024
 
@@ -71,7 +73,7 @@ class FreshCache(Generic[K, T]):
 
     async def _run(self, key: K, read: _Read[T]) -> Snapshot[T] | ServerError:
         try:
-            read.snapshot = await self._load(key, read.snapshot)
+            read.snapshot = await within(READ_SECONDS, self._load(key, read.snapshot))
         except ServerError as error:
             return error
         read.succeeded = True

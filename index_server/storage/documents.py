@@ -10,22 +10,30 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from index_server.errors import Damaged, Unavailable
+from index_server.errors import TooLarge, Unavailable
 from index_server.storage.encoding import UnknownFields, decode, encode
-from index_server.storage.interface import LostRace, Store
+from index_server.storage.interface import MAX_DOCUMENT_BYTES, DamagedDocument, LostRace, Store
+from tierwheel.errors import InvalidDistribution
 
-T = TypeVar("T")
+T = TypeVar("T", bound="Record")
+V = TypeVar("V")
 
-CONTENTION_SECONDS = 60
+# What decoding and `validate` raise for a document that no server wrote.
+NONSENSE = (msgspec.DecodeError, ValueError, TypeError, RecursionError, InvalidDistribution)
+
+CONTENTION_SECONDS = 20.0
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A field is stored only once it is used. In a list, a record's first field identifies it."""
 
+    def validate(self) -> None:
+        """Raise if a document that has the right types still makes no sense."""
+
 
 @dataclass(frozen=True, slots=True)
-class Snapshot(Generic[T]):
-    value: T
+class Snapshot(Generic[V]):
+    value: V
     # None while the document does not exist.
     version: str | None = None
     size: int = 0
@@ -40,6 +48,8 @@ class Documents(Generic[T]):
         self._empty = Snapshot(empty)
         # One process's writers queue here, so that they race other processes alone.
         self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        # Versions that passed `validate`, which takes longer than decoding.
+        self._valid: set[str] = set()
 
     def read(self, key: str, known: Snapshot[T] | None = None) -> Snapshot[T]:
         """`known` comes back as it is when the document has not changed."""
@@ -50,27 +60,54 @@ class Documents(Generic[T]):
         content, version = found
         try:
             value, unknown = decode(key, content, type(self._empty.value))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise Damaged(f"{key} in the store is damaged ({error})") from error
+            if version not in self._valid:
+                value.validate()
+        except NONSENSE as error:
+            raise DamagedDocument(key, str(error)[:200]) from error
+        if len(self._valid) > 10_000:
+            self._valid.clear()
+        self._valid.add(version)
         return Snapshot(value, version, len(content), unknown)
 
-    def update(self, key: str, change: Callable[[T], T], *copied: UnknownFields) -> T:
+    def update(
+        self,
+        key: str,
+        change: Callable[[T], T],
+        *copied: UnknownFields,
+        known: Snapshot[T] | None = None,
+    ) -> T:
         """`change` may run again on its own result, if the answer to a write gets lost.
 
         The document keeps its unknown fields, and gains those of `copied` that it lacks.
+        `known` is a recent read, which saves another unless the document has changed since.
         """
         deadline = time.monotonic() + CONTENTION_SECONDS
         longest_pause = 0.005
-        with self._queues.setdefault(key, threading.Lock()):
-            while time.monotonic() < deadline:
-                before = self.read(key)
-                after = change(before.value)
-                content = encode(after, *copied, before.unknown)
-                try:
-                    if content != encode(before.value, before.unknown):
-                        self.store.swap(key, content, before.version)
-                    return after
-                except LostRace:
-                    longest_pause = min(2 * longest_pause, 1)
-                    time.sleep(random.uniform(0, longest_pause))
-        raise Unavailable(f"other writers kept changing {key}. Try again")
+        queue = self._queues.setdefault(key, threading.Lock())
+        if queue.acquire(timeout=CONTENTION_SECONDS):
+            try:
+                while time.monotonic() < deadline:
+                    before, is_current, known = known or self.read(key), known is None, None
+                    after = change(before.value)
+                    content = encode(after, *copied, before.unknown)
+                    try:
+                        if content != encode(before.value, before.unknown):
+                            _check_fits(key, content)
+                            self.store.swap(key, content, before.version)
+                        elif not is_current:
+                            continue
+                        return after
+                    except LostRace:
+                        longest_pause = min(2 * longest_pause, 1)
+                        time.sleep(random.uniform(0, longest_pause))
+            finally:
+                queue.release()
+        raise Unavailable(f"other writers kept {key} busy. Try again")
+
+
+def _check_fits(key: str, content: bytes) -> None:
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise TooLarge(
+            f"{key} would pass the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for a document. "
+            "Publish under a new project name"
+        )

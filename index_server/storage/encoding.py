@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # Ends the name of a field that no server may ignore.
 MUST_UNDERSTAND = "!"
+MAX_DEPTH = 64
 
 # By the path of the record that has them.
 UnknownFields = Mapping[tuple[str, ...], dict[str, Any]]
@@ -26,12 +27,24 @@ def decode(key: str, content: bytes, kind: type[T]) -> tuple[T, UnknownFields]:
     with suppress(msgspec.ValidationError):  # Nearly every document takes this quick way.
         return msgspec.json.decode(content, type=kind), {}
     stored = msgspec.json.decode(content)
+    check_depth(stored)
     value = msgspec.convert(_known_part(key, stored, inspect.type_info(kind)), kind)
     return value, {
         path: unknown
         for path, known, fields in _records(value, stored)
         if (unknown := {name: fields[name] for name in fields if name not in known})
     }
+
+
+def check_depth(stored: object) -> None:
+    """What only just decodes would overflow the stack of whoever writes or shows it."""
+    level = [stored]
+    for _ in range(MAX_DEPTH):
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return
+    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
 def encode(value: object, *unknown: UnknownFields) -> bytes:

@@ -1,10 +1,11 @@
 """A store in a folder: written aside, flushed, then renamed into place."""
 
 import errno
-import fcntl
 import hashlib
 import io
 import os
+import threading
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from index_server.errors import Unavailable
-from index_server.storage.disk import disk_errors
+from index_server.storage.disk import Reserve, disk_errors, is_full, try_lock
 from index_server.storage.interface import (
     CHUNK_BYTES,
     FORMAT_KEY,
@@ -23,11 +26,15 @@ from index_server.storage.interface import (
     LostRace,
     MissingBlob,
     Store,
+    check_document_size,
 )
 
 SPOOL_PREFIX = "incoming/"
 LOCK_PREFIX = "locks/"
+LOCK_SECONDS = 10.0
 _LOCK_FILES = 64
+# A file that changed within one tick of its clock could change again, and keep its times.
+_SETTLED_SECONDS = 2
 # How disks, and file systems with checksums, report a file that has rotted.
 _BAD_BLOCKS = (errno.EIO, errno.EBADMSG)
 _PLACE = "the store's folder"
@@ -37,6 +44,9 @@ class FolderStore(Store):
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.spool_folder: Path | None = self.root / SPOOL_PREFIX
+        self._reserve = Reserve(self.root / LOCK_PREFIX / "reserve")
+        self._versions: LRUCache[tuple[int, ...], str] = LRUCache(20_000)
+        self._versions_lock = threading.Lock()
 
     def __str__(self) -> str:
         return str(self.root)
@@ -44,23 +54,39 @@ class FolderStore(Store):
     def read(self, key: str) -> tuple[bytes, str] | None:
         with disk_errors(_PLACE):
             try:
-                content = (self.root / key).read_bytes()
+                with io.FileIO(self.root / key) as file:
+                    status = os.fstat(file.fileno())
+                    check_document_size(key, status.st_size)
+                    is_settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+                    content = file.readall()
             except FileNotFoundError:
                 if key != FORMAT_KEY:
                     self._check_mounted()
                 return None
-        return content, hashlib.sha256(content).hexdigest()
+        version = hashlib.sha256(content).hexdigest()
+        if is_settled:
+            with self._versions_lock:
+                self._versions[_identity(status)] = version
+        return content, version
+
+    def version_of(self, key: str) -> str | None:
+        with suppress(OSError, KeyError):
+            identity = _identity((self.root / key).stat())
+            with self._versions_lock:
+                return self._versions[identity]
+        return super().version_of(key)
 
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
-        with disk_errors(_PLACE), self._locked(key):
-            if self.version_of(key) != expected:
-                raise LostRace(key)
-            draft = self._folder(self.root / SPOOL_PREFIX) / uuid.uuid4().hex
-            try:
-                draft.write_bytes(content)
-                self._move_into_place(draft, key)
-            finally:
-                draft.unlink(missing_ok=True)
+        with disk_errors(_PLACE):
+            while True:
+                try:
+                    self._swap(key, content, expected)
+                    break
+                except OSError as error:
+                    may_draw = is_full(error) and self._is_housekeeping(key, content, expected)
+                    if not (may_draw and self._reserve.release(len(content))):
+                        raise
+        self._reserve.cover(len(content))
 
     def put(self, key: str, spooled: Path) -> None:
         with disk_errors(_PLACE):
@@ -104,6 +130,27 @@ class FolderStore(Store):
             self._check_mounted()
             if not os.access(self._folder(self.root / SPOOL_PREFIX), os.W_OK):
                 raise PermissionError(errno.EACCES, "it is read-only")
+            # An earlier release kept no reserve.
+            sizes = (entry.size for entry in self.entries("projects/"))
+            self._folder(self.root / LOCK_PREFIX)
+            self._reserve.cover(max(sizes, default=0))
+
+    def _swap(self, key: str, content: bytes, expected: str | None) -> None:
+        with self._locked(key):
+            if super().version_of(key) != expected:
+                raise LostRace(key)
+            draft = self._folder(self.root / SPOOL_PREFIX) / uuid.uuid4().hex
+            try:
+                draft.write_bytes(content)
+                self._move_into_place(draft, key)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _is_housekeeping(self, key: str, content: bytes, expected: str | None) -> bool:
+        """Upstream's pages must not use up the reserve. gc adds only a few bytes to one."""
+        if not key.startswith("upstream/"):
+            return True
+        return expected is not None and len(content) <= (self.root / key).stat().st_size + 16
 
     @contextmanager
     def _open(self, key: str) -> Iterator[io.FileIO]:
@@ -126,12 +173,18 @@ class FolderStore(Store):
 
     @contextmanager
     def _locked(self, key: str) -> Iterator[None]:
-        """The kernel drops the lock of a killed process, so none is ever left behind."""
         if key != FORMAT_KEY:
             self._check_mounted()
         name = str(zlib.crc32(key.encode()) % _LOCK_FILES)
         with (self._folder(self.root / LOCK_PREFIX) / name).open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            deadline = time.monotonic() + LOCK_SECONDS
+            while not try_lock(lock):
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"another process has held {LOCK_PREFIX}{name} in {_PLACE} for "
+                        f"{LOCK_SECONDS:.0f} seconds. Try again; if it lasts, end that process"
+                    )
+                time.sleep(0.002)
             yield
 
     def _move_into_place(self, source: Path, key: str) -> None:
@@ -146,6 +199,10 @@ class FolderStore(Store):
             folder.mkdir(exist_ok=True)
             _flush(folder.parent)
         return folder
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _flush(path: Path) -> None:

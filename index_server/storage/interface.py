@@ -11,12 +11,18 @@ from index_server.errors import Damaged
 FORMAT_KEY = "tierwheel-store.json"
 PROBE_PREFIX = "probes/"
 CHUNK_BYTES = 1024**2
+MAX_DOCUMENT_BYTES = 256 * 1024**2
 
 Chunks = Generator[bytes, None, None]
 
 
 class LostRace(Exception):
     """Another writer changed the document first. Read it again."""
+
+
+class DamagedDocument(Damaged):
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(f"{key} in the store is damaged ({cause})")
 
 
 class DamagedBlob(Damaged):
@@ -31,6 +37,11 @@ class MissingBlob(DamagedBlob):
 class ChangedBlob(DamagedBlob):
     def __init__(self, key: str) -> None:
         super().__init__(f"{key} in the store does not match its hash")
+
+
+def check_document_size(key: str, size: int) -> None:
+    if size > MAX_DOCUMENT_BYTES:
+        raise DamagedDocument(key, f"it is above the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
 
 
 @dataclass(frozen=True)
@@ -66,8 +77,8 @@ class Store(Protocol):
     def chunks(self, key: str, start: int = 0, stop: int | None = None) -> Chunks:
         """A blob's bytes, CHUNK_BYTES at a time. DamagedBlob if it is gone or ends too soon."""
 
-    def signed_url(self, key: str, filename: str) -> str | None:
-        """A short-lived URL of a blob, from a store that has them."""
+    def signed_url(self, key: str, filename: str, public_url: str | None = None) -> str | None:
+        """A short-lived URL of a blob, from a store that has them, at the name that hosts know."""
         return None
 
     def entries(self, prefix: str) -> Iterator[Entry]:

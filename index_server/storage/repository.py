@@ -23,6 +23,9 @@ from index_server.storage.interface import ChangedBlob, Chunks, DamagedBlob, Mis
 
 METADATA_SUFFIX = ".metadata"
 
+_BLOB_KEY = re.compile(r"(upstream/)?files/[a-z0-9-]+/[0-9a-f]{32}")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
 
 class Blob(Record, frozen=True):
     key: str
@@ -30,6 +33,11 @@ class Blob(Record, frozen=True):
     size: int
     # gc has taken the bytes, which upstream can give again. The name keeps this hash.
     evicted: bool = msgspec.field(default=False, name="evicted!")
+
+    def validate(self) -> None:
+        # A repair writes to this key.
+        if not (_BLOB_KEY.fullmatch(self.key) and _SHA256.fullmatch(self.sha256)) or self.size < 0:
+            raise ValueError(f"no blob has the key {self.key!r} with that hash and size")
 
     def chunks_from(self, store: Store) -> Chunks:
         """Raises ChangedBlob in place of the last one, unless they all match the hash."""
@@ -67,6 +75,10 @@ class ProjectDocument(Record, frozen=True):
         """By the name that each is served under."""
         raise NotImplementedError
 
+    def validate(self) -> None:
+        for blob in self.blobs.values():
+            blob.validate()
+
 
 D = TypeVar("D", bound=ProjectDocument)
 
@@ -84,12 +96,12 @@ class Repository(Generic[D]):
         return sorted(NormalizedName(found[1]) for found in map(pattern.fullmatch, keys) if found)
 
     def read(self, project: NormalizedName, known: Snapshot[D] | None = None) -> Snapshot[D]:
-        return self._documents.read(self._key(project), known)
+        return self._documents.read(self.key(project), known)
 
     def update(
         self, project: NormalizedName, change: Callable[[D], D], *copied: UnknownFields
     ) -> D:
-        return self._documents.update(self._key(project), change, *copied)
+        return self._documents.update(self.key(project), change, *copied)
 
     def put(self, project: NormalizedName, spooled: Path, sha256: str) -> Blob:
         key = f"{self.blob_prefix}{project}/{uuid.uuid4().hex}"
@@ -97,21 +109,28 @@ class Repository(Generic[D]):
         self.store.put(key, spooled)
         return blob
 
+    def restore(self, blob: Blob, spooled: Path) -> None:
+        """`spooled` has the blob's hash. It takes the same key, so no document changes."""
+        self.store.put(blob.key, spooled)
+
     def owner_of(self, key: str) -> NormalizedName | None:
         """None for a key that `put` cannot have made."""
         found = re.fullmatch(rf"{self.blob_prefix}([a-z0-9-]+)/[0-9a-f]{{32}}", key)
         return NormalizedName(found[1]) if found else None
 
-    def commit(self, project: NormalizedName, seen: D, change: Callable[[D], D]) -> D:
+    def commit(self, project: NormalizedName, seen: D | Snapshot[D], change: Callable[[D], D]) -> D:
         """An update that names new blobs. `seen` is the document as read before they were put."""
+        known, sweeps = (
+            (seen, seen.value.sweeps) if isinstance(seen, Snapshot) else (None, seen.sweeps)
+        )
 
         def unless_swept(document: D) -> D:
             changed = change(document)
-            if document.sweeps != seen.sweeps and changed != document:
+            if document.sweeps != sweeps and changed != document:
                 raise Unavailable("`store gc` swept this project during the write. Try again")
             return changed
 
-        return self.update(project, unless_swept)
+        return self._documents.update(self.key(project), unless_swept, known=known)
 
     def unnamed(self, project: NormalizedName, keys: Set[str]) -> set[str]:
         """Those of `keys` that the project's document does not name."""
@@ -121,7 +140,7 @@ class Repository(Generic[D]):
         named = {blob.key for blob in document.value.blobs.values()}
         if unnamed := set(keys) - named:
             if document.unknown:
-                raise NeedsUpgrade(self._key(project), "a field that may name blobs")
+                raise NeedsUpgrade(self.key(project), "a field that may name blobs")
             # A manifest from another store names other keys, so every blob would look unused.
             present = {entry.key for entry in self.store.entries(f"{self.blob_prefix}{project}/")}
             if absent := named - present:
@@ -133,5 +152,5 @@ class Repository(Generic[D]):
         self.update(project, lambda document: replace(document, sweeps=document.sweeps + 1))
         return self.unnamed(project, keys)
 
-    def _key(self, project: NormalizedName) -> str:
+    def key(self, project: NormalizedName) -> str:
         return f"{self._document_prefix}{project}.json"

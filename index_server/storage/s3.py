@@ -1,51 +1,45 @@
 """A store in an S3 bucket, where conditional writes are the only coordination."""
 
+import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from functools import cached_property
+from contextlib import closing, suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import boto3
-from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
 from index_server.errors import Unavailable
+from index_server.storage.disk import disk_errors
 from index_server.storage.interface import (
     CHUNK_BYTES,
     PROBE_PREFIX,
+    ChangedBlob,
     Chunks,
     Entry,
     LostRace,
     MissingBlob,
     Store,
+    check_document_size,
 )
+from index_server.storage.s3_client import Clients, chunks_of, code_of, outages, status_of
 from tierwheel.errors import UsageError
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
 
 SIGNED_URL_SECONDS = 600
 
-
-_CLIENT = Config(
-    connect_timeout=3,
-    read_timeout=60,
-    retries={"mode": "standard", "total_max_attempts": 3},
-    max_pool_connections=64,
-    signature_version="s3v4",
-    # Many compatible servers refuse the newer checksums that boto3 adds unasked.
-    request_checksum_calculation="when_required",
-    response_checksum_validation="when_required",
+_TRANSFER = TransferConfig(
+    max_concurrency=4, multipart_threshold=32 * 1024**2, preferred_transfer_client="classic"
 )
-# Pages wait for these reads, and an outage must become a 503 within pip's own 15 seconds.
-_IMPATIENT = Config(read_timeout=4, retries={"mode": "standard", "total_max_attempts": 2})
-_TRANSFER = TransferConfig(max_concurrency=4, multipart_threshold=32 * 1024**2)
 _LOST = HTTPStatus.PRECONDITION_FAILED
 # A write of the same key is running, or the server limits writes to one key.
 _BUSY = (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+_PROBES = 3
 
 
 class S3Store(Store):
@@ -57,69 +51,81 @@ class S3Store(Store):
         if not self._bucket:
             raise UsageError(f"{url!r} names no bucket. Write s3://BUCKET/PREFIX")
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
-        try:
-            session = boto3.Session()
-            self._client = session.client("s3", config=_CLIENT)
-            self._reader = session.client("s3", config=_CLIENT.merge(_IMPATIENT))
-        except (BotoCoreError, ValueError) as error:
-            raise UsageError(f"the AWS settings cannot be used ({error}). Correct them") from error
+        self._clients = Clients()
+        self._reader, self._writer = self._clients.reader, self._clients.writer
+        self._signer: S3Client | None = None
+        self._making_signer = threading.Lock()
+        self._honours_conditions = False
 
     def __str__(self) -> str:
         return self._url
 
     def read(self, key: str) -> tuple[bytes, str] | None:
-        with _outages(), suppress(self._reader.exceptions.NoSuchKey):
+        with outages(), suppress(self._reader.exceptions.NoSuchKey):
             response = self._reader.get_object(**self._at(key))
-            return response["Body"].read(), response["ETag"]
+            with closing(response["Body"]):
+                check_document_size(key, response["ContentLength"])
+                return b"".join(chunks_of(response)), response["ETag"]
         return None
 
     def version_of(self, key: str) -> str | None:
-        with _outages():
+        with outages():
             try:
                 return self._reader.head_object(**self._at(key))["ETag"]
             except ClientError as error:
-                if _status(error) != 404:
+                if status_of(error) != HTTPStatus.NOT_FOUND:
                     raise
         return None
 
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
         self.check_writable()
-        with _outages():
+        with outages():
             if self._write_if(key, content, expected) != HTTPStatus.OK:
                 raise LostRace(key)
 
     def put(self, key: str, spooled: Path) -> None:
         self.check_writable()
-        with _outages():
-            if spooled.stat().st_size < _TRANSFER.multipart_threshold:
-                # upload_file starts a pool of threads, which costs more than a small file does.
-                with spooled.open("rb") as body:
-                    self._client.put_object(Body=body, **self._at(key))
-            else:
-                self._client.upload_file(str(spooled), Config=_TRANSFER, **self._at(key))
+        with disk_errors("the index's folder for incoming files"), outages():
+            if (size := spooled.stat().st_size) >= _TRANSFER.multipart_threshold:
+                self._writer.upload_file(str(spooled), Config=_TRANSFER, **self._at(key))
+                return
+            # upload_file starts a pool of threads, which costs more than a small file does.
+            with spooled.open("rb") as file:
+                body = file.read() if size <= CHUNK_BYTES else file
+                self._writer.put_object(Body=body, **self._at(key))
 
     def chunks(self, key: str, start: int = 0, stop: int | None = None) -> Chunks:
         request = self._at(key)
         if start or stop:
             request["Range"] = f"bytes={start}-{'' if stop is None else stop - 1}"
-        with _outages():
+        with outages():
             try:
-                body = self._client.get_object(**request)["Body"]
-            except self._client.exceptions.NoSuchKey:
-                raise MissingBlob(key) from None
-            with closing(body):
-                yield from body.iter_chunks(CHUNK_BYTES)
+                response = self._reader.get_object(**request)
+            except ClientError as error:
+                if code_of(error) == "NoSuchKey":
+                    raise MissingBlob(key) from None
+                if status_of(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    raise ChangedBlob(key) from None
+                raise
+            with closing(response["Body"]):
+                if stop and response["ContentLength"] != stop - start:
+                    raise ChangedBlob(key)
+                yield from chunks_of(response)
 
-    def signed_url(self, key: str, filename: str) -> str | None:
+    def signed_url(self, key: str, filename: str, public_url: str | None = None) -> str | None:
         naming = {"ResponseContentDisposition": f'attachment; filename="{filename}"'}
-        with _outages():
-            return self._client.generate_presigned_url(
+        with outages():
+            if self._signer is None:
+                region = self._region()
+                with self._making_signer:  # A boto3 session is for one thread at a time.
+                    self._signer = self._signer or self._clients.signer(region, public_url)
+            return self._signer.generate_presigned_url(
                 "get_object", self._at(key) | naming, ExpiresIn=SIGNED_URL_SECONDS
             )
 
     def entries(self, prefix: str) -> Iterator[Entry]:
-        pages = self._client.get_paginator("list_objects_v2")
-        with _outages():
+        pages = self._writer.get_paginator("list_objects_v2")
+        with outages():
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
                 for found in page.get("Contents", []):
                     if not found["Key"].endswith("/"):  # Consoles make such keys for folders.
@@ -127,33 +133,35 @@ class S3Store(Store):
                         yield Entry(key, found["Size"], found["LastModified"])
 
     def delete(self, key: str) -> None:
-        with _outages():
-            self._client.delete_object(**self._at(key))
+        with outages():
+            self._writer.delete_object(**self._at(key))
 
     def check_writable(self) -> None:
-        if not self._honours_conditions:
+        # A write whose reply is lost is sent again, and fails its own condition. So one probe can
+        # fail by chance, though none can pass by chance.
+        if not (self._honours_conditions or any(self._probe() for _ in range(_PROBES))):
             raise Unavailable(
                 "this S3 server ignores or mistakes conditional writes (If-Match, If-None-Match), "
                 "so two writers could lose each other's files. Use one that honours them"
             )
+        self._honours_conditions = True
 
-    @cached_property
-    def _honours_conditions(self) -> bool:
+    def _probe(self) -> bool:
         key = PROBE_PREFIX + uuid.uuid4().hex
 
-        def probe(expected: str | None) -> int:
+        def write(expected: str | None) -> int:
             for _ in range(5):
                 if (status := self._write_if(key, uuid.uuid4().bytes, expected)) not in _BUSY:
                     return status
                 time.sleep(1)
             raise Unavailable("the S3 store is too busy to take a write. Try again")
 
-        with _outages():
+        with outages():
             try:
-                statuses = [probe(None), probe(None), probe(f'"{"0" * 32}"')]
-                statuses.append(probe(self.version_of(key)))
+                statuses = [write(None), write(None), write(f'"{"0" * 32}"')]
+                statuses.append(write(self.version_of(key)))
             except ClientError as error:
-                if _status(error) != HTTPStatus.NOT_IMPLEMENTED:
+                if status_of(error) != HTTPStatus.NOT_IMPLEMENTED:
                     raise
                 statuses = []
         with suppress(Unavailable):  # Servers need no right to delete: gc takes what is left.
@@ -164,31 +172,23 @@ class S3Store(Store):
         request = self._at(key)
         request |= {"IfNoneMatch": "*"} if expected is None else {"IfMatch": expected}
         try:
-            self._client.put_object(Body=content, **request)
+            self._writer.put_object(Body=content, **request)
         except ClientError as error:
-            if _status(error) not in (_LOST, *_BUSY):
+            status = status_of(error)
+            # Amazon's answer to If-Match once the key is gone.
+            if expected and status == HTTPStatus.NOT_FOUND and code_of(error) != "NoSuchBucket":
+                return _LOST
+            if status not in (_LOST, *_BUSY):
                 raise
-            return _status(error)
+            return status
         return HTTPStatus.OK
+
+    def _region(self) -> str | None:
+        """boto3 follows a bucket to its own region, but a client with a signed URL cannot."""
+        if not self._clients.is_amazon:
+            return None
+        answer = self._reader.head_bucket(Bucket=self._bucket)["ResponseMetadata"]
+        return answer["HTTPHeaders"].get("x-amz-bucket-region")
 
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}
-
-
-def _status(error: ClientError) -> int:
-    return error.response["ResponseMetadata"]["HTTPStatusCode"]
-
-
-@contextmanager
-def _outages() -> Iterator[None]:
-    """Names the kind of failure alone: boto3's own text has keys and signed URLs in it."""
-    try:
-        yield
-    except (BotoCoreError, Boto3Error, ClientError) as error:
-        cause = type(error).__name__
-        if isinstance(error, ClientError):
-            cause = error.response["Error"].get("Code", cause)
-        raise Unavailable(
-            f"the S3 store failed ({cause}). Try again; if it lasts, check the bucket, its "
-            "policy, AWS_ENDPOINT_URL and the AWS credentials"
-        ) from error

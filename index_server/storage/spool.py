@@ -5,13 +5,17 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from index_server.storage.disk import disk_errors
+from index_server.storage.disk import disk_errors, try_lock
 from index_server.storage.interface import Store
 
 _PLACE = "the index's folder for incoming files"
+# The owner of such a file holds its lock. Earlier releases took none, and used other names.
+_PREFIX = "tierwheel-spool-"
 
 
 class Spool:
@@ -19,14 +23,16 @@ class Spool:
         self.size = 0
         self._hash = hashlib.sha256()
         with disk_errors(_PLACE):
-            if store.spool_folder:
-                store.spool_folder.mkdir(exist_ok=True)
-                self.path = store.spool_folder / uuid.uuid4().hex
-                self._file = self.path.open("xb")
-            else:
-                descriptor, name = tempfile.mkstemp(prefix="tierwheel-")
-                self.path = Path(name)
-                self._file = os.fdopen(descriptor, "wb")
+            folder = _folder_of(store)
+            folder.mkdir(exist_ok=True)
+            # In a store it becomes a blob. Elsewhere it is nobody else's to read.
+            opener = partial(os.open, mode=0o666 if store.spool_folder else 0o600)
+            while True:
+                self.path = folder / f"{_PREFIX}{uuid.uuid4().hex}"
+                self._file = open(self.path, "xb", opener=opener)  # noqa: SIM115
+                if try_lock(self._file) and self.path.exists():
+                    break
+                self._file.close()  # `remove_abandoned` came between the two steps.
 
     def __enter__(self) -> Self:
         return self
@@ -62,3 +68,18 @@ class Spool:
         )
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, lambda: hashed).hexdigest() == digest.lower()
+
+
+def remove_abandoned(store: Store) -> None:
+    """The spools of processes that were killed."""
+    with suppress(OSError):
+        for path in _folder_of(store).glob(f"{_PREFIX}*"):
+            with suppress(OSError):
+                # Anyone may leave a pipe in the temporary folder, and opening one would wait.
+                with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                    if try_lock(file):
+                        path.unlink()
+
+
+def _folder_of(store: Store) -> Path:
+    return store.spool_folder or Path(tempfile.gettempdir())
