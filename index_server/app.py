@@ -27,6 +27,7 @@ from index_server.options import Options
 from index_server.projects import Projects
 from index_server.simple.pages import SimplePages
 from index_server.storage.interface import Store
+from index_server.storage.spool import remove_abandoned
 from index_server.web.pages import WebPages
 from index_server.web.rendering import error_page
 
@@ -37,6 +38,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def create_app(store: Store, options: Options) -> ASGIApp:
+    remove_abandoned(store)
     projects = Projects(store, options)
     metrics = Metrics(options.metrics_folder)
     recorders: Recorders = [metrics, AccessLog()] if options.access_log else [metrics]

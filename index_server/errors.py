@@ -51,7 +51,9 @@ class Damaged(Unreadable):
     """Something in the store is not what was written there."""
 
     def __init__(self, what: str) -> None:
-        super().__init__(f"{what}. Restore the store from a backup, as docs/store.md describes")
+        super().__init__(
+            f"{what}. Run `tierwheel store repair` with a backup, as docs/store.md says"
+        )
 
 
 class UpstreamFailed(ServerError):

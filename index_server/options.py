@@ -9,6 +9,8 @@ class Options:
     anonymous_read: bool = False
     require_audit: bool = False
     redirect_downloads: bool = False
+    # Where hosts reach S3, if the server knows it by another name.
+    s3_public_url: str | None = None
     max_file_size: int = 4 * 1024**3
     cache_size: int = 2 * 1024**3
     # May hold credentials.

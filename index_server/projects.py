@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -18,6 +17,7 @@ from index_server.catalog.hosted import HostedProjects
 from index_server.catalog.manifest import Block, Manifest
 from index_server.errors import Forbidden, NotFound
 from index_server.freshness import FreshCache
+from index_server.lanes import Lane
 from index_server.names import NO_DIGEST
 from index_server.options import Options
 from index_server.storage.documents import Snapshot
@@ -144,7 +144,7 @@ class Projects:
             lambda *_: asyncio.to_thread(lambda: Snapshot(repository.names()))
         )
         # Writes can take minutes, and must not take the threads that reads need.
-        self._write_threads = ThreadPoolExecutor(16, "write")
+        self._writes = Lane("write", 16)
         # Told of each write, for caches that lie in front of this one.
         self.on_write: Callable[[], None] = lambda: None
         self._cooldown = options.cooldown
@@ -208,7 +208,7 @@ class Projects:
     async def write(self, name: NormalizedName, work: Callable[[], T]) -> T:
         """Run a blocking change of a project, and show it at once in this process."""
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._write_threads, work)
+            return await self._writes.write(work)
         finally:
             self._manifests.forget(name)
             self._names.forget(None)

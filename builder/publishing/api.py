@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from builder.artifacts.files import LocalFile
-from tierwheel.index.client import IndexClient, NotOnIndex
+from tierwheel.index.client import IndexClient, IndexFault, IndexRequestFailed, NotOnIndex
 from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
 from tierwheel.status.published import PublishedFile, PublishedProject
@@ -63,6 +63,17 @@ class IndexApi:
         form = _Form(files, overlay)
         request = {"body": form, "headers": form.headers, "timeout": _UPLOAD_SECONDS}
         return self._ask("POST", "publish", _Published, **request).added
+
+    def is_damaged(self, file: LocalFile) -> bool:
+        """Has the index hold its own copy of a published file to the hash."""
+        path = f"files/{file.name.project}/{file.sha256}/{quote(file.path.name)}"
+        request = {"headers": {"Cache-Control": "no-cache"}, "timeout": _UPLOAD_SECONDS}
+        try:
+            for suffix in ("", ".metadata"):
+                self.client.ask(path + suffix, method="HEAD", **request)
+        except IndexRequestFailed as error:
+            return isinstance(error, IndexFault)  # A blocked file, for one, is refused.
+        return False
 
     def add_results(self, results: Results) -> PublishedProject:
         path = f"{_release_path(results.project, results.version)}/results"

@@ -47,7 +47,12 @@ def publish(
         after = api.published(plan.before.name) if added else plan.before
         for warning in warnings_for(plan, after):
             warn(warning)
-        yield from (_outcome_of(file, plan, added) for file in plan.files)
+        for file in plan.files:
+            outcome = _outcome_of(file, plan, added)
+            if outcome.status == "unchanged" and api.is_damaged(file):
+                api.publish([file])
+                outcome = Outcome(file.path.name, "repaired")
+            yield outcome
         # After the wheels, which the index checks them against. A repeat makes up for a failure.
         yield from (_send_results(api, plan, each) for each in plan.saved)
 

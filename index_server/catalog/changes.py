@@ -122,9 +122,12 @@ def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) 
     )
     results = latest([*manifest.results, *measured])
     merged = replace(manifest, history=tuple(history), results=results)
-    for change in history:
-        merged = _apply(merged, change)
-    return merged
+    files = {file.filename: file for file in merged.files}
+    for change in history:  # Each on its own files alone, or many yanks would take quadratic time.
+        named = tuple(files[name] for name in change.files if name in files)
+        merged = _apply(replace(merged, files=named), change)
+        files |= {file.filename: file for file in merged.files}
+    return replace(merged, files=tuple(files.values()))
 
 
 def record(

@@ -1,5 +1,6 @@
 """Publishing: blobs first, then the one swap of the manifest that makes them all appear."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -13,7 +14,7 @@ from index_server.errors import BadRequest, Conflict
 from index_server.names import CLIENT, matches
 from index_server.storage.interface import Store
 from index_server.storage.repository import Repository
-from index_server.storage.spool import Spool
+from index_server.storage.spool import Spool, chunks_of_file
 from index_server.upstream.listing import upstream_repository
 
 MAX_SUMMARY_LENGTH = 512
@@ -37,13 +38,15 @@ class HostedProjects:
     ) -> list[str]:
         """Commit one project's files, all or none. Returns the names of those that are new."""
         project = _only_project(uploads)
-        seen = self.repository.read(project).value
+        read = self.repository.read(project)
+        seen = read.value
         self._check_overlay_choice(project, seen, overlay)
         fresh = admission.new_among(seen, uploads)
         if seen.overlay if overlay is None else overlay:
             admission.check_not_served(self._upstream.read(project).value.cached, fresh)
         if self._require_audit:
             admission.check_audited(fresh)
+        self._heal(seen, uploads)
         stored = {upload.filename: self._store(upload, by) for upload in fresh}
 
         def commit(manifest: Manifest) -> Manifest:
@@ -53,7 +56,7 @@ class HostedProjects:
                 manifest = changes.set_overlay(manifest, overlay, by)
             return _join_releases(manifest, [stored[new.filename] for new in still_fresh], by)
 
-        self.repository.commit(project, seen, commit)
+        self.repository.commit(project, read, commit)
         return list(stored)
 
     def set_overlay(self, project: NormalizedName, enabled: bool, by: str) -> None:
@@ -87,6 +90,16 @@ class HostedProjects:
                 f"{project}`; to serve your files alone, `tierwheel overlay {project} --off`"
             )
 
+    def _heal(self, manifest: Manifest, uploads: Sequence[Distribution]) -> None:
+        """A file that is published again replaces the store's copy, if that is damaged."""
+        store, again = self.repository.store, {upload.sha256: upload for upload in uploads}
+        for file in manifest.files:
+            if not file.deleted and (upload := again.pop(file.content.sha256, None)):
+                if not file.metadata.is_whole(store):
+                    self.repository.restore(file.metadata, [upload.metadata.content])
+                if not file.content.is_whole(store):
+                    self.repository.restore(file.content, chunks_of_file(upload.path))
+
     def _store(self, upload: Distribution, by: str) -> HostedFile:
         with Spool(self.repository.store) as spool:
             spool.write(upload.metadata.content)
@@ -109,13 +122,19 @@ class HostedProjects:
 
 def _join_releases(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manifest:
     """A late CI job must not bring back a release that was yanked as a whole, nor a tier's code."""
-    grown = changes.add_files(manifest, files, by)
+    releases = defaultdict(list)
+    for file in files:
+        releases[Version(file.version)].append(file)
+    earlier, grown = defaultdict(list), manifest
+    for file in manifest.live_files:
+        earlier[Version(file.version)].append(file.yanked)
+    for release in releases.values():
+        grown = changes.add_files(grown, release, by)
     reasons = {file.filename: file.yanked for file in grown.served_files}
-    for version in {Version(file.version) for file in files}:
-        release = changes.Selection(version)
-        earlier = [file.yanked for file in manifest.live_files if release.includes(file)]
-        for file in filter(release.includes, files):
-            reason = earlier[0] if earlier and None not in earlier else reasons[file.filename]
+    for version, release in releases.items():
+        yanks = earlier[version]
+        for file in release:
+            reason = yanks[0] if yanks and None not in yanks else reasons[file.filename]
             if reason is not None:
                 alone = changes.Selection(version, filename=file.filename)
                 grown = changes.withdraw(grown, Action.YANK, alone, by, reason)

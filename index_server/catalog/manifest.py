@@ -3,13 +3,17 @@
 from collections import defaultdict
 from datetime import datetime
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 from msgspec import field
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from index_server.storage.documents import Record
+from index_server.storage.encoding import check_depth
 from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument
 from tierwheel.index.blocks import covers
 from tierwheel.ranking import ListedFile
@@ -72,6 +76,13 @@ class HostedFile(Record, frozen=True):
     # A deleted file stays here, so that its name is never bound to other bytes.
     deleted: bool = False
 
+    def validate(self) -> None:
+        _check_name(self.filename, self.version)
+        if marker := self.marker:
+            check_depth(marker)
+            msgspec.convert(marker.get("contains"), list[str] | None)
+            msgspec.convert(marker.get("combined_from"), dict[str, str] | None)
+
     @property
     def is_wheel(self) -> bool:
         return self.filename.endswith(".whl")
@@ -128,6 +139,16 @@ class Manifest(ProjectDocument, frozen=True):
     # The versions that need not wait for the cooldown, each as `==1.2`.
     allowed: tuple[str, ...] = ()
 
+    def validate(self) -> None:
+        super().validate()
+        for file in self.files:
+            file.validate()
+        ranges = {block.versions for block in self.blocks} | {c.versions for c in self.history}
+        for versions in ranges.union(self.allowed):
+            SpecifierSet(versions)
+        for stored in self.results:
+            Version(stored.results.version)
+
     @property
     def served_files(self) -> list[HostedFile]:
         """A multi wheel counts as yanked while a wheel whose code it holds is withdrawn.
@@ -167,3 +188,9 @@ class Manifest(ProjectDocument, frozen=True):
     def admits_upstream(self) -> bool:
         """A name that is or ever was hosted stays ours, unless it is opted in."""
         return not self.files if self.overlay is None else self.overlay
+
+
+@lru_cache(maxsize=16_384)  # Each change of a manifest would parse all its names again.
+def _check_name(filename: str, version: str) -> None:
+    if FileName.parse(filename).version != Version(version):
+        raise ValueError(f"{filename} is not of version {version}")

@@ -15,6 +15,7 @@ from index_server.storage.opening import add_store_argument, open_store, store_l
 from index_server.upstream.remote import Remote
 from tierwheel.console import CommandParser, progress, warn
 from tierwheel.errors import UsageError
+from tierwheel.http.network import is_web_url
 from tierwheel.quantities import parse_duration, parse_size
 from tierwheel.settings import setting, switch
 
@@ -61,6 +62,7 @@ def _parser() -> CommandParser:
     add("--reserve", metavar="PATTERN", action="append", help="names never taken from upstream")
     add("--cache-size", metavar="SIZE", help="disk for copies of S3 files (default: 2GiB)")
     add("--redirect-downloads", action="store_true", help="send clients to presigned S3 URLs")
+    add("--s3-public-url", metavar="URL", help="S3's address in those URLs (default: our own)")
     add("--no-access-log", action="store_true", help="do not log each request")
     return parser
 
@@ -74,7 +76,11 @@ def _options(args: argparse.Namespace) -> Options:
     ttl = setting("upstream-ttl", args.upstream_ttl)
     if upstream := setting("upstream", args.upstream):
         Remote(upstream)  # A mistake is told here, and not by each worker.
+    public_url = setting("s3-public-url", args.s3_public_url) or None
+    if public_url and not is_web_url(public_url):
+        raise UsageError("--s3-public-url is a URL such as https://s3.example.com")
     return Options(
+        s3_public_url=public_url,
         anonymous_read=switch("anonymous-read", args.anonymous_read),
         require_audit=switch("require-audit", args.require_audit),
         redirect_downloads=switch("redirect-downloads", args.redirect_downloads),
@@ -95,7 +101,7 @@ def _options(args: argparse.Namespace) -> Options:
 
 
 def _advise(store: Store, location: str, options: Options) -> None:
-    if options.redirect_downloads and not store.signed_url("any", "any"):
+    if options.redirect_downloads and not store.signed_url("any", "any", options.s3_public_url):
         raise UsageError("--redirect-downloads needs a store in S3. Leave it out for a folder")
     if options.cooldown and not options.upstream:
         warn("--cooldown holds back upstream's files alone, and there is no --upstream")

@@ -1,4 +1,4 @@
-"""tierwheel store verify, gc, copy, import, add-client, migrate"""
+"""tierwheel store verify, repair, gc, copy, import, add-client, migrate"""
 
 import argparse
 from collections.abc import Callable
@@ -11,12 +11,17 @@ from index_server.maintenance.client import add_client
 from index_server.maintenance.collecting import DEFAULT_GRACE, collect
 from index_server.maintenance.copying import Copier
 from index_server.maintenance.importing import import_folder
+from index_server.maintenance.repairing import Repairer
+from index_server.maintenance.sources import Backup, Folder, Source, Upstream
 from index_server.maintenance.verifying import verify
+from index_server.storage.interface import FORMAT_KEY
 from index_server.storage.migrations import current_format, migrate
 from index_server.storage.opening import add_store_argument, open_store, store_location
+from index_server.upstream.remote import Remote
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.quantities import megabytes, parse_duration
+from tierwheel.settings import setting
 
 # The result as JSON, with a list of `problems`, and as lines of text.
 Report = tuple[dict[str, Any], list[str]]
@@ -40,7 +45,7 @@ def _parser() -> CommandParser:
         "tierwheel store copy s3://backups/index --store /srv/tierwheel",
     )
     actions = parser.add_subparsers(
-        required=True, metavar="{verify,gc,copy,import,add-client,migrate}"
+        required=True, metavar="{verify,repair,gc,copy,import,add-client,migrate}"
     )
 
     def add(usage: str, run: Callable[[argparse.Namespace], Report], job: str) -> CommandParser:
@@ -52,9 +57,31 @@ def _parser() -> CommandParser:
         return action
 
     add("verify", _verify, "check every file against its hash")
+    repair = add("repair --from s3://backups/index", _repair, "restore what verify finds, by hash")
+    repair.add_argument(
+        "--from",
+        dest="places",
+        metavar="PLACE",
+        action="append",
+        default=[],
+        help="a backup store, or a folder of wheels; repeat it for several",
+    )
+    repair.add_argument(
+        "--upstream", metavar="URL", help="where the server's cached files came from, or `pypi`"
+    )
+    repair.add_argument(
+        "--roll-back",
+        action="store_true",
+        help="replace a damaged manifest by the backup's, which forgets what happened since",
+    )
     gc = add("gc --dry-run", _gc, "free the space of failed publishes and deleted files")
     gc.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
     gc.add_argument("--grace", metavar="TIME", help="spare what is younger (default: 24h)")
+    gc.add_argument(
+        "--upstream-unused",
+        metavar="TIME",
+        help="also drop upstream's files that nobody has asked for in this time, such as 90d",
+    )
     copy = add("copy s3://backups/index", _copy, "merge this store into another")
     copy.add_argument("to", metavar="TO", help="a folder, or s3://BUCKET/PREFIX")
     bring = add("import ~/packages", _import, "publish a pypiserver folder or a wheelhouse")
@@ -69,7 +96,7 @@ def _verify(args: argparse.Namespace) -> Report:
     for name in found.without_manifest:
         warn(
             f"{name} has files but no manifest. Its first publish failed or is running; "
-            "if it was published, restore the store from a backup, as docs/store.md describes"
+            "if it was published, run `tierwheel store repair` with a backup"
         )
     return asdict(found), [
         f"projects: {found.projects:,}, blobs: {found.blobs:,} ({megabytes(found.bytes)}), "
@@ -77,9 +104,33 @@ def _verify(args: argparse.Namespace) -> Report:
     ]
 
 
+def _repair(args: argparse.Namespace) -> Report:
+    store, sources = open_store(store_location(args)), list(map(_source_at, args.places))
+    if upstream := setting("upstream", args.upstream):
+        sources.append(Upstream(Remote(upstream)))
+    found = Repairer(store, sources, roll_back=args.roll_back).repair()
+    return asdict(found), [
+        *(f"restored {each}" for each in found.restored),
+        *(f"kept aside as {key}" for key in found.set_aside),
+        f"restored: {len(found.restored):,}, problems: {len(found.problems):,}",
+    ]
+
+
+def _source_at(place: str) -> Source:
+    folder = Path(place).expanduser()
+    if "://" in place or (folder / FORMAT_KEY).exists():
+        return Backup(open_store(place))
+    if not folder.is_dir():
+        raise TierwheelError(f"{place} is not a folder. Name a store, or a folder of wheels")
+    return Folder(folder)
+
+
 def _gc(args: argparse.Namespace) -> Report:
     grace = DEFAULT_GRACE if args.grace is None else parse_duration("--grace", args.grace)
-    found = collect(open_store(store_location(args)), grace, dry_run=args.dry_run)
+    typed = args.upstream_unused
+    unused = None if typed is None else parse_duration("--upstream-unused", typed)
+    store = open_store(store_location(args))
+    found = collect(store, grace, upstream_unused=unused, dry_run=args.dry_run)
     keys, size = [entry.key for entry in found.removed], sum(entry.size for entry in found.removed)
     result = {"removed": keys, "bytes": size, "dry_run": args.dry_run, "problems": found.problems}
     verb = "would remove" if args.dry_run else "removed"

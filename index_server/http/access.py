@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +17,7 @@ from index_server.access.tokens import Scope, digest_of
 from index_server.access.trust import TRUST_KEY, Trust, TrustTable
 from index_server.errors import NotFound
 from index_server.http.api import json_response, read_json
+from index_server.lanes import Lane
 from index_server.projects import Projects
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Access:
         self._trust = Trust(projects.store)
         self._issuers = Issuers()
         # Writers of one document queue, and must not do so in the threads that reads need.
-        self._write_threads = ThreadPoolExecutor(4, "access")
+        self._writes = Lane("access", 4)
 
     async def show(self, request: Request, what: Callable[[Administration], Json]) -> Response:
         return json_response(await asyncio.to_thread(what, self._administration(request)))
@@ -86,7 +86,7 @@ class Access:
         )
 
     async def _write(self, work: Callable[[], T]) -> T:
-        result = await asyncio.get_running_loop().run_in_executor(self._write_threads, work)
+        result = await self._writes.write(work)
         self._authenticator.forget()
         self._projects.on_write()
         return result

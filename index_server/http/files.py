@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
@@ -12,10 +13,11 @@ from index_server.lanes import within
 from index_server.names import parse_project
 from index_server.options import Options
 from index_server.projects import Projects
-from index_server.storage.blob_cache import SMALL_BYTES, BlobCache
+from index_server.storage.blob_cache import CHUNK_SECONDS, SMALL_BYTES, BlobCache
 from index_server.storage.interface import DamagedBlob
-from index_server.storage.repository import Blob
+from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.upstream.download import Download
+from index_server.upstream.usage import Usage
 
 # A download from upstream that takes longer is passed on as it arrives, or installers time out.
 PATIENCE_SECONDS = 2
@@ -30,7 +32,9 @@ class Files:
         self._projects = projects
         self._store = projects.store
         self._blobs = BlobCache(projects.store, options.cache_size)
+        self._usage = Usage(projects.store)
         self._redirect = options.redirect_downloads
+        self._public_url = options.s3_public_url
         self._cache_control = f"{audience(options.anonymous_read)}, max-age=31536000, immutable"
 
     async def download(self, request: Request) -> Response:
@@ -38,6 +42,8 @@ class Files:
         project = parse_project(name)
         found = await self._projects.locate(project, digest, filename, request["caller"])
         if isinstance(found, Blob):
+            if found.key.startswith("upstream/"):
+                self._usage.note(project, filename.removesuffix(METADATA_SUFFIX))
             try:
                 return await self._stored(request, found, filename)
             except DamagedBlob:
@@ -63,7 +69,8 @@ class Files:
             return Response(headers=headers)
         if self._redirect:
             await self._blobs.look_closely(blob)
-            if url := await asyncio.to_thread(self._store.signed_url, blob.key, filename):
+            sign = partial(self._store.signed_url, blob.key, filename, self._public_url)
+            if url := await within(CHUNK_SECONDS, asyncio.to_thread(sign)):
                 return RedirectResponse(url, 302, {"cache-control": "no-store"})
 
         status, part = 200, range(blob.size)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from index_server.catalog.hosted import hosted_repository
+from index_server.maintenance.evicting import evict, unused
 from index_server.maintenance.outcome import Outcome
 from index_server.storage.folder import SPOOL_PREFIX
 from index_server.storage.interface import PROBE_PREFIX, Entry, Store
@@ -19,7 +20,13 @@ class Collection(Outcome):
     removed: list[Entry] = field(default_factory=list)
 
 
-def collect(store: Store, grace: timedelta = DEFAULT_GRACE, *, dry_run: bool = False) -> Collection:
+def collect(
+    store: Store,
+    grace: timedelta = DEFAULT_GRACE,
+    *,
+    upstream_unused: timedelta | None = None,
+    dry_run: bool = False,
+) -> Collection:
     """A publish that takes longer than `grace` can fail by it, but no file is ever lost."""
     now, found = datetime.now(UTC), Collection()
 
@@ -29,7 +36,8 @@ def collect(store: Store, grace: timedelta = DEFAULT_GRACE, *, dry_run: bool = F
                 store.delete(entry.key)
             found.removed.append(entry)
 
-    for repository in (hosted_repository(store), upstream_repository(store)):
+    upstream = upstream_repository(store)
+    for repository in (hosted_repository(store), upstream):
         by_project = defaultdict(list)
         for entry in store.entries(repository.blob_prefix):
             if (name := repository.owner_of(entry.key)) and now - entry.modified >= grace:
@@ -37,6 +45,10 @@ def collect(store: Store, grace: timedelta = DEFAULT_GRACE, *, dry_run: bool = F
         for name, entries in by_project.items():
             with found.noting_problems():
                 unnamed = repository.unnamed(name, {entry.key for entry in entries})
+                if repository is upstream and upstream_unused is not None:
+                    unnamed |= (idle := unused(store, name, entries, upstream_unused))
+                    if idle and not dry_run:
+                        evict(store, name, idle)
                 if unnamed and not dry_run:
                     unnamed = repository.release(name, unnamed)
                 remove(entry for entry in entries if entry.key in unnamed)

@@ -1,9 +1,8 @@
-"""Merges one store into another, a release at a time, so that a copy can stop and go on."""
+"""Merges one store into another, some releases at a time, so that a copy can stop and go on."""
 
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,6 +17,7 @@ from index_server.catalog.distributions import identity
 from index_server.catalog.hosted import hosted_repository
 from index_server.catalog.manifest import HostedFile, Manifest
 from index_server.errors import Conflict, NeedsUpgrade
+from index_server.maintenance.batches import batches
 from index_server.maintenance.outcome import Outcome
 from index_server.storage.documents import Snapshot
 from index_server.storage.encoding import UnknownFields
@@ -25,6 +25,7 @@ from index_server.storage.interface import Store
 from index_server.storage.repository import Blob, Repository
 from index_server.storage.spool import Spool
 from index_server.upstream.listing import Listing, upstream_repository
+from index_server.upstream.notes import Notebook
 from tierwheel.console import progress
 
 
@@ -58,6 +59,7 @@ class Copier:
         for name in listings.names():
             with self._copied.noting_problems():
                 self._copy_upstream(name, listings.read(name))
+                Notebook(self._target).copy_from(Notebook(self._source), name)
         return self._copied
 
     def _copy_hosted(self, name: NormalizedName, document: Snapshot[Manifest]) -> None:
@@ -69,21 +71,23 @@ class Copier:
         for file in source.files:
             if known.get(identity(file.filename)) != file.content.sha256:
                 releases[Version(file.version)].append(file)
-        for files in releases.values():
-            with self._copied.noting_problems():
-                self._copy_release(name, source, files)
+        for batch in batches(releases.values(), lambda file: file.content.size, growing=True):
+            self._copy_releases(name, source, batch)
         # What is said of the source's file does not hold for other bytes of that name.
         clashes = {f.filename for f in chain(*releases.values()) if identity(f.filename) in known}
         unknown = {path: each for path, each in document.unknown.items() if not clashes & {*path}}
         _copy_unknown(self._manifests, name, unknown)
 
-    def _copy_release(
-        self, name: NormalizedName, source: Manifest, files: list[HostedFile]
+    def _copy_releases(
+        self, name: NormalizedName, source: Manifest, releases: list[list[HostedFile]]
     ) -> None:
-        seen = self._manifests.read(name).value
-        moved = [self._copy_file(name, file) for file in _lacking(seen, files)]
+        seen = self._manifests.read(name)
+        known, moved = _hashes(seen.value), list[HostedFile]()
+        for files in releases:
+            with self._copied.noting_problems():
+                moved += [self._copy_file(name, file) for file in _lacking(known, files)]
         self._manifests.commit(
-            name, seen, lambda manifest: changes.merge(manifest, source, _lacking(manifest, moved))
+            name, seen, lambda old: changes.merge(old, source, _lacking(_hashes(old), moved))
         )
 
     def _copy_file(self, name: NormalizedName, file: HostedFile) -> HostedFile:
@@ -97,17 +101,27 @@ class Copier:
     def _copy_upstream(self, name: NormalizedName, document: Snapshot[Listing]) -> None:
         source = document.value
         target = self._listings.update(
-            name, lambda listing: replace(listing, files=listing.files or source.files)
+            name,
+            lambda ours: (
+                ours
+                if ours.files or ours.quarantine
+                else replace(ours, files=source.files, quarantine=source.quarantine)
+            ),
         )
-        for filename in sorted(source.cached.keys() - target.cached.keys()):
-            with self._copied.noting_problems():
-                seen = self._listings.read(name).value
-                blob = self._copy_blob(self._listings, name, source.cached[filename])
-                self._listings.commit(
-                    name, seen, partial(Listing.caching, name=filename, blob=blob)
-                )
-                self._count(filename, blob)
+        lacking = ([item] for item in source.cached.items() if item[0] not in target.cached)
+        for batch in batches(lacking, lambda item: item[1].size, growing=True):
+            self._copy_cached(name, dict(chain(*batch)))
         _copy_unknown(self._listings, name, document.unknown)
+
+    def _copy_cached(self, name: NormalizedName, blobs: dict[str, Blob]) -> None:
+        seen = self._listings.read(name)
+        # An evicted name has no bytes, but keeps its hash.
+        moved = {filename: blob for filename, blob in blobs.items() if blob.evicted}
+        for filename in sorted(blobs.keys() - moved.keys()):
+            with self._copied.noting_problems():
+                moved[filename] = self._copy_blob(self._listings, name, blobs[filename])
+                self._count(filename, moved[filename])
+        self._listings.commit(name, seen, lambda old: replace(old, cached=moved | old.cached))
 
     def _copy_blob(self, repository: Repository[Any], name: NormalizedName, blob: Blob) -> Blob:
         with Spool(self._target) as spool:
@@ -137,8 +151,7 @@ def _closed_to_upstream(manifest: Manifest) -> Manifest:
     return replace(manifest, overlay=False) if is_open else manifest
 
 
-def _lacking(manifest: Manifest, files: list[HostedFile]) -> list[HostedFile]:
-    known = _hashes(manifest)
+def _lacking(known: dict[Hashable, str], files: list[HostedFile]) -> list[HostedFile]:
     for file in files:
         if known.get(identity(file.filename), file.content.sha256) != file.content.sha256:
             raise Conflict(

@@ -1,17 +1,20 @@
-"""Publishes a folder of wheels and sdists straight into a store, a release at a time."""
+"""Publishes a folder of wheels and sdists straight into a store, some releases at a time."""
 
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import chain
 from pathlib import Path
+
+from packaging.version import Version
 
 from index_server.catalog.distributions import Distribution, inspect, parse_filename
 from index_server.catalog.hosted import HostedProjects
 from index_server.errors import BadRequest, Conflict, Unreadable
+from index_server.maintenance.batches import batches
 from index_server.maintenance.outcome import Outcome
-from index_server.storage.interface import CHUNK_BYTES, Store
-from index_server.storage.spool import Spool
+from index_server.storage.interface import Store
+from index_server.storage.spool import Spool, chunks_of_file
 from tierwheel.console import progress
 from tierwheel.errors import InvalidDistribution, TierwheelError
 from tierwheel.wheels.name import SUFFIXES
@@ -28,7 +31,7 @@ class Imported(Outcome):
 def import_folder(store: Store, folder: Path, by: str) -> Imported:
     """A release with a bad file is reported and left out whole. The folder is only read."""
     found = Imported()
-    releases = defaultdict(list)
+    projects: dict[str, dict[Version, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for path in sorted(folder.rglob("*")):
         if path.is_dir() or any(part.startswith(".") for part in path.relative_to(folder).parts):
             continue
@@ -36,30 +39,45 @@ def import_folder(store: Store, folder: Path, by: str) -> Imported:
             found.ignored.append(str(path))
             continue
         try:
-            releases[parse_filename(path.name)].append(path)
+            project, version = parse_filename(path.name)
+            projects[project][version].append(path)
         except InvalidDistribution as error:
             found.problems.append(str(error))
-    if not releases and not found.problems:
+    if not projects and not found.problems:
         raise TierwheelError(f"{folder} holds no wheel or sdist. Check the path")
 
     hosted = HostedProjects(store)
-    for (project, version), paths in releases.items():
-        progress(f"importing {project} {version}")
+
+    def publish(releases: list[list[Path]]) -> None:
+        paths = list(chain(*releases))
         try:
             with ExitStack() as spools:
                 added = hosted.publish(
                     [read_distribution(store, path, spools) for path in paths], by
                 )
         except (InvalidDistribution, BadRequest, Conflict, Unreadable, OSError) as error:
-            found.problems.append(f"{project} {version} was left out: {error}")
+            if half := len(releases) // 2:  # Narrows it down to the releases that are at fault.
+                publish(releases[:half])
+                publish(releases[half:])
+            else:
+                project, version = parse_filename(paths[0].name)
+                found.problems.append(f"{project} {version} was left out: {error}")
         else:
             found.added += added
             found.existing += [path.name for path in paths if path.name not in added]
+
+    for name, releases in projects.items():
+        for batch in batches(releases.values(), _size_of):
+            progress(f"importing {name}: {sum(map(len, batch))} files")
+            publish(batch)
     return found
+
+
+def _size_of(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0  # Reading it will report a broken link.
 
 
 def read_distribution(store: Store, path: Path, spools: ExitStack) -> Distribution:
     spool = spools.enter_context(Spool(store))
-    with path.open("rb") as file:
-        spool.fill(iter(partial(file.read, CHUNK_BYTES), b""))
+    spool.fill(chunks_of_file(path))
     return inspect(path.name, spool.path, spool.sha256)

@@ -41,10 +41,14 @@ class Snapshot(Generic[V]):
 
 
 class Documents(Generic[T]):
-    """The documents of one type. An absent one reads as `empty`."""
+    """The documents of one type. An absent one reads as `empty`.
 
-    def __init__(self, store: Store, empty: T) -> None:
+    So does a damaged one that is `disposable`, and its next update replaces it.
+    """
+
+    def __init__(self, store: Store, empty: T, *, disposable: bool = False) -> None:
         self.store = store
+        self._is_disposable = disposable
         self._empty = Snapshot(empty)
         # One process's writers queue here, so that they race other processes alone.
         self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
@@ -63,6 +67,8 @@ class Documents(Generic[T]):
             if version not in self._valid:
                 value.validate()
         except NONSENSE as error:
+            if self._is_disposable:
+                return Snapshot(self._empty.value, version)
             raise DamagedDocument(key, str(error)[:200]) from error
         if len(self._valid) > 10_000:
             self._valid.clear()

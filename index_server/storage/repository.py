@@ -7,7 +7,7 @@ import hashlib
 import re
 import uuid
 from collections import deque
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
 from contextlib import closing
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -20,6 +20,7 @@ from index_server.errors import NeedsUpgrade, Unavailable
 from index_server.storage.documents import Documents, Record, Snapshot
 from index_server.storage.encoding import UnknownFields
 from index_server.storage.interface import ChangedBlob, Chunks, DamagedBlob, MissingBlob, Store
+from index_server.storage.spool import Spool
 
 METADATA_SUFFIX = ".metadata"
 
@@ -86,9 +87,13 @@ D = TypeVar("D", bound=ProjectDocument)
 class Repository(Generic[D]):
     def __init__(self, store: Store, empty: D, prefix: str = "") -> None:
         self.store = store
+        self._empty, self._prefix = empty, prefix
         self._documents = Documents(store, empty)
         self._document_prefix = f"{prefix}projects/"
         self.blob_prefix = f"{prefix}files/"
+
+    def within(self, store: Store) -> "Repository[D]":
+        return Repository(store, self._empty, self._prefix)
 
     def names(self) -> list[NormalizedName]:
         pattern = re.compile(rf"{self._document_prefix}([a-z0-9-]+)\.json")
@@ -109,9 +114,17 @@ class Repository(Generic[D]):
         self.store.put(key, spooled)
         return blob
 
-    def restore(self, blob: Blob, spooled: Path) -> None:
-        """`spooled` has the blob's hash. It takes the same key, so no document changes."""
-        self.store.put(blob.key, spooled)
+    def restore(self, blob: Blob, chunks: Iterable[bytes]) -> bool:
+        """False unless the chunks have the blob's hash. It keeps its key: no document changes."""
+        with Spool(self.store) as spool:
+            for chunk in chunks:
+                if spool.size + len(chunk) > blob.size:
+                    return False
+                spool.write(chunk)
+            if spool.sha256 != blob.sha256:
+                return False
+            self.store.put(blob.key, spool.path)
+        return True
 
     def owner_of(self, key: str) -> NormalizedName | None:
         """None for a key that `put` cannot have made."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from index_server.storage.disk import disk_errors, try_lock
-from index_server.storage.interface import Store
+from index_server.storage.interface import CHUNK_BYTES, Chunks, Store
 
 _PLACE = "the index's folder for incoming files"
 # The owner of such a file holds its lock. Earlier releases took none, and used other names.
@@ -70,15 +70,20 @@ class Spool:
             return hashlib.file_digest(file, lambda: hashed).hexdigest() == digest.lower()
 
 
+def chunks_of_file(path: Path) -> Chunks:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, CHUNK_BYTES), b"")
+
+
 def remove_abandoned(store: Store) -> None:
     """The spools of processes that were killed."""
     with suppress(OSError):
         for path in _folder_of(store).glob(f"{_PREFIX}*"):
-            with suppress(OSError):
-                # Anyone may leave a pipe in the temporary folder, and opening one would wait.
-                with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                    if try_lock(file):
-                        path.unlink()
+            # Anyone may leave a pipe in the temporary folder, and opening one would wait.
+            flags = os.O_RDONLY | os.O_NONBLOCK
+            with suppress(OSError), os.fdopen(os.open(path, flags), "rb") as file:
+                if try_lock(file):
+                    path.unlink()
 
 
 def _folder_of(store: Store) -> Path:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec import field
 from msgspec.structs import replace
+from packaging.version import Version
 
 from index_server.storage.documents import Record
 from index_server.storage.interface import Store
@@ -58,6 +59,12 @@ class Listing(ProjectDocument, frozen=True):
     # By file name, with METADATA_SUFFIX for metadata. A name keeps the bytes it first had.
     cached: dict[str, Blob] = {}  # noqa: RUF012 - msgspec copies a default.
     quarantine: Quarantine | None = field(default=None, name="quarantine!")
+
+    def validate(self) -> None:
+        for blob in self.cached.values():
+            blob.validate()
+        for version in {file.version for file in self.files}:
+            Version(version)
 
     @property
     def blobs(self) -> dict[str, Blob]:

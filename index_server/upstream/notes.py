@@ -5,14 +5,12 @@ does not know, and an upgraded server writes these without anyone asking.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from packaging.utils import NormalizedName
 
-from index_server.errors import Damaged
 from index_server.storage.documents import Documents, Record, Snapshot
-from index_server.storage.interface import LostRace, Store
+from index_server.storage.interface import Store
 from index_server.storage.repository import Blob
 from index_server.upstream.listing import Listing, UpstreamFile, upstream_repository
 from tierwheel.errors import InvalidDistribution
@@ -47,16 +45,13 @@ def is_old_sdist(file: UpstreamFile, project: NormalizedName) -> bool:
 class Notebook:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._documents = Documents(store, Notes())
+        # Damaged notes count as none, and the next look at upstream replaces them.
+        self._documents = Documents(store, Notes(), disposable=True)
 
     def read(
         self, project: NormalizedName, known: Snapshot[Notes] | None = None
     ) -> Snapshot[Notes]:
-        """Damaged notes count as none, and the next look at upstream replaces them."""
-        try:
-            return self._documents.read(_key(project), known)
-        except Damaged:
-            return Snapshot(Notes())
+        return self._documents.read(_key(project), known)
 
     def take(
         self, project: NormalizedName, page: Page, files: Sequence[UpstreamFile], before: Listing
@@ -70,13 +65,7 @@ class Notebook:
                 self._first_seen(project, files, before, old),
             )
 
-        try:
-            self._documents.update(_key(project), change)
-        except Damaged:
-            if found := self._store.read(_key(project)):
-                with suppress(LostRace):
-                    self._store.swap(_key(project), b"{}", found[1])
-            self._documents.update(_key(project), change)
+        self._documents.update(_key(project), change)
 
     def copy_from(self, source: "Notebook", project: NormalizedName) -> None:
         theirs = source.read(project)

@@ -96,7 +96,7 @@ def test_maintenance_that_fails_at_any_write_can_go_on(client, store, tmp_path, 
             assert verify(target).problems == []
         jobs[job](target)
         assert (verify(target).blobs, verify(target).problems) == (8, [])
-    assert writes == {"copy": 11, "gc": 3}[job]
+    assert writes == {"copy": 10, "gc": 3}[job]
 
 
 def test_a_write_whose_retry_loses_to_itself_happens_once(serve, store, tmp_path):

@@ -134,7 +134,7 @@ def test_a_copy_keeps_the_target_s_value_and_says_nothing_of_other_bytes(store, 
     ("place", "fields"),
     [
         *((place, {"later!": 1}) for place in PLACES),
-        ((MANIFEST, "history", 1), {"action": "block"}),
+        ((MANIFEST, "history", 1), {"action": "impound"}),
         ((MANIFEST, *RESULTS), {"format": 2}),
         ((TOKENS, "by_sha256", 0), {"scope": "audit"}),
     ],
@@ -203,13 +203,13 @@ def test_a_blob_that_only_an_unknown_field_names_is_not_swept_or_lost(store, tmp
 def test_a_new_field_is_one_line_and_binds_older_servers_only_while_it_is_used(store):
     class Newer(Manifest, frozen=True):
         note: str = ""
-        blocks: tuple[str, ...] = msgspec.field(default=(), name="blocks!")
+        holds: tuple[str, ...] = msgspec.field(default=(), name="holds!")
 
     newer, older = Documents(store, Newer()), Documents(store, Manifest())
-    newer.update(MANIFEST, lambda old: replace(old, note="hello", blocks=("1.0",)))
-    with pytest.raises(NeedsUpgrade, match="'blocks!'"):
+    newer.update(MANIFEST, lambda old: replace(old, note="hello", holds=("1.0",)))
+    with pytest.raises(NeedsUpgrade, match="'holds!'"):
         older.read(MANIFEST)
-    newer.update(MANIFEST, lambda old: replace(old, blocks=()))
+    newer.update(MANIFEST, lambda old: replace(old, holds=()))
     older.update(MANIFEST, lambda old: replace(old, overlay=True))
     assert newer.read(MANIFEST).value.note == "hello"
 

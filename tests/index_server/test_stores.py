@@ -1,9 +1,11 @@
-"""One suite for the folder store and the S3 store."""
+"""One suite for the folder store and the S3 store, on SeaweedFS and on MinIO."""
 
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 
+import boto3
 import pytest
 
 from index_server.errors import Damaged, Unavailable
@@ -11,12 +13,35 @@ from index_server.storage.documents import Documents, Record
 from index_server.storage.interface import FORMAT_KEY, LostRace, MissingBlob
 from index_server.storage.opening import open_store
 from index_server.storage.spool import Spool
+from tests.support.s3 import BUCKET, start_s3
 from tests.support.servers import start_http
 from tierwheel.errors import TierwheelError
 
 
 class Tally(Record, frozen=True):
     count: int = 0
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    with start_s3(tmp_path_factory.mktemp("minio"), "minio") as settings:
+        yield settings
+
+
+@pytest.fixture
+def minio_location(minio_server, monkeypatch):
+    for name, value in minio_server.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(
+    params=["folder", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("s3", "minio"))]
+)
+def location(request, tmp_path):
+    if request.param == "folder":
+        return str(tmp_path / "the store")
+    return request.getfixturevalue(f"{request.param}_location")
 
 
 def put(store, key, content):
@@ -159,3 +184,32 @@ def test_an_s3_server_that_ignores_or_fails_all_conditions_is_only_read(monkeypa
         with pytest.raises(Unavailable, match="mistakes conditional writes"):
             put(store, "files/demo/one", b"1")
     assert {path.rpartition("/")[0] for path in written} == {"/wheels/index/probes"}
+
+
+def test_a_swap_of_a_document_that_has_gone_is_a_lost_race(any_store):
+    any_store.swap("a.json", b"one", None)
+    version = any_store.version_of("a.json")
+    any_store.delete("a.json")
+    with pytest.raises(LostRace):
+        any_store.swap("a.json", b"two", version)
+
+
+@pytest.mark.slow
+def test_a_bucket_with_object_lock_takes_our_writes(minio_location):
+    client = boto3.client("s3")
+    client.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
+    client.put_object_lock_configuration(
+        Bucket="locked", ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+    )
+    store, checksums = open_store("s3://locked/index", create=True), []
+    for operation in ("PutObject", "UploadPart"):
+        store._writer.meta.events.register(
+            f"before-send.s3.{operation}",
+            lambda request, **_: checksums.append(request.headers.get("Content-MD5")),
+        )
+    for content in (b"small", bytes(2 << 20), bytes(33 << 20)):
+        put(store, "files/demo/one", content)
+        assert b"".join(store.chunks("files/demo/one")) == content
+    assert len(checksums) == 7
+    assert all(checksums)

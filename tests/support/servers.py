@@ -73,6 +73,7 @@ def start_index(store, *options, token=None, port=0):
 def start_http(handler):
     """Serve with one of http.server's handlers, and yield the root URL."""
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket.listen(128)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/"

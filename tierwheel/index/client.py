@@ -36,6 +36,10 @@ class TokenRefused(IndexRequestFailed):
     """The index answered 401."""
 
 
+class IndexFault(IndexRequestFailed):
+    """The index answered 500."""
+
+
 class NotOnIndex(IndexRequestFailed):
     """The index answered 404."""
 
@@ -139,7 +143,7 @@ class IndexClient:
         """The index explains itself in one line of plain text; a proxy's page is left out."""
         if answer.status == 401:
             return self.token_refused()
-        kind = NotOnIndex if answer.status == 404 else IndexRequestFailed
+        kind = {404: NotOnIndex, 500: IndexFault}.get(answer.status, IndexRequestFailed)
         text = " ".join(answer.body[:1000].decode(errors="replace").split())
         if answer.content_type.startswith("text/plain") and text not in ("", "Not Found"):
             return kind(f"the index answered {answer.status}: {text}")

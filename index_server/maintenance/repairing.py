@@ -1,0 +1,120 @@
+"""Restores what `verify` finds. A blob only ever gets bytes that have its hash."""
+
+import hashlib
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.utils import NormalizedName
+
+from index_server.catalog.hosted import hosted_repository
+from index_server.errors import Conflict
+from index_server.maintenance.outcome import Outcome
+from index_server.maintenance.sources import Backup, Lost, OwnFiles, Source
+from index_server.maintenance.verifying import check_access, damaged_blobs, without_manifest
+from index_server.storage.interface import DamagedDocument, LostRace, Store
+from index_server.storage.repository import Repository
+from index_server.storage.spool import Spool
+from index_server.upstream.listing import upstream_repository
+from tierwheel.console import progress
+from tierwheel.errors import TierwheelError
+
+# What a roll-back replaces, and files that the backup never knew. gc leaves it alone.
+SET_ASIDE_PREFIX = "damaged/"
+
+
+@dataclass
+class Repaired(Outcome):
+    restored: list[str] = field(default_factory=list)
+    set_aside: list[str] = field(default_factory=list)
+
+
+class Repairer:
+    def __init__(self, store: Store, sources: Sequence[Source], *, roll_back: bool = False) -> None:
+        self._store, self._roll_back = store, roll_back
+        self._sources = [OwnFiles(store), *sources]
+        self._backups = [source.store for source in sources if isinstance(source, Backup)]
+        self._repaired = Repaired()
+
+    def repair(self) -> Repaired:
+        check_access(self._store, self._repaired)
+        hosted = hosted_repository(self._store)
+        for name in without_manifest(hosted):
+            # With no backup that knows it, this is a first publish that failed or is running.
+            if any(backup.read(hosted.key(name)) for backup in self._backups):
+                with self._repaired.noting_problems():
+                    self._restore_document(hosted, name)
+        for repository in (hosted, upstream_repository(self._store)):
+            for name in repository.names():
+                progress(f"verifying {repository.blob_prefix}{name}")
+                with self._repaired.noting_problems():
+                    self._repair_project(repository, name)
+        return self._repaired
+
+    def _repair_project(self, repository: Repository[Any], name: NormalizedName) -> None:
+        try:
+            document = repository.read(name)
+        except DamagedDocument:
+            self._restore_document(repository, name)
+            document = repository.read(name)
+        damaged = damaged_blobs(repository, name, document.value.blobs)
+        # A file comes before its metadata, which can be read from it.
+        for filename, blob, _ in sorted(damaged, key=lambda each: each[0]):
+            self._restore(repository, Lost(name, filename, blob))
+
+    def _restore(self, repository: Repository[Any], lost: Lost) -> None:
+        failures = []
+        for source in self._sources:
+            try:
+                if any(repository.restore(lost.blob, each) for each in source.candidates(lost)):
+                    self._repaired.restored.append(f"{lost.name}, from {source}")
+                    return
+            except (TierwheelError, OSError) as error:
+                failures.append(f" From {source}: {error}.")
+        self._repaired.problems.append(
+            f"{lost.name}: nothing had its sha256, {lost.blob.sha256}. Name a place that has the "
+            f"file with --from or --upstream.{''.join(failures)}"
+        )
+
+    def _restore_document(self, repository: Repository[Any], name: NormalizedName) -> None:
+        """The backup's document names blobs that are missing here, and so are restored next."""
+        key = repository.key(name)
+        for backup in self._backups if self._roll_back else ():
+            with suppress(DamagedDocument):
+                if found := backup.read(key):
+                    blobs = repository.within(backup).read(name).value.blobs.values()
+                    self._set_unknown_aside(repository, name, {blob.sha256 for blob in blobs})
+                    self._replace(key, found[0])
+                    self._repaired.restored.append(f"{key}, from {backup}")
+                    return
+        raise Conflict(
+            f"{key} is damaged or lost. To take a backup's, and forget each publish, yank and "
+            "deletion since, pass --roll-back and a store that has it with --from"
+        )
+
+    def _replace(self, key: str, content: bytes) -> None:
+        if damaged := self._store.read(key):
+            self._set_aside(f"{key}.{uuid.uuid4().hex}", [damaged[0]])
+        try:
+            self._store.swap(key, content, damaged[1] if damaged else None)
+        except LostRace:
+            raise Conflict(f"{key} changed during its repair. Run it again") from None
+
+    def _set_unknown_aside(
+        self, repository: Repository[Any], name: NormalizedName, known: set[str]
+    ) -> None:
+        """They may be of later releases, and gc would take them once no document names them."""
+        for entry in list(self._store.entries(f"{repository.blob_prefix}{name}/")):
+            digest = hashlib.sha256()
+            for chunk in self._store.chunks(entry.key):
+                digest.update(chunk)
+            if digest.hexdigest() not in known:
+                self._set_aside(entry.key, self._store.chunks(entry.key))
+
+    def _set_aside(self, key: str, chunks: Iterable[bytes]) -> None:
+        with Spool(self._store) as spool:
+            spool.fill(chunks)
+            self._store.put(SET_ASIDE_PREFIX + key, spool.path)
+        self._repaired.set_aside.append(SET_ASIDE_PREFIX + key)
