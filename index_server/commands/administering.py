@@ -5,6 +5,7 @@ The second needs the base install alone, so the server's own modules are importe
 
 import argparse
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from urllib.parse import quote
 from index_server.commands.values import operator
 from tierwheel.console import warn
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.index.client import IndexClient, NotOnIndex, connect
+from tierwheel.index.client import IndexClient, IndexRequestFailed, NotOnIndex, connect
 from tierwheel.quantities import parse_duration
 from tierwheel.settings import setting
 
@@ -52,8 +53,11 @@ class RemoteAdministration:
         request = {"method": method, "body": body, "headers": {"Content-Type": "application/json"}}
         try:
             answer = self._client.ask(f"api/v1/{path}", **request)
-        except NotOnIndex as error:
-            if "there is no " in str(error):
+        except IndexRequestFailed as error:
+            if re.search(r": tierwheel (token|trust) ", str(error)):
+                # As the index words it, the way out would work on a store.
+                raise TierwheelError(f"{error} --index {self._client.access.root}") from error
+            if not isinstance(error, NotOnIndex):
                 raise
             self._client.whoami()  # A wrong URL gives 404 too.
             raise TierwheelError(

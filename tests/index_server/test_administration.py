@@ -149,7 +149,7 @@ def test_the_commands_work_through_an_index_with_no_store(index, tmp_path):
     assert "this needs admin" in call(refusal, "token create more --scope read", token)
     call(tierwheel, "token revoke ci")
     assert index.http.get("simple/", headers=bearer(token)).status_code == 401
-    assert "no token named" in call(refusal, "token revoke cd")
+    assert call(refusal, "token revoke cd").endswith(f"tierwheel token list --index {index.url}")
     _, ended = json.loads(call(tierwheel, "token list --json").stdout)
     assert (ended["name"], ended["revoked_by"]) == ("ci", "tests")
 

@@ -144,6 +144,13 @@ def test_an_issuer_that_no_rule_names_is_never_asked(shared, issuer):
     assert "no rule of this index names" in response.text
 
 
+def test_an_identity_that_is_pasted_into_a_url_is_kept_out_of_the_log(store, issuer, capsys):
+    identity = issuer.token("any")
+    with Client(create_app(store, Options())) as client:
+        client.get(f"/_/oidc/{identity}")
+    assert " /_/oidc/**** 401 " in capsys.readouterr().err
+
+
 def test_a_rule_holds_for_its_own_issuer_alone(job):
     with start_issuer() as other:
         job.client.trust(other, name="other", claims={"repository_id": "1"})

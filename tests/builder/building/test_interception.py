@@ -99,6 +99,7 @@ def test_build_requirements_see_no_tier_and_the_build_sees_no_shared_cache(proje
     recipe = 'requires = ["helper"]\nenv = { CFLAGS = "-O2 {gcc_flags}" }'
     script = f"$CC {COMPILE}; env > '{tmp_path}/seen by the build'"
     env = {"PIP_FIND_LINKS": tmp_path / "links", "TIERWHEEL_TOKEN": "secret"}
+    env |= {"TIERWHEEL_ID_TOKEN": "secret", "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "secret"}
     build_one(write(project, recipe=recipe, script=script), "avx2", env=env)
 
     assert "__SSE2__" in seen.read_text()
@@ -109,6 +110,7 @@ def test_build_requirements_see_no_tier_and_the_build_sees_no_shared_cache(proje
     assert variables["CFLAGS"] == "-O2 -march=x86-64-v3"
     assert Path(variables["PIP_CACHE_DIR"]).is_relative_to(os.environ["TMPDIR"])
     assert "TIERWHEEL_TOKEN" not in variables
+    assert "_ID_TOKEN" not in str(variables)
 
 
 def test_an_older_cpu_gets_an_import_error_in_place_of_a_crash(project, tmp_path):
