@@ -45,6 +45,8 @@ def main(argv: list[str]) -> int:
     for name in sorted({*packages, *pins} or api.project_names()):
         package = packages.get(canonicalize_name(name))
         survey = _survey(api, name, package, _wish(args, package, pins.get(name, SpecifierSet())))
+        if not (packages or pins or survey.published.files or survey.published.overlay):
+            continue  # The index lists a public project that has a block.
         for row in survey.rows():
             hosts.append(_row_as_json(name, row))
             if row.gap and (name, row.gap) not in gaps:

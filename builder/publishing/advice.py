@@ -18,6 +18,8 @@ def warnings_for(plan: Plan, after: PublishedProject) -> Iterator[str]:
     ours = [file.name for file in plan.files if file.sha256 not in plan.left_out]
     offered = [file.listed for file in after.offered]
     for version in sorted({name.version for name in ours}):
+        if block := after.block_of(version):
+            yield f"{after.name} {version} is blocked ({block.reason}), so no host can get it"
         yield from warnings_about(
             [f for f in offered if f.name.is_wheel and f.name.version == version]
         )

@@ -33,6 +33,8 @@ def remedy(
     def command(*words: str) -> str:
         return shlex.join(["tierwheel", *words, *index_flags])
 
+    if gap.problem is Problem.BLOCKED:
+        return command("list", name)  # Never `unblock`: a script may run what it is given.
     live = [file for file in release if not file.deleted]
     if gap.problem is Problem.NOTHING and live and all(file.yanked for file in live):
         # A file that joins a yanked release is yanked too.

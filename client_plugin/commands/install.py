@@ -84,6 +84,8 @@ def _install(args: argparse.Namespace, words: list[str]) -> int:
             # uv's --check fails where an install would change something.
             return int("check" in arguments.typed and any(new for _, new in outcome.packages))
         forget_builds([], session)
+        for block in replacer.blocks():
+            progress(printable(f"note: {block}"))
         if absent := replacer.absent_projects():
             progress(
                 f"note: the index has no {', '.join(absent)} that this token may read. "

@@ -1,6 +1,7 @@
 """The second half of `install`: after the installer has run, put right what it has left."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
@@ -21,6 +22,7 @@ from client_plugin.replacing.rules import (
     tags_like,
 )
 from client_plugin.replacing.scope import Scope
+from tierwheel.index.client import IndexRequestFailed
 from tierwheel.ranking import Host, ListedFile
 
 
@@ -47,6 +49,18 @@ class Replacer:
         """Some of the requested projects that the index cannot supply."""
         unlisted = Scope(self.request, {}, self.markers).requested - self.catalogue.projects
         return list(filter(self.catalogue.lacks, sorted(unlisted)[:5]))
+
+    def blocks(self) -> list[str]:
+        """Those of the requested projects, of which an installer says nothing."""
+        requested = Scope(self.request, {}, self.markers).requested
+        with suppress(IndexRequestFailed):
+            found = self.catalogue.withdrawals(self.catalogue.known(requested))
+            return [
+                f"{name}{versions} is blocked on the index ({reason})"
+                for name in sorted(found)
+                for versions, reason in found[name].blocks
+            ]
+        return []
 
     def finish(self, fix_command: str) -> Outcome:
         arguments = self.session.arguments

@@ -101,6 +101,13 @@ def test_a_bad_version_is_never_fixed_by_another_version(host, action, problem):
     assert host.environment.stamp(host.name) == before
 
 
+def test_an_install_that_a_block_stops_gives_the_reason(host):
+    host.install_tier()
+    host.change("block", versions="==1.0")
+    failed = host.environment.install("avx2", "--reinstall", host.name, check=False)
+    assert f"note: {host.name}==1.0 is blocked on the index (bad sums)" in failed.stderr
+
+
 def test_upstreams_copy_never_takes_the_place_of_a_yanked_release_in_silence(host, upstream):
     upstream.link(upstream.add(host.name))
     host.index.http.put(f"api/v1/projects/{host.name}/overlay", json={"enabled": True})

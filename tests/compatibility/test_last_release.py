@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from tests.support.issuer import rule_for
 from tests.support.multi import make_multi
 from tests.support.programs import ROOT, make_environment, needs_x86_64, program, run
 from tests.support.results import make_results, save_results
+from tests.support.upstream import StaticIndex
 from tests.support.wheels import make_release, make_wheel, sha256_of
 
 LAST_RELEASE = "b03e9a5"
@@ -186,3 +188,43 @@ def test_the_old_server_refuses_a_minted_token_and_hands_out_the_client(old, iss
         assert "py30-none-any.whl" in httpx2.get(page, auth=("", token)).text
         command = ["trust", "list", "--index", env["TIERWHEEL_INDEX"]]
         assert "Upgrade it" in new(*command, env=env, check=False).stderr
+
+
+def test_the_old_server_never_serves_what_is_blocked_or_quarantined(old, tmp_path):
+    new, store = Tierwheel(ROOT), tmp_path / "store"
+    token = new.token(store, "admin")
+
+    def ask(env, path, method="GET", **request):
+        return httpx2.request(method, env["TIERWHEEL_INDEX"] + path, auth=("", token), **request)
+
+    def statuses(env, name):
+        file = f"files/{name}/{sha256_of(wheels[name])}/{wheels[name].name}"
+        return [ask(env, path).status_code for path in (f"simple/{name}/", file)]
+
+    with StaticIndex(tmp_path / "public") as upstream:
+        wheels = {name: upstream.add(name) for name in ("hosted", "cached", "malware", "spared")}
+        for wheel in wheels.values():
+            upstream.link(wheel, attributes='data-provenance="https://example.com/p"')
+        options = ("--upstream", upstream.url, "--upstream-ttl", "0")
+        with old.serving(store, token, *options) as was, new.serving(store, token, *options) as now:
+            ask(
+                was,
+                "api/v1/publish",
+                "POST",
+                files={"content": (wheels["hosted"].name, wheels["hosted"].read_bytes())},
+            )
+            assert all(statuses(env, name) == [200, 200] for env in (was, now) for name in wheels)
+            for name in ("hosted", "cached"):
+                body = {"versions": "==1.0", "reason": "malicious"}
+                ask(now, f"api/v1/projects/{name}/block", "POST", json=body)
+            upstream.link(wheels["malware"], status="quarantined")
+            time.sleep(0.5)
+            ask(now, "simple/malware/")
+            time.sleep(2)
+            for name in ("hosted", "cached", "malware"):
+                assert (statuses(was, name), statuses(now, name)) == ([500, 500], [200, 403])
+            assert statuses(was, "spared") == [200, 200]
+            # Nor can it write the block away.
+            assert ask(was, "api/v1/projects/hosted/releases/1.0/yank", "POST").status_code == 500
+    old("store", "gc", "--grace", "0", "--store", store, check=False)
+    assert new.json("store", "verify", "--store", store)["blobs"] == 5

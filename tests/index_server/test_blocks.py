@@ -147,3 +147,25 @@ def test_yanking_an_overlays_release_gives_the_command_that_blocks_it(index, tmp
         assert "upstream's copy of 1.0" in warning
         tierwheel(*shlex.split(warning.splitlines()[-1])[1:], env=ours.env)
         assert ours.http.get("all/simple/demo/", headers=JSON).json()["files"] == []
+
+
+@pytest.mark.slow
+def test_status_and_publish_name_a_block(index, tmp_path, monkeypatch, capsys):
+    def status(*pins):
+        (tmp_path / "pins.txt").write_text("\n".join(pins))
+        code = cli.main(["status", "--json", "-r", "pins.txt"])
+        report = json.loads(capsys.readouterr().out)
+        gets = {(host["version"], host["note"]) for host in report["hosts"]}
+        return code, gets, [(gap["problem"], gap["command"]) for gap in report["gaps"]]
+
+    monkeypatch.chdir(tmp_path)
+    for name, value in index.env.items():
+        monkeypatch.setenv(name, value)
+    index.upload(make_wheel(tmp_path, tier="baseline"))
+    for target in ("demo==2.0", "public"):
+        cli.main(["block", target, "--reason", "steals keys"])
+    cli.main(["publish", str(make_wheel(tmp_path, version="2.0", tier="baseline"))])
+    assert "demo 2.0 is blocked (steals keys)" in capsys.readouterr().err
+    assert status() == (0, {("1.0", "2.0 is blocked")}, [])
+    assert status("demo==2.0") == (1, {(None, None)}, [("blocked", "tierwheel list demo")])
+    assert status("public") == (1, {(None, None)}, [("blocked", "tierwheel list public")])

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from tierwheel.errors import InvalidDistribution
 from tierwheel.ranking import Host, ListedFile, best_choice
@@ -31,6 +31,7 @@ class Problem(StrEnum):
     NEWER_VERSION = "newer version"
     NO_TIERS = "no tiers"
     NOTHING = "nothing"
+    BLOCKED = "blocked"
     MISSING_PYTHON = "missing Python"
     MISSING_SYSTEM = "missing system"
     MISSING_TIER = "missing tier"
@@ -53,7 +54,7 @@ class Row:
     kind: HostKind
     gets: ListedFile | None
     gap: Gap | None = None
-    # Why a host that gets less than its tier has no gap.
+    # Why a host that gets less than its tier, or an older version, has no gap.
     note: str = ""
 
 
@@ -108,6 +109,28 @@ class Survey:
         files = self.model or [file.listed for file in self.published.files]
         return max((file.name.version for file in files), default=None)
 
+    @cached_property
+    def _newest_blocked(self) -> Version | None:
+        """Of those that hosts ask for. The page lists none, so these are hosted or named."""
+        versions = {Version(file.version) for file in self.published.offered}
+        for specifier in self.wish.versions:
+            with suppress(InvalidVersion):
+                versions.add(Version(specifier.version.removesuffix(".*")))
+        return max(
+            filter(self.published.block_of, self.wish.versions.filter(versions)), default=None
+        )
+
+    @cached_property
+    def _block_gap(self) -> Gap | None:
+        """Blocks leave no version that hosts ask for, so nothing that is built would help."""
+        version, blocks = self._newest_blocked, self.published.blocks
+        if not blocks or any(self._releases.values()) or (self.files and not version):
+            return None
+        block = (version and self.published.block_of(version)) or blocks[0]
+        return Gap(
+            Problem.BLOCKED, version, f"it is blocked ({block.reason}), so hosts get nothing"
+        )
+
     def marker_of(self, file: ListedFile) -> Marker | None:
         found = (each.marker for each in self.published.files if each.filename == file.filename)
         try:
@@ -135,12 +158,16 @@ class Survey:
         gets = plain_install(self._releases[kind.python], kind.host)
         if not kind.is_wanted:
             return Row(kind, gets, note="no tier is built for so old a system")
+        if self._block_gap:
+            return Row(kind, gets, self._block_gap)
+        is_passed_over = gets and self._newest_blocked and self._newest_blocked > gets.name.version
+        note = f"{self._newest_blocked} is blocked" if is_passed_over else ""
         if gets and gets.is_stock and self._needs_no_tier(kind, gets):
-            return Row(kind, gets)
+            return Row(kind, gets, note=note)
         version = gets.name.version if gets else self._newest_published
         excuse = self._excuse(kind, version) if gets and not _serves(gets, kind) else ""
         found = self._gap(kind, gets, version, excuse)
-        return Row(kind, gets, found and Gap(found[0], version, found[1]), excuse)
+        return Row(kind, gets, found and Gap(found[0], version, found[1]), excuse or note)
 
     def _needs_no_tier(self, kind: HostKind, stock: ListedFile) -> bool:
         """It has no compiled code, or nobody has built or asked for this tier."""
