@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from cachetools import LRUCache
 
@@ -18,6 +18,8 @@ T = TypeVar("T")
 # Half of the two seconds within which every replica must show a change.
 FRESH_SECONDS = 1.0
 READ_SECONDS = 10.0
+# As stored. In memory they take about three times that.
+DOCUMENT_BYTES = 32 * 1024**2
 _RECHECK_SECONDS = 0.1
 _ENTRY_BYTES = 1024
 
@@ -80,3 +82,27 @@ class FreshCache(Generic[K, T]):
         if self._reads.get(key) is read:
             self._reads[key] = read  # Weighed again, now that its size is known.
         return read.snapshot
+
+
+class FreshDocuments(FreshCache[K, T]):
+    """A page is far smaller than its document, and can be kept after the document has gone."""
+
+    def __init__(self, load: Callable[[K, Snapshot[T] | None], Awaitable[Snapshot[T]]]) -> None:
+        super().__init__(load, DOCUMENT_BYTES)
+        self._writes = 0
+        self._matches = FreshCache[tuple[K, str, int], bool](self._match)
+
+    async def is_at(self, key: K, version: str | None) -> bool:
+        """As fresh as `get`, but it does not read a document that has not changed."""
+        if version is None or key in self._reads:
+            return (await self.get(key)).version == version
+        return (await self._matches.get((key, version, self._writes))).value
+
+    def forget(self, key: K) -> None:
+        super().forget(key)
+        self._writes += 1
+
+    async def _match(self, question: tuple[K, str, int], _: object) -> Snapshot[bool]:
+        key, version, _ = question
+        hollow = Snapshot(cast(T, None), version)
+        return Snapshot(await self._load(key, hollow) is hollow)

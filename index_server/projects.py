@@ -16,7 +16,7 @@ from index_server.catalog.distributions import identity, identity_of
 from index_server.catalog.hosted import HostedProjects
 from index_server.catalog.manifest import Block, Manifest
 from index_server.errors import Forbidden, NotFound
-from index_server.freshness import FreshCache
+from index_server.freshness import FreshCache, FreshDocuments
 from index_server.lanes import Lane
 from index_server.names import NO_DIGEST
 from index_server.options import Options
@@ -47,11 +47,13 @@ class Project:
     upstream: Snapshot[Listing] = _NOTHING.listing
     notes: Snapshot[Notes] = _NOTHING.notes
     cooldown: timedelta = timedelta()
+    is_mirrored: bool = False
 
     @property
     def revision(self) -> tuple[str | None, ...]:
         """Changes whenever a page of the project could, but for the end of a cooldown."""
-        return self.hosted.version, self.upstream.version, self.notes.version
+        theirs = (self.upstream.version, self.notes.version) if self.is_mirrored else ()
+        return self.hosted.version, *theirs
 
     @property
     def mirrored(self) -> Mirrored:
@@ -137,7 +139,7 @@ class Projects:
             store, reserved=options.reserved, require_audit=options.require_audit
         )
         repository = self.hosted.repository
-        self._manifests = FreshCache[NormalizedName, Manifest](
+        self._manifests = FreshDocuments[NormalizedName, Manifest](
             lambda name, known: asyncio.to_thread(repository.read, name, known)
         )
         self._names = FreshCache[None, list[NormalizedName]](
@@ -182,6 +184,15 @@ class Projects:
             raise no_such_project(name)
         return project
 
+    async def is_at(
+        self, name: NormalizedName, revision: tuple[str | None, ...], caller: Caller
+    ) -> bool:
+        """Whether `find` would give this revision. For a large project it costs far less."""
+        ours, *theirs = revision
+        if not caller.sees(name) or not await self._manifests.is_at(name, ours):
+            return False
+        return await self._mirror.is_at(name, *theirs) if self._mirror and theirs else True
+
     async def locate(
         self, name: NormalizedName, digest: str, requested: str, caller: Caller
     ) -> Blob | Download:
@@ -221,7 +232,7 @@ class Projects:
         look: Callable[[Mirror, NormalizedName], Awaitable[Mirrored]],
     ) -> Project:
         if self._mirror and self.hosted.admits_upstream(name, hosted.value):
-            return Project(name, hosted, *await look(self._mirror, name), self._cooldown)
+            return Project(name, hosted, *await look(self._mirror, name), self._cooldown, True)
         return Project(name, hosted)
 
     async def _locate(

@@ -17,6 +17,7 @@ from packaging.utils import NormalizedName
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from index_server.access.callers import Caller
 from index_server.errors import NotFound
 from index_server.http.headers import audience, matches_etag
 from index_server.names import parse_project
@@ -28,7 +29,7 @@ from tierwheel.errors import UnknownTier
 from tierwheel.tiers import BASELINE, TIER_BY_NAME, parse_tier
 
 ALL = "all"
-MAX_CACHED_BYTES = 32 * 1024**2
+MAX_CACHED_BYTES = 64 * 1024**2
 _ENTRY_BYTES = 2048
 
 _ROUTE = re.compile(r"/(?:(?P<view>[^/]+)/)??simple(?:/(?P<project>[^/]+))?/?")
@@ -45,6 +46,7 @@ class Page:
     headers: list[tuple[bytes, bytes]]
     # When a file comes out of its cooldown.
     expires: float = math.inf
+    revision: tuple[str | None, ...] = ()
 
     def messages(self, if_none_match: bytes) -> tuple[Message, Message]:
         status, headers, body = 200, self.headers, self.body
@@ -86,32 +88,42 @@ class SimplePages:
                 self._prepare, lambda: render_root(names, media_type), media_type, compress
             )
         else:
-            project = await self._projects.find(name, scope["caller"])
-            key = (name, project.revision, view, media_type, compress)
-            kept = self._pages.get(key)
-            page = (
-                kept
-                if kept and kept.expires > time()
-                else await self._render_once(key, project, view, media_type, compress)
-            )
+            page = await self._page_of(name, scope["caller"], view, media_type, compress)
         scope["cacheable"] = page.messages(headers.get(b"if-none-match", b""))
         for message in scope["cacheable"]:
             await send(message)
         return None
 
-    async def _render_once(
-        self, key: Hashable, project: Project, view: str | None, media_type: str, compress: bool
+    async def _page_of(
+        self,
+        name: NormalizedName,
+        caller: Caller,
+        view: str | None,
+        media_type: str,
+        compress: bool,
     ) -> Page:
+        key = (name, view, media_type, compress)
+        kept = self._kept(key)
+        if kept and await self._projects.is_at(name, kept.revision, caller):
+            return kept
+        project = await self._projects.find(name, caller)
+        if (kept := self._kept(key)) and kept.revision == project.revision:
+            return kept
+
         def prepare() -> Page:
             expires = project.next_change()
             page = self._prepare(lambda: _render(project, view, media_type), media_type, compress)
-            return replace(page, expires=expires)
+            return replace(page, expires=expires, revision=project.revision)
 
-        if key not in self._rendering:
-            self._rendering[key] = asyncio.create_task(asyncio.to_thread(prepare))
-            self._rendering[key].add_done_callback(lambda _: self._rendering.pop(key))
-        page = self._pages[key] = await asyncio.shield(self._rendering[key])
+        if (job := (key, project.revision)) not in self._rendering:
+            self._rendering[job] = asyncio.create_task(asyncio.to_thread(prepare))
+            self._rendering[job].add_done_callback(lambda _: self._rendering.pop(job))
+        page = self._pages[key] = await asyncio.shield(self._rendering[job])
         return page
+
+    def _kept(self, key: Hashable) -> Page | None:
+        page = self._pages.get(key)
+        return page if page and page.expires > time() else None
 
     def _prepare(self, render: Callable[[], bytes], media_type: str, compress: bool) -> Page:
         plain = render()

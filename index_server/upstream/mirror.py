@@ -13,7 +13,7 @@ from cachetools import TLRUCache
 from packaging.utils import NormalizedName
 
 from index_server.errors import Damaged, ServerError
-from index_server.freshness import FreshCache
+from index_server.freshness import FreshCache, FreshDocuments
 from index_server.options import Options
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
@@ -54,10 +54,10 @@ class Mirror:
     def __init__(self, store: Store, remote: Remote, options: Options) -> None:
         self._repository, self._notebook = upstream_repository(store), Notebook(store)
         self._store, self._remote, self._options = store, remote, options
-        self._listings = FreshCache[NormalizedName, Listing](
+        self._listings = FreshDocuments[NormalizedName, Listing](
             lambda project, known: asyncio.to_thread(self._repository.read, project, known)
         )
-        self._notes = FreshCache[NormalizedName, Notes](
+        self._notes = FreshDocuments[NormalizedName, Notes](
             lambda project, known: asyncio.to_thread(self._notebook.read, project, known)
         )
         self._names = FreshCache[None, list[NormalizedName]](
@@ -78,6 +78,14 @@ class Mirror:
 
     async def stored(self, project: NormalizedName) -> Mirrored:
         return Mirrored(await self._listings.get(project), await self._notes.get(project))
+
+    async def is_at(self, project: NormalizedName, listing: str | None, notes: str | None) -> bool:
+        """Whether `recent` would give these versions."""
+        return (
+            project in self._resting
+            and await self._listings.is_at(project, listing)
+            and await self._notes.is_at(project, notes)
+        )
 
     async def recent(self, project: NormalizedName) -> Mirrored:
         """Upstream's page, or the last one seen if upstream fails or is slow."""

@@ -14,6 +14,7 @@ from index_server.maintenance.verifying import verify
 from index_server.storage.opening import open_store
 from index_server.upstream.listing import upstream_repository
 from index_server.upstream.usage import Usage
+from tests.index_server.conftest import JSON, bearer, new_token
 from tests.support.upstream import StaticIndex
 from tests.support.wheels import make_wheel, sha256_of
 
@@ -103,3 +104,27 @@ def test_an_evicted_name_keeps_its_hash_even_in_a_copy(serve, store, upstream, t
         client = serve(each, upstream=upstream.url)
         assert client.files()[0]["hashes"] == {"sha256": first_hash}
         assert client.get(link).status_code == 502
+
+
+def test_a_page_outlives_its_document_in_memory_and_still_follows_it(
+    serve, store, upstream, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("index_server.freshness.DOCUMENT_BYTES", 2048)
+    client = serve(store, upstream=upstream.url)
+    hosted, public = ["a", "b", "c"], ["x", "y", "z"]
+    for ours, theirs in zip(hosted, public, strict=True):
+        client.published(make_wheel(tmp_path, ours))
+        upstream.add(theirs)
+    pages = list(map(client.filenames, hosted + public))
+    with monkeypatch.context() as patch:
+        patch.setattr("index_server.projects.Projects.find", None)
+        assert list(map(client.filenames, hosted + public)) == pages
+
+    limited = bearer(new_token(store, "limited", "read", projects=("b",)))
+    serve(store).published(make_wheel(tmp_path, "a", "2.0"))
+    client.published(make_wheel(tmp_path, "b", "2.0"))
+    client.block("==1.0", "x").raise_for_status()
+    assert (len(client.filenames("b")), client.filenames("x")) == (2, [])
+    time.sleep(1)
+    assert len(client.filenames("a")) == 2
+    assert client.get("/all/simple/a/", headers=JSON | limited).status_code == 404

@@ -12,6 +12,7 @@ import httpx2
 import pytest
 from botocore.stub import Stubber
 
+from benchmarks.chaos import Chaos
 from index_server.storage.interface import LostRace
 from index_server.storage.opening import open_store
 from index_server.storage.s3 import S3Store
@@ -128,3 +129,10 @@ def test_a_killed_servers_spool_goes_at_the_next_start(serve, s3_location, tmp_p
     with Spool(store) as of_a_running_server:
         serve(store)
         assert list(spools.iterdir()) == [of_a_running_server.path]
+
+
+def test_every_kind_of_fault_in_turn_loses_nothing_and_serves_nothing_wrong(s3_location, tmp_path):
+    with Chaos(tmp_path, s3_location, seed=0) as chaos:
+        assert chaos.run(seconds=4) == []
+    assert len(chaos.faults) == 7
+    assert chaos.answers[200] > 1
