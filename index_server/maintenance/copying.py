@@ -102,10 +102,11 @@ class Copier:
         source = document.value
         target = self._listings.update(
             name,
-            lambda ours: (
-                ours
-                if ours.files or ours.quarantine
-                else replace(ours, files=source.files, quarantine=source.quarantine)
+            lambda ours: replace(
+                ours,
+                files=ours.files or source.files,
+                # One that has ended is lifted at the next look at upstream.
+                quarantine=ours.quarantine or source.quarantine,
             ),
         )
         lacking = ([item] for item in source.cached.items() if item[0] not in target.cached)
