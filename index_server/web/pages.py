@@ -17,11 +17,10 @@ from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog.results import results_of
 from index_server.errors import NeedsUpgrade, NotFound, Unreadable
-from index_server.names import MAX_NAME_LENGTH, parse_project
+from index_server.names import CLIENT, MAX_NAME_LENGTH, parse_project
 from index_server.options import Options
 from index_server.projects import Project, Projects
 from index_server.storage.documents import Snapshot
-from index_server.upstream.listing import Listing
 from index_server.web.browsing import name_in, page_of, search
 from index_server.web.chart import workloads
 from index_server.web.descriptions import Description, Descriptions
@@ -31,6 +30,7 @@ from index_server.web.offers import offers_of
 from index_server.web.releases import (
     Release,
     featured,
+    held_versions,
     releases_of,
     requirement_for,
     unpinned_choice,
@@ -80,6 +80,7 @@ class WebPages:
             page=page,
             entries=await asyncio.gather(*(self._entry(name, caller) for name in page.items)),
             upstream_name=self._upstream_name(query, found, caller),
+            has_client=CLIENT in names,
             token=caller.token,
             may_publish=bool(caller.token and caller.token.scope.includes(Scope.PUBLISH)),
             sees_everything=caller.sees_everything,
@@ -90,15 +91,17 @@ class WebPages:
         project = await self._find(name, request["caller"])
         releases = await self._in_thread(partial(releases_of, project))
         version = request.path_params.get("version") or request.query_params.get("version", "")
+        held = await self._in_thread(partial(held_versions, project))
+        about: dict[str, object] = {"project": project, "held": held, "query": ""}
         if not releases:
-            return await self._render(request, "vacant.html", project=project, query="")
+            return await self._render(request, "vacant.html", **about)
         release = await self._in_thread(partial(_chosen, project, releases, version))
         metadata = release.spokesfile.metadata
         description = await self._descriptions.of(metadata) if metadata else Description()
         number = request.query_params.get("page", "")
         answers = await self._in_thread(partial(_answers, project, releases, release, number))
         return await self._render(
-            request, "project.html", query="", description=description, **answers
+            request, "project.html", description=description, **about, **answers
         )
 
     async def _find(self, name: NormalizedName, caller: Caller) -> Project:
@@ -110,7 +113,7 @@ class WebPages:
 
     async def _hosted(self, name: NormalizedName, caller: Caller) -> Project:
         manifest = await self._projects.manifest(name, caller)
-        return Project(name, Snapshot(manifest), Snapshot(Listing()))
+        return Project(name, Snapshot(manifest))
 
     async def _entry(self, name: NormalizedName, caller: Caller) -> Entry:
         try:
@@ -145,6 +148,9 @@ def _chosen(project: Project, releases: list[Release], typed: str) -> Release:
             if release.version == version:
                 return release
         project.refuse_if_blocked(version)
+        for file in project.mirrored.files:
+            if Version(file.version) == version:
+                project.refuse_if_held(file)
     raise NotFound(
         f"{project.name} has no version {typed[:MAX_NAME_LENGTH]!r}. Its page lists them all"
     )
@@ -160,13 +166,12 @@ def _answers(
         key=lambda f: (not f.hosted, sorted(map(str, f.listed.name.tags)) or ["~"], f.listed.merit),
     )
     return {
-        "project": project,
         "name": project.name,
         "releases": releases,
         "release": release,
         "requirement": requirement_for(project.name, release, releases),
         "preferred": unpinned_choice(releases),
-        "is_overlay": bool(project.hosted.value.files and project.upstream.value.files),
+        "is_overlay": bool(project.hosted.value.files and project.mirrored.files),
         "grid": grid,
         "offers": offers_of(grid),
         "gaps": gaps_of(project, release, grid),

@@ -155,13 +155,20 @@ def releases_of(project: Project) -> list[Release]:
         )
         for file in manifest.served_files
     }
-    for listed in project.files() if project.upstream.value.files else ():
+    for listed in project.files() if project.mirrored.files else ():
         metadata = cached.get(listed.filename + METADATA_SUFFIX)
         files.setdefault(listed.filename, ShownFile(listed, metadata=metadata))
     by_version = defaultdict(list)
     for file in files.values():
         by_version[file.listed.name.version].append(file)
     return [Release(version, by_version[version]) for version in sorted(by_version, reverse=True)]
+
+
+def held_versions(project: Project) -> list[tuple[Version, datetime]]:
+    """Those with files in their cooldown, newest first, and when the last comes out."""
+    ends = ((project.held_until(file), file) for file in project.mirrored.files)
+    held = sorted((Version(file.version), end) for end, file in ends if end)
+    return list(dict(held).items())[::-1]
 
 
 def featured(releases: Sequence[Release]) -> Release:

@@ -150,6 +150,5 @@ def test_the_project_s_page_says_what_it_contains(client, parts):
     assert list(grid(page).values()) == [
         ["multi baseline code", "avx2 audited", "avx2 no avx512 wheel"]
     ]
-    assert "contains baseline, avx2, avx512" in text(page, "#wheels")
+    assert "picks baseline, avx2 or avx512 code" in text(page, "#install")
     assert "Contains baseline avx2 avx512" in text(page, "#files")
-    assert "picks its code at import" in text(page, "#install")

@@ -21,7 +21,7 @@ for (const word of document.querySelectorAll("[data-host]")) {
 // pip ignores an index on plain HTTP, unless it is on loopback. rendering.py has the same rule.
 const isTrusted = root.protocol === "https:" || /^(localhost|127(\.\d+){3}|::1)$/.test(host);
 for (const flag of document.querySelectorAll("[data-trust]")) {
-  flag.textContent = isTrusted ? "" : ` --trusted-host ${shellWord(root.host)}`;
+  flag.textContent = isTrusted ? "" : `--trusted-host ${shellWord(root.host)} `;
 }
 for (const note of document.querySelectorAll("[data-insecure]")) {
   note.hidden = isTrusted;

@@ -30,6 +30,13 @@ def test_a_reader_is_offered_no_command_that_it_may_not_run(client, store, proje
     assert not page.select(".empty .command")
 
 
+def test_the_client_is_offered_once_the_index_has_it(client, tmp_path):
+    command = "pip install --index-url https://testserver/simple/ tierwheel"
+    assert command not in texts(visit(client, "https://testserver/"), ".terminal code")
+    client.published(make_wheel(tmp_path, "tierwheel", tag="py3-none-any"))
+    assert command in texts(visit(client, "https://testserver/"), ".terminal code")
+
+
 def test_a_name_with_only_a_setting_has_a_page(client):
     client.put("/api/v1/projects/chosen/overlay", json={"enabled": False})
     client.block("", "shut")

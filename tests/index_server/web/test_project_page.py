@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+from datetime import timedelta
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler
 from urllib.parse import urljoin
@@ -295,7 +296,7 @@ def mirror(serve, store, tmp_path):
 
     with start_http(partial(Handler, directory=tmp_path / "upstream")) as url:
         client = serve(store, upstream=url, reserved=("acme-*",))
-        client.asked = asked
+        client.asked, client.upstream = asked, url
         yield client
 
 
@@ -304,6 +305,16 @@ def test_an_upstream_project_has_a_page_that_downloads_nothing(mirror):
     assert text(page, ".heading") == "demo 2.0 baseline From upstream"
     assert grid(page)[ROW][:2] == ["stock unaudited", "stock no avx2 wheel"]
     assert mirror.asked == ["/demo/"]
+
+
+def test_versions_in_their_cooldown_are_named_and_not_offered(mirror, serve, store):
+    cautious = serve(store, upstream=mirror.upstream, cooldown=timedelta(days=3))
+    page = visit(cautious)
+    assert texts(page, ".notice code") == ["tierwheel allow demo==2.0", "tierwheel allow demo==1.0"]
+    assert not page.select("#install")
+    cautious.post("/api/v1/projects/demo/releases/1.0/allow", json={}).raise_for_status()
+    assert text(visit(cautious), "h1") == "demo 1.0"
+    assert "holds it back until" in text(visit(cautious, "/project/demo/2.0/", 403), "main")
 
 
 def test_a_search_offers_upstream_and_does_not_ask_it(mirror):
