@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,12 +11,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
 
+from builder.audit.formats.go import STATED_LEVEL
 from tierwheel.wheels.archive import open_archive
 
 ELF = b"\x7fELF"
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _FAT_MACH_O = b"\xca\xfe\xba\xbe"  # Java's class files start with this too.
-_GO_LEVEL = re.compile(rb"\nbuild\tGOAMD64=v(\d)\n")
 _PE_SUFFIXES = (".pyd", ".dll", ".exe")
 
 
@@ -45,7 +44,7 @@ def binaries_holding(wheel: Path, path: Path) -> list[str]:
 def go_levels(wheel: Path) -> dict[str, int]:
     """The GOAMD64 that each Go binary states in its build information."""
     with open_archive(wheel) as archive:
-        stated = ((name, _GO_LEVEL.search(archive.read(name))) for name in binaries_in(wheel))
+        stated = ((name, STATED_LEVEL.search(archive.read(name))) for name in binaries_in(wheel))
         return {name: int(match[1]) for name, match in stated if match}
 
 

@@ -7,7 +7,7 @@ from tierwheel.tiers import BASELINE, Tier
 
 # The linker puts the build's settings among the variables, in every format.
 _BUILD_INFO = b"\xff Go buildinf:"
-_LEVEL = re.compile(rb"\nbuild\tGOAMD64=v([1-9])\n")
+STATED_LEVEL = re.compile(rb"\nbuild\tGOAMD64=v([1-9])\n")
 # The settings follow a line for each of the program's modules.
 MAX_BUILD_INFO_BYTES = 1024**2
 
@@ -18,6 +18,8 @@ def go_tier_of(binary: Binary) -> Tier:
         if any(region.address in writable for writable in binary.writable):
             for start in range(region.address, region.end, MAX_BUILD_INFO_BYTES):
                 data = binary.read(start, min(2 * MAX_BUILD_INFO_BYTES, region.end - start))
-                if (found := data.find(_BUILD_INFO)) >= 0 and (level := _LEVEL.search(data, found)):
+                if (found := data.find(_BUILD_INFO)) >= 0 and (
+                    level := STATED_LEVEL.search(data, found)
+                ):
                     return tier_of_level(int(level[1]))
     return BASELINE
