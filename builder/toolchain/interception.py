@@ -107,12 +107,16 @@ class Interception:
         """Where the wrappers record their calls."""
         return workspace / "journal"
 
-    def _profile_for(self, program: str) -> dict[str, Sequence[str]]:
+    def _profile_for(self, program: str) -> dict[str, object]:
         known = {each.program: each.family is Family.GCC for each in self.compilers.values()}
         is_gcc = known.get(program, "clang" not in Path(program).resolve().name)
         if is_gcc != self.profile.is_for_gcc:
             return {}
-        return {"profile_flags": self.profile.flags, "profile_hooks": self.profile.hooks}
+        return {
+            "profile_flags": self.profile.flags,
+            "profile_hooks": self.profile.hooks,
+            "profiles_by_object": self.profile.is_for_gcc,
+        }
 
     def _write(self, script: Path, workspace: Path, **changes: object) -> None:
         policy = {

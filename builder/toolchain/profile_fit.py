@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.toolchain.journal import Call, read_calls
-from tierwheel.compilers.wrapper import SOURCE
+from tierwheel.compilers.wrapper import SOURCE, without_random_folder
 
 _MISMATCH = re.compile(
     r"does not match its profile data|not found in profile data"  # gcc
@@ -51,5 +51,5 @@ def _compilations(journal: Path, is_gcc: bool) -> Iterator[tuple[str, str, Call]
     for call in read_calls(journal):
         sources = [word for word in call.arguments if SOURCE.match(word)]
         if sources and call.profile_warnings is not None:
-            outputs = list(call.outputs) if is_gcc else []
-            yield repr([sources, outputs]), Path(sources[0]).name, call
+            outputs = [without_random_folder(each, str(journal.parent)) for each in call.outputs]
+            yield repr([sources, outputs if is_gcc else []]), Path(sources[0]).name, call

@@ -85,7 +85,7 @@ def _parser() -> CommandParser:
     copy = add("copy s3://backups/index", _copy, "merge this store into another")
     copy.add_argument("to", metavar="TO", help="a folder, or s3://BUCKET/PREFIX")
     bring = add("import ~/packages", _import, "publish a pypiserver folder or a wheelhouse")
-    bring.add_argument("folder", metavar="DIR", type=Path)
+    bring.add_argument("folder", metavar="DIR", type=Path, help="its folders are read too")
     add("add-client", _add_client, "publish this Tierwheel, for hosts to install")
     add("migrate", _migrate, "bring an older store to this format; stop its servers first")
     return parser

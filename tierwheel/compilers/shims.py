@@ -34,6 +34,7 @@ def write_shim(script: Path, workspace: Path, **settings: object) -> None:
         "extra_flags": (),
         "profile_flags": (),
         "profile_hooks": (),
+        "profiles_by_object": False,
         "isa_note": None,
         "prefix_map_option": "-fdebug-prefix-map",
         "workspace": str(workspace),

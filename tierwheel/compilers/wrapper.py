@@ -41,6 +41,7 @@ class Policy:
         # For a profile-guided build. The hooks are objects that each shared library gets.
         self.profile_flags: list[str] = fields["profile_flags"]
         self.profile_hooks: list[str] = fields["profile_hooks"]
+        self.profiles_by_object: bool = fields["profiles_by_object"]
         self.isa_note: str | None = fields["isa_note"]
         self.prefix_map_option: str = fields["prefix_map_option"]
         self.workspace: str = fields["workspace"]
@@ -74,7 +75,15 @@ def rewrite_cc(arguments: list[str], policy: Policy, cwd: str) -> list[str]:
     note = [policy.isa_note] if policy.isa_note and _takes_isa_note(kept) else []
     if _takes_profile(kept, policy, cwd):
         after += [*policy.profile_flags, *(policy.profile_hooks if _links_library(kept) else [])]
+        for output in _outputs(kept) if policy.profiles_by_object and "-c" in kept else ():
+            if (steady := without_random_folder(output, policy.workspace)) != output:
+                after += ["-dumpdir", steady.rpartition("/")[0] + "/"]
     return [*before, *kept, *policy.extra_flags, *after, *note]
+
+
+def without_random_folder(path: str, workspace: str) -> str:
+    """gcc finds a profile by the object's path, and pdm-backend draws a new one each time."""
+    return re.sub(rf"^({re.escape(workspace)}/tmp/)[^/]+/", r"\1random/", path)
 
 
 def rewrite_rustc(arguments: list[str], policy: Policy) -> list[str]:

@@ -242,6 +242,15 @@ def test_a_profile_that_is_not_used_is_an_error(script, cause, project, tmp_path
     assert not list(Path("dist").iterdir())
 
 
+def test_objects_in_a_random_folder_get_their_profile(project):
+    compiling = '$CC -O2 -fPIC $INCLUDE -c probe.c -o "$folder/probe.o"'
+    linking = '$CC -shared "$folder/probe.o" -o probe.so'
+    write(project, script=f"folder=$(mktemp -d); {compiling}; {linking}")
+    result = tierwheel("build", project, "--tier", "baseline", *TRAIN)
+    assert "compiling with the profile" in result.stderr
+    assert "profile was not used" not in result.stderr
+
+
 def test_a_pure_project_needs_no_training(project):
     write(project, script="true")
     (job,) = build(project, *TRAIN).values()

@@ -36,6 +36,7 @@ FIELDS = {
     "extra_flags": ["-g0"],
     "profile_flags": [],
     "profile_hooks": [],
+    "profiles_by_object": False,
     "isa_note": NOTE,
     "prefix_map_option": "-ffile-prefix-map",
     "workspace": "/job",
