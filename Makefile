@@ -3,7 +3,7 @@ DEV := .venv
 DEMO := .venv-demo
 LOWEST := .venv-lowest
 
-.PHONY: demo test quick lowest lint
+.PHONY: demo test quick lowest lint docs
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py $(DEMO_OPTIONS)
@@ -22,6 +22,9 @@ lint: $(DEV)/installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+
+docs: $(DEV)/installed
+	$(DEV)/bin/python -m tests.support.command_reference
 
 $(DEV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
