@@ -1,4 +1,4 @@
-# The index on an S3 server of its own. docs/deploying.md has the commands.
+# The index on an S3 server of its own. docs/reference/deploying.md has the commands.
 
 name: tierwheel
 

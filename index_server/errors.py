@@ -43,7 +43,7 @@ class NeedsUpgrade(Unreadable):
     def __init__(self, key: str, what: str) -> None:
         super().__init__(
             f"{key} in the store has {what}, from a newer Tierwheel. "
-            "Nothing is lost: upgrade this server, as docs/upgrading.md describes"
+            "Nothing is lost: upgrade this server, as docs/reference/upgrading.md describes"
         )
 
 
@@ -52,7 +52,7 @@ class Damaged(Unreadable):
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"{what}. Run `tierwheel store repair` with a backup, as docs/store.md says"
+            f"{what}. Run `tierwheel store repair` with a backup, as docs/reference/store.md says"
         )
 
 

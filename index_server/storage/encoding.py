@@ -1,4 +1,4 @@
-"""Documents as JSON that a newer server may have added to. docs/store.md has the rules.
+"""Documents as JSON that a newer server may have added to. docs/reference/store.md has the rules.
 
 A field that this server does not know is set aside on reading, and put back on writing.
 """

@@ -1,1 +1,1 @@
-"""The pages for people. docs/web-pages.md says what they show, and their limits."""
+"""The pages for people. docs/reference/web-pages.md says what they show, and their limits."""
