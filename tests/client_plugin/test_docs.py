@@ -18,7 +18,10 @@ from tierwheel.tiers import TIERS
 
 pytestmark = drives_installers
 
-PAGES = ("tiers", "installing", "checking", "lock-files", "containers", "troubleshooting")
+PAGES = (
+    *(f"guides/{name}" for name in ("fleet", "troubleshooting")),
+    *(f"reference/{name}" for name in ("tiers", "installing", "checking", "lock-files")),
+)
 NOT_RUN = "# Not run by the tests"
 # A block in one of these languages is a file that the section's commands use.
 FILES = {"toml": "pyproject.toml", "bash": "entrypoint.sh"}
@@ -91,13 +94,13 @@ def test_a_section_runs_and_what_it_installs_has_the_right_tier(reader, title):
     commands = "".join(text for language, text in SECTIONS[title] if language == "sh")
     reader.follow(*SECTIONS[title])
     if "install" in commands or "uv sync" in commands:
-        is_multi = re.search("--multi|uv sync|pylock", commands) or host_tier() == "baseline"
+        is_multi = re.search("--multi|uv sync|pylock|com/simple/", commands) or host_tier() == "baseline"
         assert reader.environment.tier_of("annoy") == ("multi" if is_multi else host_tier())
 
 
 def test_with_no_multi_wheel_poetry_keeps_the_hosts_tier(reader):
     (reader.environment.python.parent / "poetry").symlink_to(downloads.tool("poetry") / "poetry")
-    project = SECTIONS["uv projects"][0][1].replace("annoy", "apart").replace("default = true", "")
+    project = SECTIONS["Lock files"][0][1].replace("annoy", "apart").replace("default = true", "")
     project = project.replace("[[tool.uv.index]]", '[[tool.poetry.source]]\nname = "wheels"')
     reader.follow(("toml", project), ("sh", "tierwheel run -- poetry install --no-root"))
     reader.follow(*SECTIONS["Without a multi wheel"])
@@ -106,7 +109,7 @@ def test_with_no_multi_wheel_poetry_keeps_the_hosts_tier(reader):
 
 
 def test_with_no_multi_wheel_a_uv_project_runs_the_hosts_tier_and_its_lock_never_changes(reader):
-    (_, project), lock_and_sync = SECTIONS["uv projects"]
+    (_, project), lock_and_sync = SECTIONS["Lock files"]
     reader.follow(("toml", project.replace("annoy", "apart")), lock_and_sync)
     locked = (reader.folder / "uv.lock").read_bytes()
     reader.follow(*SECTIONS["Without a multi wheel"])
@@ -118,7 +121,7 @@ def test_with_no_multi_wheel_a_uv_project_runs_the_hosts_tier_and_its_lock_never
 
 
 def test_the_table_of_tiers_is_the_products():
-    rows = (ROOT / "docs" / "tiers.md").read_text().splitlines()
+    rows = (ROOT / "docs/reference/tiers.md").read_text().splitlines()
     for tier in TIERS:
         [row] = [row for row in rows if row.startswith(f"| `{tier}` |")]
         facts = [", ".join(tier.added_features), f"-march={tier.march}`", tier.msvc_flag or ""]
