@@ -37,7 +37,7 @@ from tests.support.servers import start_index
 from tests.support.upstream import StaticIndex
 from tests.support.wheels import make_wheel, sha256_of
 
-# A request may meet several of the deadlines in docs/limits.md, one after the other.
+# A request may meet several of the deadlines in docs/reference/limits.md, one after the other.
 DEADLINES = {"GET": 30, "POST": 60}
 READERS, PROJECTS, PUBLIC_FILES = 4, 8, 12
 # From the second quarter of a run to the last.
