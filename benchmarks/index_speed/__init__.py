@@ -1,1 +1,1 @@
-"""The index against its peers, nginx and a bare ASGI app. docs/reference/performance.md has the method."""
+"""The index against its peers and nginx. docs/reference/performance.md has the method."""

@@ -1,4 +1,4 @@
-"""python -m benchmarks.index_speed [peers] [scale] [soak] [s3-requests]"""
+"""python -m benchmarks.index_speed [PART ...]"""
 
 import argparse
 import os
@@ -7,12 +7,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.index_speed import peers, s3_requests, scale, servers, soak
+from benchmarks.index_speed import growth, peers, s3_requests, scale, servers, soak
 from tests.support.downloads import tool
 from tests.support.programs import run
 from tests.support.s3 import BUCKET, start_s3
 
-PARTS = {"peers": peers, "scale": scale, "soak": soak, "s3-requests": s3_requests}
+PARTS = {
+    "install": peers.install,
+    "uploads": peers.uploads,
+    "downloads": peers.downloads,
+    "pages": peers.pages,
+    "soak": soak.compare,
+    "large-projects": growth.large_projects,
+    "maintenance": growth.maintenance,
+    "scale": scale.compare,
+    "s3-requests": s3_requests.compare,
+}
 
 
 def main():
@@ -40,7 +50,7 @@ def main():
                     "tierwheel, folder": str(folder / "store"),
                     "tierwheel, S3": f"s3://{BUCKET}/{part}",
                 }
-                PARTS[part].compare(folder, stores)
+                PARTS[part](folder, stores)
 
 
 main()

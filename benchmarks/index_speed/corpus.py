@@ -1,8 +1,6 @@
 """The wheels that every server is given."""
 
 import random
-from dataclasses import dataclass
-from pathlib import Path
 
 from tests.support.wheels import make_release, make_wheel
 
@@ -13,25 +11,26 @@ UPLOADS = 200
 PURE = "py3-none-any"
 
 
-@dataclass(frozen=True)
-class Corpus:
-    folder: Path
-    large: Path
+def make_listed(folder):
+    tiers = ("baseline", "sse4", "avx2", "avx512")
+    return [
+        wheel
+        for name, files in PAGES.items()
+        for version in range(files // len(tiers))
+        for wheel in make_release(folder, name, f"1.{version}", tiers)
+    ]
 
-    @property
-    def wheels(self):
-        return sorted(self.folder.glob("*.whl"))
 
-
-def make_corpus(folder):
+def make_installed(folder):
     chance = random.Random(0)
-    for name, files in PAGES.items():
-        for version in range(files // 4):
-            make_release(folder, name, f"1.{version}", ("baseline", "sse4", "avx2", "avx512"))
-    for name in INSTALLED:
+    return [
         make_wheel(folder, name, tag=PURE, files={f"{name}/data": chance.randbytes(200_000)})
-    large = make_wheel(folder, "large", files={"large/data": chance.randbytes(LARGE_BYTES)})
-    return Corpus(folder, large)
+        for name in INSTALLED
+    ]
+
+
+def make_large(folder):
+    return make_wheel(folder, "large", files={"data": random.Random(0).randbytes(LARGE_BYTES)})
 
 
 def make_uploads(folder, name, count=UPLOADS, projects=20):

@@ -51,9 +51,17 @@ def medians(subjects, measure, rounds=ROUNDS):
 
 def wait_for_idle_cores():
     """One server's background work must not fall into another's turn."""
-    deadline = time.monotonic() + IDLE_SECONDS
-    while max(psutil.cpu_percent(0.3, percpu=True)) > 15:
-        assert time.monotonic() < deadline, "other work keeps this machine busy"
+    deadline, processes = time.monotonic() + IDLE_SECONDS, psutil.Process().children(recursive=True)
+
+    def cpu_seconds():
+        return sum(sum(each.cpu_times()[:2]) for each in processes if each.is_running())
+
+    while True:
+        before = cpu_seconds()
+        time.sleep(0.2)
+        if cpu_seconds() - before < 0.03:
+            return
+        assert time.monotonic() < deadline, "a server never comes to rest"
 
 
 def timed(work):
@@ -66,4 +74,4 @@ def report(title, figures, form, against):
     print(f"\n{title}")
     for name, figure in figures.items():
         ratios = "".join(f"  {figure / figures[other]:7.2f}x {other}" for other in against)
-        print(f"  {name:<20}{figure:>10{form}}{ratios}", flush=True)
+        print(f"  {name:<28}{figure:>10{form}}{ratios}", flush=True)

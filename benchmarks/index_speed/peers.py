@@ -4,50 +4,104 @@ import hashlib
 import itertools
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import httpx2
 from pypi_simple import ProjectPage
 
 from benchmarks.index_speed import servers
-from benchmarks.index_speed.corpus import INSTALLED, PAGES, UPLOADS, make_corpus, make_uploads
+from benchmarks.index_speed.corpus import (
+    INSTALLED,
+    PAGES,
+    UPLOADS,
+    make_installed,
+    make_large,
+    make_listed,
+    make_uploads,
+)
 from benchmarks.index_speed.load import PIP_HEADERS, medians, report, timed, wrk
+from benchmarks.index_speed.servers import PEERS
 from tests.support.programs import make_environment, program, run
 from tests.support.wheels import sha256_of
 
 SECONDS = 3
 # An install is so short that three rounds leave it 15% of noise.
-INSTALL_ROUNDS = 15
+INSTALL_ROUNDS = 9
 LISTING_SECONDS = 300
 
 
-def compare(folder, stores):
-    corpus = make_corpus(folder / "corpus")
+def pages(folder, stores):
+    wheels = make_listed(folder / "corpus")
+    with _indexes(folder, stores, wheels) as indexes, ExitStack() as stack:
+        servers.write_static(folder / "static", indexes[0], wheels)
+        others = [
+            stack.enter_context(s(folder / "static")) for s in (servers.nginx, servers.ceiling)
+        ]
+        for project, count in PAGES.items():
+            rates = medians([*indexes, *others], lambda s, p=project: page_rate(s, p))
+            report(f"A page of {count:,} files, requests/s", rates, ",.0f", ["bare ASGI", *PEERS])
+
+
+def downloads(folder, stores):
+    large = make_large(folder / "corpus")
+    with _indexes(folder, stores, [large], peers=()) as indexes:
+        servers.write_static(folder / "static", indexes[0], [large])
+        with servers.nginx(folder / "static") as nginx:
+            rates = medians([*indexes, nginx], lambda server: download_rate(server, large))
+    report("A 64 MiB file, GB/s", rates, ".2f", ["nginx"])
+
+
+def install(folder, stores):
+    runs = (folder / f"run{number}" for number in itertools.count())
+    with _indexes(folder, stores, make_installed(folder / "corpus"), ["pypiron"]) as indexes:
+        first = [
+            _Unstarted(f"{s.name}, new", stores[s.name], s.credentials[1]) for s in indexes[:2]
+        ]
+
+        def measure(subject):
+            if not isinstance(subject, _Unstarted):
+                # Long enough for a worker to look at the store again for every project.
+                time.sleep(1)
+                return install_seconds(subject, next(runs))
+            with servers.tierwheel(folder, *subject) as server:
+                server.http.get(server.simple).raise_for_status()
+                return install_seconds(server, next(runs))
+
+        seconds = medians([*indexes, *first], measure, INSTALL_ROUNDS)
+    report(f"A cold `uv pip install` of {len(INSTALLED)} packages, s", seconds, ".3f", ["pypiron"])
+
+
+def uploads(folder, stores):
+    runs = (folder / f"run{number}" for number in itertools.count())
+    with _indexes(folder, stores, [], ["devpi"], two_workers=False) as indexes:
+        seconds = medians(indexes, lambda server: upload_seconds(server, next(runs)))
+    report(f"{UPLOADS} uploads of 100 kB with twine, s", seconds, ".2f", ["devpi"])
+
+
+class _Unstarted(NamedTuple):
+    """A worker that has read nothing yet."""
+
+    name: str
+    store: str
+    token: str
+
+
+@contextmanager
+def _indexes(folder, stores, wheels, peers=PEERS, two_workers=True):
     with ExitStack() as stack:
         starters = [servers.tierwheel(folder, name, store) for name, store in stores.items()]
-        starters += [servers.pypiserver(folder), servers.devpi(folder), servers.pypiron(folder)]
+        starters += [getattr(servers, name)(folder) for name in peers]
         indexes = list(map(stack.enter_context, starters))
         for index in indexes:
-            on_one_connection(index, corpus.wheels)
-            wait_until_listed(index, corpus.wheels)
-        servers.write_static(folder / "static", indexes[0], corpus)
-        nginx = stack.enter_context(servers.nginx(folder / "static"))
-        ceiling = stack.enter_context(servers.ceiling(folder / "static"))
-
-        for project, count in PAGES.items():
-            rates = medians([ceiling, *indexes, nginx], lambda s, p=project: page_rate(s, p))
-            against = ["bare ASGI", "pypiserver", "devpi", "pypiron"]
-            report(f"A page of {count:,} files, requests/s", rates, ",.0f", against)
-        rates = medians([*indexes, nginx], lambda server: download_rate(server, corpus.large))
-        report("A 64 MiB file, GB/s", rates, ".2f", ["nginx"])
-
-        runs = (folder / f"run{number}" for number in itertools.count())
-        peers = ["pypiserver", "devpi", "pypiron"]
-        seconds = medians(indexes, lambda s: install_seconds(s, next(runs)), INSTALL_ROUNDS)
-        report(f"A cold `uv pip install` of {len(INSTALLED)} packages, s", seconds, ".3f", peers)
-        for how, send in {"with twine": with_twine, "on one connection": on_one_connection}.items():
-            seconds = medians(indexes, lambda s, f=send: upload_seconds(s, next(runs), f))
-            report(f"{UPLOADS} uploads of 100 kB {how}, s", seconds, ".2f", peers)
+            for wheel in wheels:
+                index.upload(wheel)
+            wait_until_listed(index, wheels)
+        if two_workers:
+            name, token = indexes[1].name, indexes[1].credentials[1]
+            two = servers.tierwheel(folder, f"{name}, 2 workers", stores[name], token, workers=2)
+            indexes.append(stack.enter_context(two))
+        yield indexes
 
 
 def files_on_page(server, project):
@@ -110,14 +164,8 @@ def with_twine(server, wheels):
     run(program("twine"), "upload", *options, *wheels, env=env)
 
 
-def on_one_connection(server, wheels):
-    """With no uploader's own work, which leaves the server's."""
-    for wheel in wheels:
-        server.upload(wheel)
-
-
-def upload_seconds(server, folder, send):
+def upload_seconds(server, folder):
     wheels = make_uploads(folder, f"{folder.name}x")
-    seconds = timed(lambda: send(server, wheels))
+    seconds = timed(lambda: with_twine(server, wheels))
     wait_until_listed(server, wheels)
     return seconds

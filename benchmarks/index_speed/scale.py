@@ -4,7 +4,6 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 from benchmarks.index_speed import servers
 from benchmarks.index_speed.corpus import PURE, make_uploads
@@ -99,5 +98,4 @@ def _peak_memory(folder, filled):
         list(threads.map(install, range(filled.projects)))
         assert server.http.get(server.simple).text.count("small") == 2 * filled.projects
         server.http.get(server.uploads_to.removesuffix("legacy/")).raise_for_status()
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+        return server.peak_memory()

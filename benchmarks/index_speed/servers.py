@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx2
 
@@ -49,6 +50,11 @@ class Server:
     def index_url(self):
         login = f"{':'.join(self.credentials)}@" if self.is_private else ""
         return self.simple.replace("://", f"://{login}")
+
+    def peak_memory(self):
+        """In MiB."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
     def upload(self, wheel):
         """As twine does."""
@@ -90,11 +96,12 @@ def _accepts(port):
 
 
 @contextmanager
-def tierwheel(folder, name, store, token=None, core=SERVER_CORE):
-    """With its defaults: private, and with the access log on."""
+def tierwheel(folder, name, store, token=None, core=SERVER_CORE, workers=1):
+    """With its defaults: private, and with the access log on. Several workers get both cores."""
+    core = core if workers == 1 else f"{SERVER_CORE},{CLIENT_CORE}"
     (port,) = free_ports(1)
     token = token or create_token(store, "benchmark")
-    command = [*TIERWHEEL, "serve", "--store", store, "--port", port]
+    command = [*TIERWHEEL, "serve", "--store", store, "--port", port, "--workers", workers]
     root = f"http://127.0.0.1:{port}"
     with _listening(command, port, folder / "tierwheel.log", core=core) as process:
         yield Server(name, process, f"{root}/avx512/simple/", f"{root}/legacy/", ("x", token), True)
@@ -141,18 +148,17 @@ def pypiron(folder):
         yield Server("pypiron", process, f"{root}/simple/", f"{root}/legacy/", ("ci", "x"))
 
 
-def write_static(folder, source, corpus):
+def write_static(folder, source, wheels):
     """Tierwheel's own pages and files, as files on disk, for nginx and the ceiling."""
-    for wheel in corpus.wheels:
+    for wheel in wheels:
         project = wheel.name.partition("-")[0]
         page = folder / "simple" / project / "index.html"
         if not page.exists():
             page.parent.mkdir(parents=True)
             page.write_bytes(source.http.get(f"{source.simple}{project}/").content)
             page.with_suffix(".html.gz").write_bytes(gzip.compress(page.read_bytes()))
-    large = folder / "files" / "large" / sha256_of(corpus.large) / corpus.large.name
-    large.parent.mkdir(parents=True)
-    shutil.copy(corpus.large, large)
+        (place := folder / "files" / project / sha256_of(wheel)).mkdir(parents=True)
+        shutil.copy(wheel, place)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""500 connections on one replica for a minute, while both it and another take publishes."""
+"""500 connections on one replica, while both it and another take publishes."""
 
 import itertools
 import time
@@ -8,7 +8,7 @@ from benchmarks.index_speed import servers
 from benchmarks.index_speed.load import wrk
 from tests.support.wheels import make_wheel
 
-CONNECTIONS, SECONDS = 500, 60
+CONNECTIONS, SECONDS = 500, 30
 # How long a page may lack a file, by where that was published.
 BOUNDS = {"the same process": 0, "another replica": 2}
 
