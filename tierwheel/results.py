@@ -1,6 +1,6 @@
 """What `tierwheel bench` measured: one release, one command, one CPU.
 
-docs/reference/benchmarking.md describes the format. It needs msgspec, so the client must not import it.
+It needs msgspec, so the client must not import it. docs/reference/benchmarking.md has the format.
 """
 
 from collections.abc import Hashable, Mapping

@@ -1,4 +1,4 @@
-"""A hosted project's manifest, as the store holds it. docs/reference/store.md describes the format."""
+"""A hosted project's manifest, as the store holds it. docs/reference/store.md has the format."""
 
 from collections import defaultdict
 from datetime import datetime

@@ -77,13 +77,11 @@ class Listing(ProjectDocument, frozen=True):
         # Removal is how a quarantine ends for malware, so only a page with files lifts one.
         return replace(self, files=files, quarantine=None if page.files else self.quarantine)
 
-    def caching(self, name: str, blob: Blob) -> "Listing":
-        return replace(self, cached={name: blob} | self.cached)
-
-    def recaching(self, name: str, lost: Blob, blob: Blob) -> "Listing":
-        """`blob` has the same hash as `lost`, which is damaged or evicted."""
-        is_still_lost = self.cached.get(name, lost).key == lost.key
-        return replace(self, cached=self.cached | {name: blob}) if is_still_lost else self
+    def caching(self, name: str, blob: Blob, lost: Blob | None) -> "Listing":
+        """A name keeps its blob, unless that is `lost`: damaged or evicted, with the same hash."""
+        if name in self.cached and not (lost and self.cached[name].key == lost.key):
+            return self
+        return replace(self, cached=self.cached | {name: blob})
 
     def marking(self, tiers: Mapping[str, Tier]) -> "Listing":
         """`tiers` are what the markers of some cached wheels state."""

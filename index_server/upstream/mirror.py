@@ -16,7 +16,7 @@ from index_server.errors import Damaged, ServerError
 from index_server.freshness import FreshCache, FreshDocuments
 from index_server.options import Options
 from index_server.storage.documents import Snapshot
-from index_server.storage.interface import Store
+from index_server.storage.interface import LostRace, Store
 from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.storage.spool import Spool
 from index_server.upstream.download import Download, Wanted, in_turn
@@ -183,6 +183,9 @@ class Mirror:
         self._repository.update(
             project, lambda old: old.listing(usual, page).marking(self._marked_tiers(old))
         )
+        if files and not usual:
+            with suppress(LostRace):  # Even an empty listing says that the name has been served.
+                self._store.swap(self._repository.key(project), b"{}", None)
         self._notebook.take(project, page, files, before)
 
     def _fetch(
@@ -198,8 +201,7 @@ class Mirror:
             blob = self._repository.put(project, spool.path, spool.sha256)
 
         def keep(old: Listing) -> Listing:
-            kept = old.recaching(wanted.name, lost or blob, blob)
-            return kept.marking(tiers)
+            return old.caching(wanted.name, blob, lost).marking(tiers)
 
         return self._repository.commit(project, seen, keep).cached[wanted.name]
 

@@ -28,6 +28,9 @@ class Notes(Record, frozen=True):
     provenance: dict[str, str] = {}  # noqa: RUF012 - msgspec copies a default.
     first_seen: dict[str, datetime] = {}  # noqa: RUF012
 
+    def validate(self) -> None:
+        Listing(files=self.old_sdists).validate()
+
     def arrival_of(self, file: UpstreamFile) -> datetime:
         time = file.uploaded_at or self.first_seen.get(file.filename) or datetime.now(UTC)
         return time if time.tzinfo else time.replace(tzinfo=UTC)

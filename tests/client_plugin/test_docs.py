@@ -94,7 +94,9 @@ def test_a_section_runs_and_what_it_installs_has_the_right_tier(reader, title):
     commands = "".join(text for language, text in SECTIONS[title] if language == "sh")
     reader.follow(*SECTIONS[title])
     if "install" in commands or "uv sync" in commands:
-        is_multi = re.search("--multi|uv sync|pylock|com/simple/", commands) or host_tier() == "baseline"
+        is_multi = (
+            re.search("--multi|uv sync|pylock|com/simple/", commands) or host_tier() == "baseline"
+        )
         assert reader.environment.tier_of("annoy") == ("multi" if is_multi else host_tier())
 
 

@@ -1,6 +1,7 @@
 """An upstream that is slow, that sends too much, or that asks for a pause."""
 
 import gzip
+import json
 import threading
 import time
 import tracemalloc
@@ -99,6 +100,20 @@ def test_a_page_that_is_none_is_a_502_or_leaves_the_stored_one(client, upstream,
     upstream.answer = lambda handler: handler.reply(200, PAGE, body)
     assert client.get("/simple/other/").status_code == 502
     assert client.filenames() == [wheel.name]
+
+
+@pytest.mark.slow
+def test_no_value_on_a_page_makes_the_index_fail(client, upstream):
+    odd = [None, True, -1, 1e999, 10**30, "", "\ud800\0<", "//[", "x:y", [[]], {"sha256": 1}]
+    usual = {"filename": "demo-1.0.zip", "url": "demo-1.0.zip", "hashes": {}}
+    keys = [*usual, "size", "upload-time", "yanked", "core-metadata", "provenance", "_tier"]
+    pages = [{"files": [usual | {key: value}]} for key in keys for value in odd]
+    pages += [{"files": [usual], key: v} for key in ("meta", "project-status") for v in odd]
+    for page in pages:
+        body = json.dumps(page).encode()
+        upstream.answer = lambda handler, body=body: handler.reply(200, PAGE, body)
+        for path in ("/all/simple/demo/", "/files/demo/upstream/demo-1.0.zip"):
+            assert client.get(path, headers=JSON).status_code in (200, 404, 502), page
 
 
 @pytest.mark.parametrize(
