@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import pytest
@@ -10,6 +11,9 @@ from tests.support.servers import start_index
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 OUTSIDE_SETTINGS = ("PIP_", "UV_", "TIERWHEEL_", "AWS_", "TWINE_", "POETRY_", "PDM_")
 # Or a test that runs in CI would ask the real service for an identity.

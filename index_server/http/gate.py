@@ -117,7 +117,7 @@ def _describe(error: Exception) -> tuple[int, str, dict[str, str]]:
         allowed = (error.headers or {}).get("Allow")
         if allowed:
             return 405, f"this address takes only {allowed}", headers | {"allow": allowed}
-        return 404, "there is nothing at this address. Check its spelling", headers
+        return 404, error.detail, headers  # By "Not Found", clients tell a wrong root URL.
     if not isinstance(error, TierwheelError):
         return 500, "the server failed to answer this. Its log has the cause", headers
     if isinstance(error, Unauthorized):

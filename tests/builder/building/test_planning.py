@@ -120,11 +120,12 @@ def test_a_dry_run_for_windows_passes_the_flags_in_cl_and_refuses_higher_ones(pr
     assert "can exceed avx2" in refusal("build", project, *options)
 
 
+@needs_x86_64
 @pytest.mark.parametrize(
     "recipe", sorted(EXAMPLES.glob("*/tierwheel.toml")), ids=lambda p: p.parent.name
 )
 def test_every_example_recipe_can_be_planned(recipe):
-    assert "audit for baseline" in tierwheel("build", recipe, "--dry-run").stdout
+    assert "# audit for avx2" in tierwheel("build", recipe, "--dry-run").stdout
 
 
 def test_an_interpreter_given_by_path_is_asked_for_its_version(project):

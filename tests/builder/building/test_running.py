@@ -78,12 +78,8 @@ def test_a_pure_project_gives_one_plain_wheel_even_with_no_compiler(project, tmp
 def test_an_interrupted_build_leaves_no_process_and_no_file(project, tmp_path, number):
     daemon = f"(setsid sleep 300 & echo $! > '{tmp_path}/daemon')"
     write(project, script=f"{daemon}; sleep 300 & echo $! > '{tmp_path}/child'; wait")
-    with subprocess.Popen(
-        [*TIERWHEEL, "build", project],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    command = [*TIERWHEEL, "build", project]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while not ((tmp_path / "child").exists() and (tmp_path / "child").read_text()):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.05)

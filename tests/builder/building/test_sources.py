@@ -64,7 +64,7 @@ def simple_index(project, tmp_path):
 def test_a_requirement_comes_from_pips_index_once_and_equals_its_sdist(simple_index, tmp_path):
     url, sdist = simple_index
     (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {url}\n")
-    env = {"PIP_CONFIG_FILE": tmp_path / "pip.conf", "PIP_NO_INDEX": "0"}
+    env = {"PIP_CONFIG_FILE": tmp_path / "pip.conf", "PIP_INDEX_URL": "", "PIP_NO_INDEX": "0"}
     wheel = build_one("probe==1.0", "baseline", env=env)
     marker = read_wheel(wheel).marker
     assert (marker.source, marker.source_sha256) == (sdist.name, sha256_of(sdist))

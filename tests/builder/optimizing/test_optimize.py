@@ -63,13 +63,7 @@ def no_gain(application):
 
 def test_no_gain_is_a_good_answer_and_ctrl_c_loses_no_work(no_gain, tmp_path, monkeypatch):
     monkeypatch.setenv(*NO_CHANNEL.copy().popitem())
-    with subprocess.Popen(
-        [*TIERWHEEL, *OPTIMIZE],
-        stderr=subprocess.PIPE,
-        text=True,
-        # A shell's background job inherits SIGINT as ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with subprocess.Popen([*TIERWHEEL, *OPTIMIZE], stderr=subprocess.PIPE, text=True) as process:
         assert any("-flto" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130

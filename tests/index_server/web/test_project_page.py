@@ -212,7 +212,6 @@ def test_a_project_may_be_named_simple(client, tmp_path):
         ("/project/de mo/", "not a project's name"),
         ("/project/demo/?version=9", "no version '9'"),
         ("/project/demo/9/", "no version '9'"),
-        ("/nowhere/at/all", "nothing at this address"),
         ("/project/demo/?version=latest", "no version 'latest'"),
     ],
 )
@@ -222,6 +221,11 @@ def test_a_mistake_gets_a_page_in_a_browser_and_a_line_elsewhere(client, tmp_pat
     response = client.get(path)
     assert (response.status_code, response.text.count("\n")) == (404, 1)
     assert cause in response.text
+
+
+def test_an_unknown_address_is_a_page_and_for_released_clients_the_line_that_they_know(client):
+    assert "nothing at this address" in text(visit(client, "/nowhere/at/all", 404), "main")
+    assert client.get("/nowhere/at/all").text == "Not Found\n"
 
 
 def test_a_hidden_project_answers_exactly_as_an_absent_one(client, store, tmp_path):
