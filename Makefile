@@ -2,6 +2,8 @@ PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
 LOWEST := .venv-lowest
+# The tests start thousands of Pythons, and each would compile Tierwheel again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test quick lowest lint docs
 
