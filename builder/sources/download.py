@@ -17,7 +17,7 @@ from tierwheel.http.credentials import keyring_login
 from tierwheel.http.network import Network
 from tierwheel.http.session import Answer, NoAnswer, Request, Session, basic
 from tierwheel.index.pages import ACCEPT, link_to, read_page
-from tierwheel.python.pip_settings import read_pip_settings
+from tierwheel.python.pip_settings import pypi_url, read_pip_settings
 from tierwheel.ranking import ListedFile
 from tierwheel.settings import is_on
 
@@ -69,9 +69,7 @@ class PipIndexes:
 
     def _pages_of(self, project: str) -> Iterator[str]:
         if not is_on(self.settings.get("no-index")):
-            from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-            main = self.settings.get("index-url", PYPI_SIMPLE_ENDPOINT)
+            main = self.settings.get("index-url") or pypi_url()
             for index in [main, *self.settings.get("extra-index-url", "").split()]:
                 yield f"{_as_url(index).rstrip('/')}/{project}/"
         yield from map(_as_url, self.settings.get("find-links", "").split())

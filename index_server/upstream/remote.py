@@ -12,7 +12,6 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from packaging.utils import NormalizedName
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import InvalidHeader
 
@@ -23,7 +22,7 @@ from tierwheel.errors import UsageError
 from tierwheel.http.network import Network, is_web_url
 from tierwheel.http.session import NoAnswer, Request, Session
 from tierwheel.index.pages import ACCEPT, MAX_PAGE_BYTES, Page, PageTooLarge, read_page
-from tierwheel.python.pip_settings import read_pip_settings
+from tierwheel.python.pip_settings import pypi_url, read_pip_settings
 
 # How long upstream may be silent, and how long it may take in all.
 PAGE_SILENCE_SECONDS, PAGE_SECONDS = 7.0, 60.0
@@ -47,7 +46,7 @@ class _Paused(Exception):
 
 class Remote:
     def __init__(self, url: str) -> None:
-        url = PYPI_SIMPLE_ENDPOINT if url.lower() == "pypi" else url
+        url = pypi_url() if url.lower() == "pypi" else url
         if not is_web_url(url):
             raise UsageError("--upstream is `pypi`, or a URL such as https://example.com/simple/")
         # A whole fleet trusts what is fetched here, so pip's trusted hosts have no say.

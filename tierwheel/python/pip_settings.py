@@ -10,6 +10,13 @@ from tierwheel.errors import UsageError
 FILENAME = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
 
+def pypi_url() -> str:
+    """pip's default index. Not for the client, which lacks the library."""
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # It takes half a second to import.
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
 def read_pip_settings(prefix: Path | None = None, *, downloading: bool = False) -> dict[str, str]:
     """What `pip install` would use in the environment at `prefix`, by option name."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
