@@ -157,7 +157,10 @@ class Survey:
     def _row(self, kind: HostKind) -> Row:
         gets = plain_install(self._releases[kind.python], kind.host)
         if not kind.is_wanted:
-            return Row(kind, gets, note="no tier is built for so old a system")
+            if not gets or gets.is_stock:
+                return Row(kind, gets, note="no tier is built for so old a system")
+            excuse = "" if _serves(gets, kind) else self._excuse(kind, gets.name.version)
+            return Row(kind, gets, note=excuse)
         if self._block_gap:
             return Row(kind, gets, self._block_gap)
         is_passed_over = gets and self._newest_blocked and self._newest_blocked > gets.name.version

@@ -69,6 +69,15 @@ def test_stock_wins_only_on_the_systems_that_take_its_newer_tag(public, tiers):
     assert [gap["command"] for gap in report["gaps"]] == [f"{BUILD} --rebuild 1 {PUBLISH}"]
 
 
+def test_tiers_that_reach_older_systems_than_asked_are_not_said_to_be_missing(index, tiers):
+    index.upload(*tiers)
+    hosts = status("--glibc", "2.28")["hosts"]
+    assert [(host["system"], host["gets"], host["note"] or None) for host in hosts] == [
+        ("glibc 2.17+ x86_64", "baseline", None),
+        ("glibc 2.17+ x86_64", "avx2", None),
+    ]
+
+
 def test_a_tier_that_was_left_out_by_measurement_is_no_gap(tiers, tmp_path):
     save_results(tmp_path / "dist", make_results(tiers, {"baseline": 1, "avx2": 2}))
     tierwheel("publish", "dist")

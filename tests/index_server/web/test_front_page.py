@@ -130,4 +130,4 @@ def test_starting_a_server_loads_no_library_that_pages_alone_need():
     script = "import sys, index_server.serving; print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", script).stdout.split())
     assert "index_server.web.pages" in loaded
-    assert not loaded & {"jinja2", "readme_renderer", "docutils", "nh3", "comrak"}
+    assert not loaded & {"jinja2", "readme_renderer", "docutils", "nh3", "comrak", "pypi_simple"}
