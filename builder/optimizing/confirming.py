@@ -45,8 +45,10 @@ def confirm_package(
     rounds = workload.race({STOCK: (), **{name: [f.path] for name, f in wheels.items()}}, seconds)
     if rounds.differences:
         raise Unfit(f"the result changed on some runs: {min(rounds.differences.values())}")
-    fastest = max(wheels, key=lambda name: rounds.compare(name, STOCK).speedup)
-    finding.gain = rounds.compare(fastest, STOCK)
+    own, *higher = wheels
+    for name in higher:  # This host gets the highest tier that is not left out for being slower.
+        own = own if rounds.compare(name, own).verdict is SpeedVerdict.SLOWER else name
+    finding.gain = rounds.compare(own, STOCK)
     if finding.gain.verdict is not SpeedVerdict.FASTER:
         finding.settle(Outcome.NO_GAIN, "its gain did not show again in fresh rounds")
         return None
@@ -61,7 +63,7 @@ def confirm_package(
         multi, why_none = None, str(error)
     if not multi:
         finding.reason += f". It has no multi wheel: {why_none}"
-    return multi or wheels[fastest].path
+    return multi or wheels[own].path
 
 
 def confirm_all(report: Report, wheels: Sequence[Path], workload: Workload, budget: Budget) -> None:
