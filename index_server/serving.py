@@ -24,6 +24,9 @@ from index_server.storage.opening import open_store
 from tierwheel.errors import TierwheelError
 
 BACKLOG = 4096
+# uvloop accepts one connection from a socket in each turn of its loop, and a busy turn is long.
+# So a crowd would wait seconds to get in, unless the listener is there several times.
+LISTENER_COPIES = 16
 SHUTDOWN_SECONDS = 60
 # Each connection needs one, and half of them are kept for the store and for upstream.
 MAX_OPEN_FILES = 65536
@@ -64,12 +67,13 @@ def serve(listener: socket.socket, location: str, options: Options, workers: int
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
+        copies = [listener, *(listener.dup() for _ in range(LISTENER_COPIES - 1))]
         if workers > 1:
-            Multiprocess(config, sockets=[listener]).run()
+            Multiprocess(config, sockets=copies).run()
         else:
             # uvicorn raises the signal again once it has stopped, but a clean stop is a success.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(config).run([listener])
+            uvicorn.Server(config).run(copies)
 
 
 def _allow_open_files() -> int:
