@@ -1,5 +1,6 @@
 """Runs the app under uvicorn, in one process or several."""
 
+import ctypes
 import errno
 import logging
 import os
@@ -8,7 +9,7 @@ import signal
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -30,6 +31,7 @@ LISTENER_COPIES = 16
 SHUTDOWN_SECONDS = 60
 # Each connection needs one, and half of them are kept for the store and for upstream.
 MAX_OPEN_FILES = 65536
+_M_ARENA_MAX = -8
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -90,4 +92,7 @@ def _allow_open_files() -> int:
 
 def _open_app(location: str, options: Options) -> ASGIApp:
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    # With a heap for each thread, glibc unmaps every chunk of a download and faults it in again.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     return create_app(open_store(location), options)

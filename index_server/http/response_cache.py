@@ -3,6 +3,7 @@
 A fleet that deploys asks for the same few pages with the same token, thousands of times a second.
 """
 
+import asyncio
 from collections.abc import Hashable
 from time import monotonic
 
@@ -14,6 +15,8 @@ from index_server.http.gate import Recorders
 # On top of FRESH_SECONDS, this is still within the two seconds that a change may take to show.
 CACHE_SECONDS = 0.5
 MAX_ANSWERS = 4096
+# While one request renews an answer, its twins wait this long before they go the long way too.
+RENEWAL_SECONDS = 0.25
 
 
 class ResponseCache:
@@ -24,10 +27,12 @@ class ResponseCache:
         self._recorders = recorders
         self._answers: dict[Hashable, tuple[Message, Message, Caller]] = {}
         self._expires = 0.0
+        # For each answer of the table before this one: None, until a request renews it.
+        self._renewals: dict[Hashable, asyncio.Event | None] = {}
 
     def forget(self) -> None:
         """A request that is still running adds its answer to the old table, and so to none."""
-        self._answers = {}
+        self._renewals, self._answers = dict.fromkeys(self._answers), {}
         self._expires = monotonic() + CACHE_SECONDS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -45,6 +50,9 @@ class ResponseCache:
             header(b"accept-encoding"),
             header(b"if-none-match"),
         )
+        renewal = self._renewals.get(key)
+        if renewal and key not in answers:
+            await renewal.wait()
         if answer := answers.get(key):
             start, body, scope["caller"] = answer
             scope["label"] = "simple"
@@ -52,8 +60,13 @@ class ResponseCache:
             await send(body)
             for recorder in self._recorders:
                 recorder.record(scope, start["status"], len(body["body"]), monotonic() - started)
-        else:
-            await self._app(scope, receive, send)
-            if "cacheable" in scope and len(answers) < MAX_ANSWERS:
-                answers[key] = (*scope["cacheable"], scope["caller"])
+            return None
+        if not renewal and key in self._renewals:
+            renewal = self._renewals[key] = asyncio.Event()
+            asyncio.get_running_loop().call_later(RENEWAL_SECONDS, renewal.set)
+        await self._app(scope, receive, send)
+        if "cacheable" in scope and len(answers) < MAX_ANSWERS:
+            answers[key] = (*scope["cacheable"], scope["caller"])
+        if renewal:
+            renewal.set()
         return None
