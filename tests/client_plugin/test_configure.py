@@ -14,6 +14,8 @@ from client_plugin.configuring.edits import set_line, take_back
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.programs import TIERWHEEL, program, refusal, run, tierwheel
 
+pytestmark = pytest.mark.slow
+
 PIP_CONF = (
     "# Mine\r\n[global]\r\ntimeout = 60\r\nindex_url = file:///old\r\n[list]\r\nformat = json"
 )
@@ -88,7 +90,6 @@ def test_the_saved_token_is_not_sent_to_another_index(home, stocked, dead_url):
     assert "needs a token" in refusal("run", "--index", stocked.url, "true", env=home.env)
 
 
-@pytest.mark.slow
 @needs_linux_x86_64
 def test_plain_pip_and_uv_pip_then_install_the_tier(home, stocked, environment_with):
     environment = environment_with("pip")

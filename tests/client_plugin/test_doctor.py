@@ -19,6 +19,8 @@ from tierwheel.cpu.listing import parse_listing
 from tierwheel.tiers import BASELINE
 from tierwheel.wheels.name import WheelName
 
+pytestmark = pytest.mark.slow
+
 
 def cpu_of(tier):
     return parse_listing(proc_cpuinfo(tier), "glibc")
@@ -102,7 +104,6 @@ def test_a_failing_index_still_leaves_the_cpu_explained(stocked, dead_url):
         assert f"Tier      {host_tier()}" in result.stdout
 
 
-@pytest.mark.slow
 @needs_tier("avx2")
 def test_an_emulator_is_named_with_the_features_that_it_hides():
     output = run(*emulator("sse4"), *TIERWHEEL, "doctor").stdout

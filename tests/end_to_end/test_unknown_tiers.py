@@ -6,7 +6,7 @@ from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.programs import make_environment, program, refusal, run, tierwheel
 from tests.support.wheels import TAG, make_wheel
 
-pytestmark = needs_linux_x86_64
+pytestmark = [pytest.mark.slow, needs_linux_x86_64]
 
 
 @pytest.mark.parametrize(

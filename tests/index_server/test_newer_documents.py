@@ -172,6 +172,7 @@ def test_a_manifest_that_must_be_understood_stops_that_project_alone(store, serv
     assert asks_for_an_upgrade(front.text)
 
 
+@pytest.mark.slow
 def test_a_server_that_cannot_read_the_tokens_starts_and_is_not_ready(store):
     add(store, TOKENS, "by_sha256", 0, scope="audit")
     with start_index(store, token=ADMIN) as index:

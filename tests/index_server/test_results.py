@@ -135,6 +135,7 @@ def test_results_past_the_limits_are_refused(index, release):
     assert post_results(index, later).status_code == 200
 
 
+@pytest.mark.slow
 def test_store_copy_carries_results_and_keeps_the_targets_own(tmp_path):
     wheels = make_release(tmp_path)
     results = make_results(wheels, SECONDS)

@@ -19,7 +19,7 @@ from tests.support.programs import TIERWHEEL, needs_x86_64, refusal, tierwheel
 from tests.support.servers import start_http
 from tierwheel.errors import TierwheelError
 
-pytestmark = needs_x86_64
+pytestmark = [pytest.mark.slow, needs_x86_64]
 PACKAGES = [("libtiny", "1.0"), ("libtiny", "1.2"), ("libnew", "1.0", "__glibc >=2.34")]
 PACKAGES += [("python", version) for version in ("3.40.0", "3.41.0", "3.41.7", "3.50.1")]
 BUILD = ("build", "project", "--tier", "baseline")
@@ -88,7 +88,6 @@ def test_an_unreachable_channel_fails_before_anything_compiles(project, tmp_path
     assert not (tmp_path / "compiled").exists()
 
 
-@pytest.mark.slow
 def test_a_silent_channel_is_given_up_and_a_slow_one_is_waited_for(channel, tmp_path, monkeypatch):
     class Slow(SimpleHTTPRequestHandler):
         def copyfile(self, source, output):
@@ -107,7 +106,6 @@ def test_a_silent_channel_is_given_up_and_a_slow_one_is_waited_for(channel, tmp_
     assert (tmp_path / "p" / "include" / "libtiny.h").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "said"),
     [
@@ -121,14 +119,12 @@ def test_an_unknown_library_names_the_nearest(needs_libtiny, channel, spec, said
     assert said in refusal(*BUILD, "--channel", channel.name)
 
 
-@pytest.mark.slow
 def test_a_package_that_does_not_match_its_hash_is_refused(needs_libtiny, channel):
     (channel / "linux-64/libtiny-1.2-0.tar.bz2").replace(channel / "linux-64/libtiny-1.0-0.tar.bz2")
     with start_http(partial(SimpleHTTPRequestHandler, directory=channel)) as url:
         assert "cannot fetch libtiny<1.1" in refusal(*BUILD, "--channel", url)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_after_an_interrupted_fetch_two_builds_fetch_once_and_whole(needs_libtiny, channel, ending):
     downloads, asked, go_on = [], threading.Event(), threading.Event()

@@ -9,6 +9,8 @@ import pytest
 from tests.builder.building.harness import write
 from tests.support.programs import ROOT, needs_x86_64, program, refusal, run, tierwheel
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 
 

@@ -10,6 +10,8 @@ from tests.support.s3 import free_ports
 from tests.support.servers import create_token, start_http, start_index
 from tests.support.wheels import make_release, make_sdist, make_wheel
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):

@@ -18,6 +18,8 @@ from tierwheel.results import Results
 from tierwheel.status.objections import leave_out
 from tierwheel.tiers import TIERS
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = itertools.count()
 SLOW_AVX512 = {"baseline": 4, "avx2": 1, "avx512": 2}
 
@@ -219,7 +221,6 @@ def avx2_code(tmp_path_factory):
     return {MODULE: gcc.library([module(), kernel("work", V3)]).read_bytes()}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("waived", [[], ["demo/other.so"]])
 def test_a_violation_stops_every_project_whatever_its_marker_claims(project, avx2_code, waived):
     audit = {"verdict": "clean", "waivers": [{"file": file, "reason": "why"} for file in waived]}
@@ -228,7 +229,6 @@ def test_a_violation_stops_every_project_whatever_its_marker_claims(project, avx
     assert project.tiers() == []
 
 
-@pytest.mark.slow
 def test_code_that_fits_its_tier_or_is_waived_in_the_marker_goes_up(project, avx2_code):
     audit = {"verdict": "clean", "waivers": [{"file": MODULE, "reason": "checked first"}]}
     make_wheel(
@@ -239,7 +239,6 @@ def test_code_that_fits_its_tier_or_is_waived_in_the_marker_goes_up(project, avx
     assert project.tiers() == ["avx2", "avx512", "baseline"]
 
 
-@pytest.mark.slow
 def test_a_wheel_with_no_marker_must_pass_as_baseline(project, avx2_code):
     wheel = make_wheel(project.dist, project.name, files=avx2_code)
     message = project.publish(wheel, exit_code=1).err

@@ -7,6 +7,8 @@ import pytest
 from tests.support.programs import program, refusal, run, tierwheel
 from tests.support.wheels import make_sdist, make_wheel
 
+pytestmark = pytest.mark.slow
+
 MODULE = "demo/_fast.cpython-311-x86_64-linux-gnu.so"
 
 
@@ -62,7 +64,6 @@ def test_a_dependency_may_be_spelled_otherwise(tmp_path):
     assert lacks(tmp_path, {"requires": ours}, {"requires": theirs}) == []
 
 
-@pytest.mark.slow
 def test_a_library_that_stock_links_to_may_now_be_linked_statically(tmp_path):
     (tmp_path / "empty.c").write_text("int nothing;\n")
     shared = [program("gcc"), "-shared", "empty.c", "-o"]

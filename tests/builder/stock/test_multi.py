@@ -14,7 +14,7 @@ from tests.support.programs import tierwheel
 from tests.support.results import make_results, save_results
 from tests.support.wheels import make_release, make_wheel
 
-pytestmark = needs_linux_x86_64
+pytestmark = [pytest.mark.slow, needs_linux_x86_64]
 
 
 @pytest.fixture
@@ -44,7 +44,6 @@ def test_it_stays_out_if_a_tier_was_built_again_since(parts):
     assert f"other bytes than {parts[1].name}" in publish("dist")["1multi"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seconds", "outcome"), [(1.5, "published"), (3, "it is slower than baseline")]
 )
@@ -93,7 +92,6 @@ def test_status_reports_one_that_is_missing_or_older_than_its_tiers(index, parts
     ]
 
 
-@pytest.mark.slow
 def test_compare_finds_a_module_behind_its_stub_and_misses_one_that_is_absent(tmp_path):
     [multi] = combine(make_tiers(tmp_path / "dist"))
     stock = make_wheel(tmp_path, files=with_module("baseline"))

@@ -17,7 +17,7 @@ from tests.support.s3 import free_ports
 from tests.support.wheels import make_release, make_sdist, make_wheel
 from tierwheel.wheels.reader import read_wheel
 
-pytestmark = needs_linux_x86_64
+pytestmark = [pytest.mark.slow, needs_linux_x86_64]
 
 NEWER = platform_tag("manylinux_2_17_x86_64.manylinux_2_24_x86_64")
 
@@ -44,7 +44,6 @@ def probe(project):
     return project
 
 
-@pytest.mark.slow
 def test_every_installer_takes_the_built_tier_from_beside_stock(probe, public, index, tmp_path):
     release(probe, public, "1.0")
     wheel = build_one("probe==1.0", "avx2")
@@ -61,7 +60,6 @@ def test_every_installer_takes_the_built_tier_from_beside_stock(probe, public, i
         assert list(python.parents[1].glob("lib/*/*/probe-*/tierwheel.json")), installer
 
 
-@pytest.mark.slow
 def test_a_missing_module_is_told_recorded_refused_and_can_be_waived(
     probe, public, index, tmp_path
 ):
@@ -81,7 +79,6 @@ def test_a_missing_module_is_told_recorded_refused_and_can_be_waived(
     assert "_webp" not in warnings
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("has_recipe", [True, False])
 def test_a_new_public_version_is_a_gap_that_the_printed_command_closes(
     probe, public, index, tmp_path, monkeypatch, has_recipe

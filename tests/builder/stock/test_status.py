@@ -13,7 +13,7 @@ from tests.support.wheels import make_release, make_sdist, make_wheel
 from tierwheel.errors import TierwheelError
 from tierwheel.requirements import read_requirements
 
-pytestmark = needs_linux_x86_64
+pytestmark = [pytest.mark.slow, needs_linux_x86_64]
 
 RECIPE = 'source = "demo==1.0"\ntiers = ["baseline", "avx2"]\n'
 BUILD = "tierwheel build tierwheel.toml --package demo --version 1.0"

@@ -115,6 +115,7 @@ def test_the_sidebar_has_requirements_license_and_web_links_alone(client, tmp_pa
     assert "Requires Python >=3.9 numpy>=2 License MIT Links Docs This release" in sidebar
 
 
+@pytest.mark.slow
 def test_eight_mebibytes_are_cut_short_and_offered_whole(describe, client):
     source = "Déjà *vu* " * 20 + "\n\n"
     source *= (8 * 1024**2 - 200) // len(source.encode())
