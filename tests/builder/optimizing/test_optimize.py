@@ -63,11 +63,15 @@ def no_gain(application):
 
 def test_no_gain_is_a_good_answer_and_ctrl_c_loses_no_work(no_gain, tmp_path, monkeypatch):
     monkeypatch.setenv(*NO_CHANNEL.copy().popitem())
-    with subprocess.Popen([*TIERWHEEL, *OPTIMIZE], stderr=subprocess.PIPE, text=True) as process:
+    (tmp_path / "train.py").write_text("import app\nprint(file=open('trainings', 'a'))")
+    optimize = [*OPTIMIZE, "--train", "python train.py"]
+    with subprocess.Popen([*TIERWHEEL, *optimize], stderr=subprocess.PIPE, text=True) as process:
         assert any("-flto" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
-    result = tierwheel(*OPTIMIZE)
+    # Once to see that it works, and once for the profile.
+    assert (tmp_path / "trainings").read_text() == "\n\n"
+    result = tierwheel(*optimize)
     before_lto = result.stderr.partition("-flto")[0]
     assert "building for" in before_lto
     assert "compiling" not in before_lto
