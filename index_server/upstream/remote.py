@@ -30,7 +30,7 @@ FILE_SILENCE_SECONDS, FILE_SECONDS = 60.0, 2 * 3600.0
 # After a 429 that names no time, and whatever time it names.
 USUAL_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 5, 3600
 
-_NO_PAGE = Page([])
+_NO_PAGE = Page([], states_api_version=False)
 
 
 class _Pause(NamedTuple):

@@ -102,6 +102,15 @@ def test_a_page_that_is_none_is_a_502_or_leaves_the_stored_one(client, upstream,
     assert client.filenames() == [wheel.name]
 
 
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [(b'<meta name="pypi:repository-version" content="1.0">', 404), (b"<h1>Sign in</h1>", 502)],
+)
+def test_an_empty_page_is_told_from_a_proxys_sign_in_page(client, upstream, body, status):
+    upstream.answer = lambda handler: handler.reply(200, {"content-type": "text/html"}, body)
+    assert client.get("/simple/demo/").status_code == status
+
+
 @pytest.mark.slow
 def test_no_value_on_a_page_makes_the_index_fail(client, upstream):
     odd = [None, True, -1, 1e999, 10**30, "", "\ud800\0<", "//[", "x:y", [[]], {"sha256": 1}]

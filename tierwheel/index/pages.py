@@ -41,6 +41,8 @@ class PageTooLarge(ValueError):
 
 class Page(NamedTuple):
     files: list[ListedFile]
+    # A proxy's sign-in page does not, and comes with status 200 too.
+    states_api_version: bool
     # PEP 792.
     status: str = ACTIVE
     status_reason: str = ""
@@ -122,7 +124,7 @@ def _page(files: list[ListedFile], *stated: object) -> Page:
     if not (version or "1.").startswith("1."):
         raise ValueError("a later version of the simple API")
     status = status.lower()
-    return Page(files, status if status in _STATUSES else ACTIVE, reason)
+    return Page(files, bool(version), status if status in _STATUSES else ACTIVE, reason)
 
 
 def _files(project: str, entries: Iterable[dict[str, Any]], url: str) -> Iterator[ListedFile]:
