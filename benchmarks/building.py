@@ -17,8 +17,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from builder.sources.fetch import fetch
-from builder.sources.locations import Download
+from builder.inputs.sources.fetch import fetch
+from builder.inputs.sources.locations import Download
 from tierwheel.files import sha256_of
 
 

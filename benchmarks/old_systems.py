@@ -18,8 +18,8 @@ from pathlib import Path
 
 from building import timed
 
-from builder.recipes.model import Settings
-from builder.recipes.targets import Target
+from builder.inputs.recipes.model import Settings
+from builder.inputs.recipes.targets import Target
 from builder.toolchain.fetched import fetch_toolchain
 
 WORKLOAD = Path(__file__).parents[1] / "examples" / "workloads" / "annoy_index.py"

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from packaging.utils import NormalizedName, canonicalize_name
 
-from builder.artifacts.repack import repack
 from builder.audit.findings import FileAudit, WheelAudit
 from builder.audit.guard import names, refuse_violation, waivers_by_file
 from builder.audit.wheel import audit_files
-from builder.stock.reach import with_stock_tags
+from builder.inputs.stock.reach import with_stock_tags
+from builder.repack import repack
 from tierwheel.errors import TierwheelError, UnknownTier, UsageError
 from tierwheel.files import sha256_of
 from tierwheel.tiers import BASELINE, X86_64, Tier, highest, parse_tier, tiers_for

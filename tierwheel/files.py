@@ -31,7 +31,7 @@ def decode(data: bytes) -> str:
 
 
 @contextmanager
-def appearing_whole(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """A path to write to, which becomes `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=target.parent) as scratch:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from builder.building.planning.layout import activated, inherited_variables, python_in
 from builder.building.workspaces import create_environment, install
-from builder.planning.layout import activated, inherited_variables, python_in
-from builder.recipes.targets import Target
+from builder.inputs.recipes.targets import Target
 from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.console import progress
 from tierwheel.python.interpreter import Interpreter

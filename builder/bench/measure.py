@@ -10,15 +10,15 @@ from pathlib import Path
 
 import cpuinfo
 
-from builder.artifacts.files import LocalFile
 from builder.bench.environments import Environments
 from builder.bench.readings import Reading, take_reading
 from builder.bench.releases import Release, Workload
 from builder.bench.rounds import Rounds
 from builder.bench.variations import Setting
-from builder.recipes.placeholders import fill_command
-from builder.recipes.targets import Target
-from builder.stock.finding import NotPublic, StockFinder, came_from_sdist
+from builder.dist import LocalFile
+from builder.inputs.recipes.placeholders import fill_command
+from builder.inputs.recipes.targets import Target
+from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist
 from tierwheel.console import printable, progress, warn
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError, UsageError

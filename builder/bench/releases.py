@@ -8,9 +8,9 @@ from pathlib import Path
 from packaging.tags import Tag
 from packaging.version import Version
 
-from builder.artifacts.files import LocalFile
-from builder.recipes.model import Package, by_project
-from builder.recipes.targets import Target
+from builder.dist import LocalFile
+from builder.inputs.recipes.model import Package, by_project
+from builder.inputs.recipes.targets import Target
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.ranking import Host, ListedFile, best_choice

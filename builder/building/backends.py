@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from builder.building.planning.layout import Layout
+from builder.building.portability.repair import with_patchelf
 from builder.building.workspaces import install
-from builder.planning.layout import Layout
-from builder.portability.repair import with_patchelf
-from builder.recipes.placeholders import Values, fill_command
+from builder.inputs.recipes.placeholders import Values, fill_command
 from builder.toolchain.processes import CommandFailed, Runner, Stopped
 from tierwheel.errors import TierwheelError
 

@@ -6,10 +6,10 @@ from datetime import date
 from pathlib import Path
 
 from builder.building.cache import Cache, Entry
-from builder.planning.inputs import Inputs, digest_of
-from builder.stock.comparison import compare, summary
-from builder.stock.finding import NotPublic, StockFinder, came_from_sdist, closest
-from builder.stock.reach import narrower_than
+from builder.building.planning.inputs import Inputs, digest_of
+from builder.inputs.stock.comparison import compare, summary
+from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist, closest
+from builder.inputs.stock.reach import narrower_than
 from tierwheel.errors import TierwheelError
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.wheels.marker import Marker, StockRecord

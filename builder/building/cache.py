@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from builder.cache_use import in_use
-from tierwheel.files import appearing_whole, sha256_of
+from tierwheel.files import atomic_write, sha256_of
 from tierwheel.wheels.name import WheelName
 
 
@@ -41,10 +41,10 @@ class Cache:
 
     def put(self, key: str, wheel: Path, facts: dict[str, Any]) -> Entry:
         folder = self._folder(key)
-        with appearing_whole(folder / wheel.name) as draft:
+        with atomic_write(folder / wheel.name) as draft:
             shutil.copyfile(wheel, draft)
         record = {"filename": wheel.name, "sha256": sha256_of(wheel), "facts": facts}
-        with appearing_whole(folder / "entry.json") as draft:
+        with atomic_write(folder / "entry.json") as draft:
             draft.write_text(json.dumps(record))
         return Entry(key, folder / wheel.name, facts)
 
@@ -53,7 +53,7 @@ class Cache:
         return path.read_text() if self.is_read and path.is_file() else None
 
     def remember(self, key: str, result: str) -> None:
-        with appearing_whole(self.root / "results" / key[:32]) as draft:
+        with atomic_write(self.root / "results" / key[:32]) as draft:
             draft.write_text(result)
 
     def _folder(self, key: str) -> Path:

@@ -11,21 +11,21 @@ from typing import Any
 
 from builder.building.backends import build_with_backend, build_with_steps
 from builder.building.cache import Cache, Entry
-from builder.building.provenance import match_binaries, trace_links
-from builder.building.workspaces import create_environment, remove_tree, workspace
-from builder.planning.inputs import Inputs, digest_of
-from builder.planning.layout import (
+from builder.building.planning.inputs import Inputs, digest_of
+from builder.building.planning.layout import (
     activated,
     flag_placeholders_of,
     inherited_variables,
     is_intercepted,
 )
-from builder.portability.contents import binaries_in, go_levels
-from builder.portability.licences import add_licences
-from builder.portability.platform_tags import check_runs_on_glibc
-from builder.portability.repair import repair
-from builder.sources.git import apply_patches
-from builder.sources.tree import Tree
+from builder.building.portability.contents import binaries_in, go_levels
+from builder.building.portability.licences import add_licences
+from builder.building.portability.platform_tags import check_runs_on_glibc
+from builder.building.portability.repair import repair
+from builder.building.provenance import match_binaries, trace_links
+from builder.building.workspaces import create_environment, remove_tree, workspace
+from builder.inputs.sources.git import apply_patches
+from builder.inputs.sources.tree import Tree
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner, Stopped
 from tierwheel.cpu.probes import host_tier

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from builder.artifacts.repack import repack
 from builder.building.beside_stock import Stock
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import is_plain
+from builder.building.planning.inputs import Inputs, digest_of
+from builder.building.portability.platform_tags import check_can_carry
 from builder.building.provenance import prebuilt_parts, require_code_within_tier
 from builder.building.smoke_test import Tested, smoke_test, smoke_test_key
-from builder.planning.inputs import Inputs, digest_of
-from builder.portability.platform_tags import check_can_carry
+from builder.repack import repack
 from builder.toolchain.processes import Runner
 from tierwheel.errors import TierwheelError
-from tierwheel.files import appearing_whole, sha256_of
+from tierwheel.files import atomic_write, sha256_of
 from tierwheel.wheels.marker import AuditRecord, Marker, Waiver
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.reader import read_wheel
@@ -55,7 +55,7 @@ def finish(
     if not is_plain(compiled):
         wheel = _tiered(inputs, compiled, name, stock, cache, runner)
     tested = tested_once(inputs, wheel, cache, runner) if inputs.job.settings.test else None
-    with appearing_whole(output / wheel.name) as draft:
+    with atomic_write(output / wheel.name) as draft:
         shutil.copyfile(wheel, draft)
     marker = read_wheel(wheel).marker
     prebuilt = prebuilt_parts(compiled.facts.get("binaries", {}))

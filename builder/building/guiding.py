@@ -10,12 +10,12 @@ from pathlib import Path
 
 from builder.building.cache import Cache, Entry
 from builder.building.compiling import Compiled, clear_workspace, compile_wheel, repaired
+from builder.building.planning.inputs import Inputs, digest_of, gather_inputs
+from builder.building.planning.preflight import preflight, profiler_for
+from builder.building.portability.contents import binaries_holding
 from builder.building.training import train
 from builder.building.workspaces import remove_tree
-from builder.planning.inputs import Inputs, digest_of, gather_inputs
-from builder.planning.preflight import preflight, profiler_for
-from builder.portability.contents import binaries_holding
-from builder.sources.tree import Tree
+from builder.inputs.sources.tree import Tree
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner
 from builder.toolchain.profile_fit import Fit, compilations, fit_of

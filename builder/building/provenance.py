@@ -16,9 +16,14 @@ from builder.audit.findings import FileAudit
 from builder.audit.guard import AuditFailed, names, require_passing_audit
 from builder.audit.python_dispatch import PythonImports
 from builder.audit.wheel import audit_files
-from builder.planning.inputs import Inputs
-from builder.portability.contents import binaries_in, code_digest, extracted_elf_files, go_levels
-from builder.portability.licences import COPIED_LIBRARY
+from builder.building.planning.inputs import Inputs
+from builder.building.portability.contents import (
+    binaries_in,
+    code_digest,
+    extracted_elf_files,
+    go_levels,
+)
+from builder.building.portability.licences import COPIED_LIBRARY
 from builder.toolchain.interception import Interception
 from builder.toolchain.journal import Journal, Link, Unit
 from tierwheel.compilers.instruction_sets import Ceiling, features_among, with_origins

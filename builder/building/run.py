@@ -15,16 +15,16 @@ from builder.building.cache import Cache, Entry
 from builder.building.compiling import compile_job, compile_wheel, is_plain, portable_key
 from builder.building.finishing import Finished, finish, tested_once
 from builder.building.guiding import Trainer, Trainings
+from builder.building.planning.inputs import Inputs, gather_inputs
+from builder.building.planning.jobs import Job
+from builder.building.planning.preflight import check_settings, drops_optimisation, preflight
+from builder.building.planning.published import Published
+from builder.building.portability.platform_tags import common_platforms
 from builder.building.smoke_test import Tested
 from builder.building.status import Status
-from builder.planning.inputs import Inputs, gather_inputs
-from builder.planning.jobs import Job
-from builder.planning.preflight import check_settings, drops_optimisation, preflight
-from builder.planning.published import Published
-from builder.portability.platform_tags import common_platforms
-from builder.sources.fetch import Source, fetch
-from builder.sources.tree import Tree
-from builder.stock.reach import with_stock_tags
+from builder.inputs.sources.fetch import Source, fetch
+from builder.inputs.sources.tree import Tree
+from builder.inputs.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
 from tierwheel.errors import TierwheelError

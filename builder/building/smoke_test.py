@@ -9,12 +9,12 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
+from builder.building.planning.inputs import Inputs, digest_of, digests_of_files, words_of
+from builder.building.planning.jobs import Job
+from builder.building.planning.layout import activated, inherited_variables, python_in
 from builder.building.workspaces import create_environment, install
-from builder.planning.inputs import Inputs, digest_of, digests_of_files, words_of
-from builder.planning.jobs import Job
-from builder.planning.layout import activated, inherited_variables, python_in
-from builder.recipes.placeholders import fill_command
-from builder.recipes.targets import LINUX, WINDOWS, Target
+from builder.inputs.recipes.placeholders import fill_command
+from builder.inputs.recipes.targets import LINUX, WINDOWS, Target
 from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.cpu.probes import host_tier
 from tierwheel.files import sha256_of

@@ -6,7 +6,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from builder.planning.jobs import Job
+from builder.building.planning.jobs import Job
 from builder.toolchain.processes import Runner
 from tierwheel.console import printable, progress
 

@@ -4,10 +4,10 @@ import signal
 from collections.abc import Mapping
 from pathlib import Path
 
+from builder.building.planning.inputs import Inputs
+from builder.building.planning.layout import activated, inherited_variables, python_in
 from builder.building.workspaces import create_environment, install
-from builder.planning.inputs import Inputs
-from builder.planning.layout import activated, inherited_variables, python_in
-from builder.recipes.placeholders import fill_command
+from builder.inputs.recipes.placeholders import fill_command
 from builder.toolchain.processes import CommandFailed, Runner, TimedOut
 from tierwheel.wheels.archive import open_archive
 

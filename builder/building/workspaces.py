@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from packaging.specifiers import SpecifierSet
 
-from builder.planning.layout import inherited_variables
+from builder.building.planning.layout import inherited_variables
 from builder.toolchain.processes import Runner, Stopped
 from tierwheel.errors import TierwheelError
 from tierwheel.python.interpreter import Interpreter

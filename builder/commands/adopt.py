@@ -6,7 +6,7 @@ from packaging.utils import InvalidName, NormalizedName, canonicalize_name
 
 from builder.adopt import adopt, read_original
 from builder.audit.guard import add_waiver_argument
-from builder.stock.finding import StockFinder
+from builder.inputs.stock.finding import StockFinder
 from tierwheel.console import CommandParser, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.tiers import parse_tier

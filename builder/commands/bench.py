@@ -7,8 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from builder.artifacts.files import collect
-from builder.artifacts.results import save
 from builder.bench import report
 from builder.bench.agreement import add_tolerance_argument
 from builder.bench.measure import Options, measure
@@ -22,7 +20,9 @@ from builder.bench.releases import (
 )
 from builder.bench.speedups import MIN_ROUNDS
 from builder.bench.variations import parse_variations
-from builder.recipes.loader import find_recipe, load_recipe
+from builder.dist import collect
+from builder.inputs.recipes.loader import find_recipe, load_recipe
+from builder.saved_results import save
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import CommandFailed, ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress

@@ -9,16 +9,16 @@ from typing import Any
 
 from builder.audit.guard import add_waiver_argument
 from builder.building.cache import Cache
+from builder.building.planning.dry_run import describe
+from builder.building.planning.jobs import Job, at_version, plan_jobs, select_packages
+from builder.building.planning.preflight import check_settings
+from builder.building.planning.published import Published
 from builder.building.run import Build, Options, Outcome, naming
 from builder.building.smoke_test import Tested
 from builder.cache_root import add_cache_argument, cache_root
-from builder.planning.dry_run import describe
-from builder.planning.jobs import Job, at_version, plan_jobs, select_packages
-from builder.planning.preflight import check_settings
-from builder.planning.published import Published
-from builder.recipes import values
-from builder.recipes.loader import packages_for
-from builder.recipes.targets import LINUX, Target, TargetPattern
+from builder.inputs.recipes import values
+from builder.inputs.recipes.loader import packages_for
+from builder.inputs.recipes.targets import LINUX, Target, TargetPattern
 from builder.toolchain.processes import ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError

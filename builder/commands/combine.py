@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from builder.inputs.recipes.loader import find_recipe, load_recipe
 from builder.multi.combine import Choices, Combined, combine
-from builder.recipes.loader import find_recipe, load_recipe
 from tierwheel.console import CommandParser, print_json, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.wheels.name import multi_build_tag

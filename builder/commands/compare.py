@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from builder.adopt import read_original
-from builder.stock.comparison import compare
-from builder.stock.finding import StockFinder, closest
+from builder.inputs.stock.comparison import compare
+from builder.inputs.stock.finding import StockFinder, closest
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.errors import TierwheelError
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from builder.bench.agreement import add_tolerance_argument
 from builder.building.cache import Cache
+from builder.building.planning.layout import python_in
 from builder.building.workspaces import create_environment, install
 from builder.cache_root import add_cache_argument, cache_root
+from builder.inputs.recipes.targets import Target
 from builder.optimizing.budget import Budget
 from builder.optimizing.findings import Outcome, Report
 from builder.optimizing.optimize import Options, optimize
 from builder.optimizing.output import Output
-from builder.planning.layout import python_in
-from builder.recipes.targets import Target
 from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
 from tierwheel.errors import TierwheelError

@@ -4,10 +4,10 @@ from argparse import BooleanOptionalAction
 from dataclasses import asdict
 from pathlib import Path
 
-from builder.artifacts.results import gather
 from builder.publishing.api import IndexApi
 from builder.publishing.identity import as_this_job
 from builder.publishing.publish import publish
+from builder.saved_results import gather
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments

@@ -11,13 +11,13 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from builder.inputs.recipes import values
+from builder.inputs.recipes.loader import find_recipe, load_recipe
+from builder.inputs.recipes.model import Package
+from builder.inputs.recipes.targets import LINUX, Target
+from builder.inputs.sources.locations import Download
 from builder.publishing.api import IndexApi
-from builder.recipes import values
-from builder.recipes.loader import find_recipe, load_recipe
-from builder.recipes.model import Package
-from builder.recipes.targets import LINUX, Target
-from builder.sources.locations import Download
-from builder.status.remedies import remedy
+from builder.publishing.remedies import remedy
 from builder.toolchain.interpreters import find_interpreter, version_of
 from tierwheel.console import CommandParser, print_json, print_table, printable
 from tierwheel.errors import UsageError

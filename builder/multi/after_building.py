@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from builder.artifacts.files import collect
 from builder.building.finishing import Finished
 from builder.building.run import Build, Outcome
 from builder.building.smoke_test import Tested, tiers_to_test
+from builder.dist import collect
 from builder.multi.combine import Choices, deliver, drafts
 from builder.multi.families import parts_among, why_never_multi
 from tierwheel.console import progress, warn

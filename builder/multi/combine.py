@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from builder.artifacts.files import LocalFile
-from builder.artifacts.repack import repack
-from builder.artifacts.results import gather
 from builder.audit.guard import require_passing_audit
+from builder.dist import LocalFile
+from builder.inputs.recipes.model import Package, Settings, by_project
+from builder.inputs.recipes.targets import LINUX, Target
 from builder.multi.contents import Contents
 from builder.multi.differences import differences, matches
 from builder.multi.elf import patch
@@ -25,11 +25,11 @@ from builder.multi.families import (
 )
 from builder.multi.layout import Layout, Placed
 from builder.multi.stub import stub_for
-from builder.recipes.model import Package, Settings, by_project
-from builder.recipes.targets import LINUX, Target
+from builder.repack import repack
+from builder.saved_results import gather
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.files import appearing_whole
+from tierwheel.files import atomic_write
 from tierwheel.results import Results
 from tierwheel.status.objections import current, leave_out
 from tierwheel.tiers import BASELINE, X86_64, Tier
@@ -114,7 +114,7 @@ def drafts(paths: Sequence[Path], choices: Choices) -> Iterator[list[Combined]]:
 def deliver(draft: Combined, output: Path | None) -> Combined:
     if not draft.path:
         return draft
-    with appearing_whole(target := (output or draft.baseline.parent) / draft.path.name) as copy:
+    with atomic_write(target := (output or draft.baseline.parent) / draft.path.name) as copy:
         shutil.copyfile(draft.path, copy)
     return replace(draft, path=target)
 

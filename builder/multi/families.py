@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from packaging.metadata import parse_email
 
-from builder.artifacts.files import LocalFile
-from builder.portability.platform_tags import common_platforms
+from builder.building.portability.platform_tags import common_platforms
+from builder.dist import LocalFile
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import BASELINE, X86_64, Tier, in_order
 from tierwheel.wheels.marker import Marker

@@ -8,18 +8,18 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from builder.building.cache import Cache
+from builder.building.planning.inputs import digest_of
+from builder.building.planning.jobs import plan_jobs
+from builder.building.portability.contents import code_digest, extracted_elf_files
 from builder.building.run import Build, Options
+from builder.inputs.recipes.model import Layer, Package
+from builder.inputs.recipes.targets import Target
+from builder.inputs.sources.locations import Download
+from builder.inputs.stock.comparison import summary
+from builder.inputs.stock.reach import GLIBC_TARGETS, oldest_glibc
 from builder.optimizing.findings import Tuning
 from builder.optimizing.packages import InstalledPackage
 from builder.optimizing.workload import Workload
-from builder.planning.inputs import digest_of
-from builder.planning.jobs import plan_jobs
-from builder.portability.contents import code_digest, extracted_elf_files
-from builder.recipes.model import Layer, Package
-from builder.recipes.targets import Target
-from builder.sources.locations import Download
-from builder.stock.comparison import summary
-from builder.stock.reach import GLIBC_TARGETS, oldest_glibc
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import Tier
 from tierwheel.wheels.reader import read_wheel

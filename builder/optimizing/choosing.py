@@ -6,13 +6,13 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from builder.artifacts.files import LocalFile
+from builder.dist import LocalFile
+from builder.inputs.sources.download import PipIndexes
+from builder.inputs.sources.fetch import fetch
+from builder.inputs.sources.locations import Download
 from builder.optimizing.origin import Stranger, public_wheel_of
 from builder.optimizing.packages import Share
 from builder.optimizing.profiling import Profile
-from builder.sources.download import PipIndexes
-from builder.sources.fetch import fetch
-from builder.sources.locations import Download
 from tierwheel.errors import TierwheelError
 
 # Were such a package twice as fast, the whole would gain less than a measurement can show.

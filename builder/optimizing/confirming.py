@@ -4,17 +4,17 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from builder.artifacts.files import collect
-from builder.artifacts.results import save
 from builder.bench.measure import results_of
 from builder.bench.releases import releases_among
 from builder.bench.speedups import MIN_ROUNDS, is_precise
+from builder.dist import collect
 from builder.multi.combine import combine
 from builder.optimizing.budget import Budget
 from builder.optimizing.building import Builder, Unfit
 from builder.optimizing.findings import Finding, Outcome, Report
 from builder.optimizing.tuning import INSTALLED
 from builder.optimizing.workload import Workload
+from builder.saved_results import save
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.results import STOCK, SpeedVerdict

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from builder.artifacts.files import LocalFile
+from builder.dist import LocalFile
 from builder.optimizing.packages import InstalledPackage
 from tierwheel.results import Comparison, SpeedVerdict
 from tierwheel.tiers import Tier

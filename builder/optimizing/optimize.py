@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.building.cache import Cache
+from builder.inputs.recipes.model import Settings
+from builder.inputs.recipes.targets import Target
 from builder.optimizing.budget import Budget, OutOfTime
 from builder.optimizing.building import Builder, Unfit
 from builder.optimizing.choosing import Skipped, check_candidate
@@ -16,8 +18,6 @@ from builder.optimizing.packages import Share, installed_packages, rest_of, shar
 from builder.optimizing.profiling import Profile, build_sampler, profile
 from builder.optimizing.tuning import Tuner
 from builder.optimizing.workload import Workload
-from builder.recipes.model import Settings
-from builder.recipes.targets import Target
 from builder.toolchain.processes import CommandFailed
 from tierwheel.cpu.probes import host_tier
 from tierwheel.python.interpreter import Interpreter

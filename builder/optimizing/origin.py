@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from builder.artifacts.files import LocalFile
+from builder.dist import LocalFile
+from builder.inputs.sources.fetch import Source
+from builder.inputs.stock.finding import StockFinder
 from builder.optimizing.packages import InstalledPackage
-from builder.sources.fetch import Source
-from builder.stock.finding import StockFinder
 from tierwheel.errors import TierwheelError
 from tierwheel.files import sha256_of
 from tierwheel.ranking import ListedFile

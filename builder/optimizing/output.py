@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
-from builder.artifacts.results import SUFFIX
 from builder.bench.measure import cpu_name
+from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS
+from builder.inputs.sources.tree import RECIPE_FILENAME
 from builder.optimizing.findings import Outcome, Report
 from builder.optimizing.packages import InstalledPackage
-from builder.recipes.placeholders import TEST_PLACEHOLDERS
-from builder.sources.tree import RECIPE_FILENAME
+from builder.saved_results import SUFFIX
 from tierwheel.console import printable
 from tierwheel.errors import UsageError
-from tierwheel.files import appearing_whole
+from tierwheel.files import atomic_write
 from tierwheel.results import CONFIDENCE
 
 _SIGNATURE = "# Written by `tierwheel optimize`, which replaces it and dist/ on its next run."
@@ -48,14 +48,14 @@ class Output:
         for stale in [*self._earlier_files(), self.recipe]:
             stale.unlink(missing_ok=True)
         if folders:
-            with appearing_whole(self.recipe) as draft:
+            with atomic_write(self.recipe) as draft:
                 draft.write_text(
                     "\n".join(self._recipe(report, folders, packages, python)), "utf-8"
                 )
         for file in (file for folder in folders for file in folder.iterdir()):
-            with appearing_whole(self.dist / file.name) as draft:
+            with atomic_write(self.dist / file.name) as draft:
                 shutil.copyfile(file, draft)
-        with appearing_whole(self.report) as draft:
+        with atomic_write(self.report) as draft:
             draft.write_text(printable(self._html(report, python)), "utf-8", "replace")
         shutil.rmtree(self.notes, ignore_errors=True)
 

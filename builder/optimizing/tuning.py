@@ -8,13 +8,13 @@ from pathlib import Path
 
 import msgspec
 
+from builder.building.planning.inputs import digest_of
 from builder.optimizing.budget import Budget
 from builder.optimizing.building import Builder, Narrower, Unfit, code_of, glibc_for
 from builder.optimizing.findings import Finding, Trial, Tuning
 from builder.optimizing.workload import CHANGES_THE_RESULT, Wheels, Workload
-from builder.planning.inputs import digest_of
 from builder.toolchain.processes import CommandFailed
-from tierwheel.files import appearing_whole, sha256_of
+from tierwheel.files import atomic_write, sha256_of
 from tierwheel.results import Comparison, SpeedVerdict
 from tierwheel.tiers import Tier
 
@@ -111,7 +111,7 @@ class Tuner:
                 name, found = min(rounds.differences.items())
                 raise CommandFailed(f"with {name}, the result changed on some runs: {found}", "")
             race = {name: rounds.comparisons(name) for name in builds}
-            with appearing_whole(note) as draft:
+            with atomic_write(note) as draft:
                 draft.write_bytes(msgspec.json.encode(race))
         for trial in trials:
             trial.comparison = race[trial.label][0]

@@ -12,7 +12,7 @@ from builder.bench.environments import Environments
 from builder.bench.readings import Reading, take_reading
 from builder.bench.rounds import Rounds
 from builder.bench.speedups import MIN_ROUNDS, SMALLEST_DIFFERENCE
-from builder.planning.inputs import digest_of
+from builder.building.planning.inputs import digest_of
 from builder.toolchain.processes import CommandFailed
 from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter

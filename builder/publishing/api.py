@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from builder.artifacts.files import LocalFile
+from builder.dist import LocalFile
 from tierwheel.index.client import IndexClient, IndexFault, IndexRequestFailed, NotOnIndex
 from tierwheel.ranking import ListedFile
 from tierwheel.results import Results

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from builder.artifacts.files import LocalFile
-from builder.artifacts.results import SavedResults
+from builder.dist import LocalFile
+from builder.saved_results import SavedResults
 from tierwheel.errors import TierwheelError
 from tierwheel.results import STOCK, Results
 from tierwheel.status.objections import Objection, current, leave_out, objection_to

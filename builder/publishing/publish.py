@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from builder.artifacts.files import LocalFile
-from builder.artifacts.results import SavedResults
 from builder.audit.guard import AuditFailed, refuse_violation
 from builder.audit.wheel import audit_wheel
+from builder.dist import LocalFile
 from builder.publishing.advice import warnings_for
 from builder.publishing.api import IndexApi
 from builder.publishing.plan import Plan, plan_for
 from builder.publishing.rivals import check_beside_stock
+from builder.saved_results import SavedResults
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from builder.artifacts.files import LocalFile
+from builder.dist import LocalFile
+from builder.inputs.stock.comparison import compare, summary
+from builder.inputs.stock.finding import NotPublic, StockFinder, closest, rivals_of
 from builder.publishing.advice import outranked_tiers
 from builder.publishing.api import IndexApi
 from builder.publishing.plan import Plan
-from builder.stock.comparison import compare, summary
-from builder.stock.finding import NotPublic, StockFinder, closest, rivals_of
 from tierwheel.console import warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import NotOnIndex

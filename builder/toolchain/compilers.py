@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from builder.recipes.targets import MACOS, WINDOWS, Target
+from builder.inputs.recipes.targets import MACOS, WINDOWS, Target
 from tierwheel.compilers.instruction_sets import run_on_probe
 from tierwheel.errors import TierwheelError
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.cache_use import filled_once, in_use
-from builder.recipes.model import Settings
-from builder.recipes.targets import Target
+from builder.inputs.recipes.model import Settings
+from builder.inputs.recipes.targets import Target
 from builder.toolchain.interpreters import NoInterpreter, find_interpreter, is_version
 from builder.toolchain.prefixes import Prefix
 from builder.toolchain.runtimes import adapt_compilers, adapt_libraries

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from builder.recipes.targets import LINUX, Target
+from builder.inputs.recipes.targets import LINUX, Target
 from builder.toolchain.compilers import Compiler
 from tierwheel.compilers.instruction_sets import (
     Ceiling,

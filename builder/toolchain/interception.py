@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from builder.recipes.targets import WINDOWS, Target
+from builder.inputs.recipes.targets import WINDOWS, Target
 from builder.toolchain.compilers import Compiler, Family
 from builder.toolchain.flags import TierFlags
 from tierwheel.compilers import wrapper

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from tierwheel.files import appearing_whole
+from tierwheel.files import atomic_write
 
 _HEADER = re.compile(r"^\ufeff?[ \t]*\[+[ \t]*([^\]\r\n]*?)[ \t]*\].*\n?", re.MULTILINE)
 
@@ -66,7 +66,7 @@ def read_text(path: Path) -> str:
 
 def write_text(path: Path, text: str, *, private: bool) -> None:
     """All at once, and through a link rather than over it."""
-    with appearing_whole(path.resolve()) as draft:
+    with atomic_write(path.resolve()) as draft:
         draft.write_bytes(text.encode(errors="surrogateescape"))
         draft.chmod(0o600 if private else path.stat().st_mode if path.exists() else 0o644)
 

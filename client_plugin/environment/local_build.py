@@ -28,10 +28,10 @@ class LocalBuild(NamedTuple):
 
     def write(self, dist_info: Path) -> None:
         """RECORD lists the note, so that it is uninstalled with the package."""
-        from tierwheel.files import appearing_whole  # Not at the top: `check` starts sooner.
+        from tierwheel.files import atomic_write  # Not at the top: `check` starts sooner.
 
         recorded = (dist_info / "RECORD").read_bytes().rstrip()
-        with appearing_whole(dist_info / "RECORD") as draft:
+        with atomic_write(dist_info / "RECORD") as draft:
             draft.write_bytes(recorded + f"\n{dist_info.name}/{FILENAME},,\n".encode())
         fields = {"tier": self.tier and self.tier.name, "escape": self.escape}
         (dist_info / FILENAME).write_text(json.dumps(fields) + "\n")

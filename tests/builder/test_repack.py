@@ -5,7 +5,7 @@ import zipfile
 import pytest
 from wheel.wheelfile import WheelFile
 
-from builder.artifacts.repack import repack
+from builder.repack import repack
 from tests.support.wheels import TAG, make_wheel
 from tierwheel.errors import InvalidDistribution
 from tierwheel.tiers import TIER_BY_NAME

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from builder.recipes.loader import load_recipe
-from builder.recipes.targets import Target
+from builder.inputs.recipes.loader import load_recipe
+from builder.inputs.recipes.targets import Target
 from tests.support.programs import tierwheel
 from tests.support.s3 import free_ports
 from tests.support.servers import start_index

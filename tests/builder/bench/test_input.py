@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.tags import parse_tag
 
-from builder.artifacts.files import collect
 from builder.bench.agreement import difference
 from builder.bench.readings import MAX_LINE_BYTES, parse_last_line
 from builder.bench.releases import releases_among
 from builder.bench.variations import parse_variations
+from builder.dist import collect
 from tests.support.wheels import TAG, make_release, make_wheel
 from tierwheel.errors import TierwheelError, UsageError
 

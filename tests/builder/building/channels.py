@@ -5,8 +5,8 @@ import io
 import json
 import tarfile
 
-from builder.recipes.model import Settings
-from builder.recipes.targets import Target
+from builder.inputs.recipes.model import Settings
+from builder.inputs.recipes.targets import Target
 from builder.toolchain.fetched import fetch_toolchain
 from tests.support.downloads import CACHE, USER_ENVIRONMENT
 

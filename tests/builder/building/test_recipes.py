@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.recipes.loader import InvalidRecipe, load_recipe, packages_for
-from builder.recipes.placeholders import fill_command
-from builder.recipes.targets import Target
-from builder.sources.locations import Folder
+from builder.inputs.recipes.loader import InvalidRecipe, load_recipe, packages_for
+from builder.inputs.recipes.placeholders import fill_command
+from builder.inputs.recipes.targets import Target
+from builder.inputs.sources.locations import Folder
 from tierwheel.tiers import TIER_BY_NAME
 
 LINUX, WINDOWS = Target("linux"), Target("windows")

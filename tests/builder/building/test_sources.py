@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from builder.sources.fetch import fetch
-from builder.sources.git import apply_patches, check_patches
-from builder.sources.locations import Download, Folder, Git, parse_location
-from builder.sources.tree import Tree
-from builder.sources.unpack import unpack_sdist
+from builder.inputs.sources.fetch import fetch
+from builder.inputs.sources.git import apply_patches, check_patches
+from builder.inputs.sources.locations import Download, Folder, Git, parse_location
+from builder.inputs.sources.tree import Tree
+from builder.inputs.sources.unpack import unpack_sdist
 from tests.builder.building.harness import build, build_one, git, pack_sdist, write
 from tests.support.programs import refusal
 from tests.support.wheels import sha256_of

@@ -13,10 +13,10 @@ import pytest
 
 from builder.building import guiding
 from builder.building.cache import Cache
+from builder.building.planning.jobs import plan_jobs
 from builder.building.run import Build, Options
-from builder.planning.jobs import plan_jobs
-from builder.recipes.loader import packages_for
-from builder.recipes.targets import Target
+from builder.inputs.recipes.loader import packages_for
+from builder.inputs.recipes.targets import Target
 from builder.toolchain.processes import CommandFailed
 from tests.builder.building.harness import (
     COMPILE,

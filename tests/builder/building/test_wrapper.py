@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.recipes.targets import Target
+from builder.inputs.recipes.targets import Target
 from builder.toolchain.compilers import Family, find_compilers, read_banner
 from builder.toolchain.flags import probe_flags
 from tests.builder.building.harness import fake_program

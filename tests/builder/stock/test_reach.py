@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.stock.reach import narrower_than, with_stock_tags
+from builder.inputs.stock.reach import narrower_than, with_stock_tags
 from tests.tierwheel.test_wheel_names import HOSTS
 from tierwheel.ranking import Host, ListedFile, installer_choice
 from tierwheel.tiers import TIER_BY_NAME

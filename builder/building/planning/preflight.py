@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 
-from builder.planning.inputs import Inputs, needs_rust
-from builder.planning.jobs import Job
-from builder.planning.layout import flag_placeholders_of, is_intercepted
-from builder.portability.platform_tags import check_fits_target
-from builder.portability.repair import check_repair_tools
-from builder.recipes.targets import LINUX, WINDOWS
-from builder.sources.git import check_patches
+from builder.building.planning.inputs import Inputs, needs_rust
+from builder.building.planning.jobs import Job
+from builder.building.planning.layout import flag_placeholders_of, is_intercepted
+from builder.building.portability.platform_tags import check_fits_target
+from builder.building.portability.repair import check_repair_tools
+from builder.inputs.recipes.targets import LINUX, WINDOWS
+from builder.inputs.sources.git import check_patches
 from builder.toolchain.compilers import missing_compiler
 from builder.toolchain.flags import (
     assumed_flags,

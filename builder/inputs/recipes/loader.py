@@ -8,10 +8,10 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from builder.recipes import values
-from builder.recipes.model import Layer, Package
-from builder.sources.locations import parse_location
-from builder.sources.tree import RECIPE_FILENAME
+from builder.inputs.recipes import values
+from builder.inputs.recipes.model import Layer, Package
+from builder.inputs.sources.locations import parse_location
+from builder.inputs.sources.tree import RECIPE_FILENAME
 from tierwheel.errors import UsageError
 
 MAX_RECIPE_BYTES = 1024**2

@@ -9,9 +9,13 @@ import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from builder.portability.contents import dynamic_entries, extracted_elf_files, replace_members
-from builder.recipes.model import Settings
-from builder.recipes.targets import LINUX, MACOS, WINDOWS, Target
+from builder.building.portability.contents import (
+    dynamic_entries,
+    extracted_elf_files,
+    replace_members,
+)
+from builder.inputs.recipes.model import Settings
+from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS, Target
 from builder.toolchain.processes import Runner
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64

@@ -10,11 +10,11 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from builder.recipes.model import Package, Settings
-from builder.recipes.placeholders import Values
-from builder.recipes.targets import Target
-from builder.recipes.values import nearest
-from builder.sources.locations import Download
+from builder.inputs.recipes.model import Package, Settings
+from builder.inputs.recipes.placeholders import Values
+from builder.inputs.recipes.targets import Target
+from builder.inputs.recipes.values import nearest
+from builder.inputs.sources.locations import Download
 from builder.toolchain.interpreters import is_version, version_of
 from tierwheel.errors import UsageError
 from tierwheel.tiers import Tier, tiers_for

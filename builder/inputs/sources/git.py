@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from builder.sources.locations import Git
+from builder.inputs.sources.locations import Git
 from tierwheel.errors import TierwheelError
 
 

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
-from builder.recipes.model import Package
-from builder.sources.locations import Download
-from builder.stock.finding import StockFinder, came_from_sdist, rivals_of
-from builder.stock.reach import with_stock_tags
+from builder.inputs.recipes.model import Package
+from builder.inputs.sources.locations import Download
+from builder.inputs.stock.finding import StockFinder, came_from_sdist, rivals_of
+from builder.inputs.stock.reach import with_stock_tags
 from tierwheel.errors import TierwheelError
 from tierwheel.status.gaps import Gap, Problem, Survey
 from tierwheel.wheels.name import WheelName

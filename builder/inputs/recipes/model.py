@@ -8,8 +8,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from builder.recipes.targets import Target, TargetPattern
-from builder.sources.locations import Download, Location
+from builder.inputs.recipes.targets import Target, TargetPattern
+from builder.inputs.sources.locations import Download, Location
 from tierwheel.tiers import TIERS, Tier
 
 # A later layer extends these lists and every table. It replaces any other setting.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from builder.sources import git
+from builder.inputs.sources import git
 from tierwheel.errors import InvalidDistribution
 from tierwheel.files import sha256_of
 from tierwheel.wheels.name import WheelName

@@ -12,7 +12,7 @@ from zipfile import ZipFile, ZipInfo
 
 from packaging.utils import canonicalize_name
 
-from tierwheel.files import appearing_whole
+from tierwheel.files import atomic_write
 from tierwheel.wheels.archive import open_archive, read_member
 from tierwheel.wheels.marker import MARKER_FILENAME, Marker
 from tierwheel.wheels.name import WheelName
@@ -37,7 +37,7 @@ def repack(
     `files` replace the members of those names, or join them.
     """
     files = files or {}
-    with appearing_whole(folder / name.filename) as draft:
+    with atomic_write(folder / name.filename) as draft:
         with open_archive(wheel.path) as source, ZipFile(draft, "w") as archive:
             dist_info = _renamed(wheel.dist_info, wheel.name, name)
             writer = RecordingWriter(archive)

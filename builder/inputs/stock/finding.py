@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from builder.artifacts.files import LocalFile, collect
-from builder.sources.download import PipIndexes
-from builder.sources.locations import SDIST_SUFFIXES
+from builder.dist import LocalFile, collect
+from builder.inputs.sources.download import PipIndexes
+from builder.inputs.sources.locations import SDIST_SUFFIXES
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.files import sha256_of
 from tierwheel.index.access import IndexAccess

@@ -11,8 +11,8 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from builder.recipes.placeholders import BUILD_PLACEHOLDERS, names_in
-from builder.recipes.targets import GLIBC_VERSIONS, TargetPattern
+from builder.inputs.recipes.placeholders import BUILD_PLACEHOLDERS, names_in
+from builder.inputs.recipes.targets import GLIBC_VERSIONS, TargetPattern
 from tierwheel.errors import UsageError
 from tierwheel.quantities import parse_duration
 from tierwheel.tiers import Tier, in_order, parse_tier

@@ -7,10 +7,10 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from builder.planning.jobs import Job
-from builder.portability.platform_tags import newest_platform_tag
-from builder.sources.fetch import Source
-from builder.sources.locations import declared_release
+from builder.building.planning.jobs import Job
+from builder.building.portability.platform_tags import newest_platform_tag
+from builder.inputs.sources.fetch import Source
+from builder.inputs.sources.locations import declared_release
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import covers
 

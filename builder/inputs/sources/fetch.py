@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import assert_never
 
 from builder.cache_use import filled_once
-from builder.sources import git
-from builder.sources.locations import Download, Folder, Git, Location, Sdist
-from builder.sources.tree import Tree
-from builder.sources.unpack import unpack_sdist
+from builder.inputs.sources import git
+from builder.inputs.sources.locations import Download, Folder, Git, Location, Sdist
+from builder.inputs.sources.tree import Tree
+from builder.inputs.sources.unpack import unpack_sdist
 from tierwheel.console import printable, progress
 from tierwheel.files import sha256_of
 from tierwheel.python.pip_settings import read_pip_settings
@@ -55,7 +55,9 @@ def _from_sdist(sdist: Path, cache: Path) -> Source:
 
 def _download(location: Download, cache: Path) -> Path:
     def fill(draft: Path) -> None:
-        from builder.sources.download import download_sdist  # A cached build need not load it.
+        from builder.inputs.sources.download import (
+            download_sdist,  # A cached build need not load it.
+        )
 
         progress(f"{location.name}: downloading {location}")
         draft.mkdir()

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from builder.portability.contents import extracted_elf_files, symbol_versions
-from builder.portability.repair import apple_architecture
-from builder.recipes.targets import GLIBC_VERSIONS, MACOS, WINDOWS, Target
+from builder.building.portability.contents import extracted_elf_files, symbol_versions
+from builder.building.portability.repair import apple_architecture
+from builder.inputs.recipes.targets import GLIBC_VERSIONS, MACOS, WINDOWS, Target
 from builder.toolchain.fetched import Toolchain
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64

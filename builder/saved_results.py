@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from builder.artifacts.files import LocalFile, collect
+from builder.dist import LocalFile, collect
 from tierwheel.errors import TierwheelError
-from tierwheel.files import appearing_whole
+from tierwheel.files import atomic_write
 from tierwheel.results import MAX_RESULTS_BYTES, Results
 from tierwheel.wheels.name import SUFFIXES
 
@@ -28,7 +28,7 @@ def save(results: Results, folder: Path) -> Path:
     """A run replaces the last one of its release, Python and CPU."""
     cpu = "-".join(re.findall(r"[a-z0-9]+", re.sub(r"\(\w+\)", "", results.cpu.lower())))[:60]
     name = f"{results.project}-{results.version}-py{results.python}-{cpu}-{results.cpu_tier}"
-    with appearing_whole(path := folder / (name + SUFFIX)) as draft:
+    with atomic_write(path := folder / (name + SUFFIX)) as draft:
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
     return path
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.building.planning.jobs import Job
+from builder.building.planning.layout import Layout, inherited_variables
 from builder.cache_use import in_use
-from builder.planning.jobs import Job
-from builder.planning.layout import Layout, inherited_variables
-from builder.recipes.targets import MACOS
-from builder.sources.fetch import Source
-from builder.sources.git import read_patch
-from builder.sources.tree import Tree
+from builder.inputs.recipes.targets import MACOS
+from builder.inputs.sources.fetch import Source
+from builder.inputs.sources.git import read_patch
+from builder.inputs.sources.tree import Tree
 from builder.toolchain.compilers import Compiler, find_compilers, rust_compiler, usual_compiler
 from builder.toolchain.fetched import Toolchain, fetch_toolchain
 from builder.toolchain.interpreters import find_interpreter

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from builder.planning.jobs import Job
-from builder.portability.platform_tags import macos_variables
-from builder.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
-from builder.recipes.targets import MACOS, WINDOWS, Target
+from builder.building.planning.jobs import Job
+from builder.building.portability.platform_tags import macos_variables
+from builder.inputs.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
+from builder.inputs.recipes.targets import MACOS, WINDOWS, Target
 from builder.toolchain.compilers import Compiler, usual_compiler
 from builder.toolchain.flags import TierFlags, assumed_flags, gcc_flags, msvc_flags
 from tierwheel.tiers import X86_64

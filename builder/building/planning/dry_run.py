@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from builder.planning.jobs import Job
-from builder.planning.layout import Layout, inherited_variables, is_intercepted, python_in
-from builder.planning.preflight import checked_interception
-from builder.portability.repair import repair_command
-from builder.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
-from builder.recipes.targets import LINUX, WINDOWS, Target
+from builder.building.planning.jobs import Job
+from builder.building.planning.layout import Layout, inherited_variables, is_intercepted, python_in
+from builder.building.planning.preflight import checked_interception
+from builder.building.portability.repair import repair_command
+from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
+from builder.inputs.recipes.targets import LINUX, WINDOWS, Target
 from builder.toolchain.compilers import Compiler, find_compilers, usual_compiler
 from builder.toolchain.fetched import DEFAULT_CHANNEL, GCC_VERSION
 from builder.toolchain.flags import assumed_flags, probe_flags

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 
-from builder.recipes.targets import WINDOWS, Target
+from builder.inputs.recipes.targets import WINDOWS, Target
 
 FLAG_PLACEHOLDERS = ("gcc_flags", "msvc_flags", "bazel_flags")
 TEST_PLACEHOLDERS = ("tier", "python", "recipe")

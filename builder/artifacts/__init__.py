@@ -1,1 +1,0 @@
-"""What lies in `dist/`: wheels, sdists and the results of `tierwheel bench`."""

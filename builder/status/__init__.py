@@ -1,1 +1,0 @@
-"""The commands that close the gaps which `tierwheel.status` finds."""
