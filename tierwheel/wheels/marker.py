@@ -14,7 +14,8 @@ MARKER_FORMAT = 1
 MAX_MARKER_BYTES = 64 * 1024
 UNTRAINED = "none"
 
-_TEXTS = ("source", "source_sha256", "compiler", "trained_on", "original_name", "requires_from")
+_TEXTS = ["source", "source_sha256", "compiler", "math", "trained_on"]
+_TEXTS += ["original_name", "requires_from"]
 _T = TypeVar("_T")
 
 
@@ -121,6 +122,8 @@ class Marker:
     source_sha256: str | None = None
     compiler: str | None = None
     flags: tuple[str, ...] = ()
+    # The `--math` of a build, as text since a later release may know more values.
+    math: str | None = None
     # The exact conda-forge packages that `build --glibc` used.
     toolchain: tuple[str, ...] = ()
     # With `build --train`: the tier whose profile guided the compiler, or UNTRAINED.
@@ -179,6 +182,7 @@ class Marker:
         spelled = {"tier": self.tier.name, "flags": list(self.flags), "audit": audit}
         # These are left out where they are empty, so that other wheels keep their bytes.
         later = {
+            "math": self.math,
             "toolchain": list(self.toolchain),
             "trained_on": self.trained_on,
             "contains": list(map(str, self.contains)),

@@ -25,6 +25,7 @@ _SETTINGS: _Readers = {
     "env": values.environment,
     "config-settings": values.config_settings,
     "flags": values.flags,
+    "math": values.math,
     "steps": values.steps,
     "wheel": values.inner_path,
     "glibc": values.glibc,
@@ -54,7 +55,7 @@ _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
 _NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "train", "bench"}
-_NOT_BY_TIER |= {"multi", "keep-baseline", "allow-move"}
+_NOT_BY_TIER |= {"math", "multi", "keep-baseline", "allow-move"}
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}

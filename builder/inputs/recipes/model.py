@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes.targets import Target, TargetPattern
 from builder.inputs.sources.locations import Download, Location
+from tierwheel.arithmetic import Math
 from tierwheel.tiers import TIERS, Tier
 
 # A later layer extends these lists and every table. It replaces any other setting.
@@ -27,6 +28,7 @@ class Settings:
     env: Mapping[str, str] = field(default_factory=dict)
     config_settings: Mapping[str, str | list[str]] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
+    math: Math = Math.STRICT
     steps: tuple[str, ...] = ()
     wheel: str = "dist/*.whl"
     glibc: str | None = None

@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from builder.inputs.recipes.placeholders import BUILD_PLACEHOLDERS, names_in
 from builder.inputs.recipes.targets import GLIBC_VERSIONS, TargetPattern
+from tierwheel.arithmetic import Math
 from tierwheel.errors import UsageError
 from tierwheel.quantities import parse_duration
 from tierwheel.tiers import Tier, in_order, parse_tier
@@ -70,6 +71,12 @@ def pythons(value: object) -> tuple[str, ...]:
 def flags(value: object) -> tuple[str, ...]:
     """A list holds one argument an item; one text is split as a shell would."""
     return tuple(shlex.split(value)) if isinstance(value, str) else texts(value)
+
+
+def math(value: object) -> Math:
+    if (name := text(value).lower()) not in list(Math):
+        raise ValueError(f"must be one of: {', '.join(Math)}")
+    return Math(name)
 
 
 def requirements(value: object) -> tuple[str, ...]:
