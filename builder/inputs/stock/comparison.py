@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePosixPath
-from typing import Any
+from pathlib import Path, PurePosixPath
 from zipfile import ZipFile
 
 from packaging.requirements import Requirement
 
+from builder.elf import read_elf
 from tierwheel.wheels.archive import open_archive, read_member
 from tierwheel.wheels.marker import Lack, StockRecord
 from tierwheel.wheels.metadata import MAX_METADATA_BYTES
@@ -91,16 +91,10 @@ def _dependency(line: str) -> str:
 
 
 def _linked_names(wheel: Wheel) -> set[str]:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    names = set()
     with open_archive(wheel.path) as archive, tempfile.TemporaryDirectory() as scratch:
-        for member in filter(_BINARY.fullmatch, archive.namelist()):
-            with open(archive.extract(member, scratch), "rb") as file, suppress(ELFError):  # noqa: PTH123
-                sections: Any = ELFFile(file).iter_sections("SHT_DYNAMIC")
-                names |= {tag.needed for each in sections for tag in each.iter_tags("DT_NEEDED")}
-    return names
+        binaries = filter(_BINARY.fullmatch, archive.namelist())
+        files = (read_elf(Path(archive.extract(member, scratch))) for member in binaries)
+        return {name for elf in files if elf for name in elf.needed}
 
 
 def summary(record: StockRecord) -> str | None:
