@@ -7,6 +7,8 @@ from datetime import timedelta
 @dataclass(frozen=True)
 class Options:
     anonymous_read: bool = False
+    # A wheel that claims a tier needs a passing audit. These two ask for less, and for more.
+    allow_unaudited: bool = False
     require_audit: bool = False
     redirect_downloads: bool = False
     # Where hosts reach S3, if the server knows it by another name.

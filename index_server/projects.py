@@ -135,9 +135,7 @@ def no_such_project(name: str) -> NotFound:
 class Projects:
     def __init__(self, store: Store, options: Options) -> None:
         self.store = store
-        self.hosted = HostedProjects(
-            store, reserved=options.reserved, require_audit=options.require_audit
-        )
+        self.hosted = HostedProjects(store, options)
         repository = self.hosted.repository
         self._manifests = FreshDocuments[NormalizedName, Manifest](
             lambda name, known: asyncio.to_thread(repository.read, name, known)

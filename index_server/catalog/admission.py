@@ -9,11 +9,12 @@ from packaging.version import Version
 from index_server.catalog.distributions import Distribution, identity
 from index_server.catalog.manifest import HostedFile, Manifest
 from index_server.errors import BadRequest, Conflict
+from index_server.options import Options
 from index_server.storage.repository import Blob
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.metadata import CoreMetadata
-from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.name import FileName, WheelName
 from tierwheel.wheels.specifiers import parse_requires_python
 from tierwheel.wheels.tags import architectures_of, overlap
 
@@ -23,7 +24,6 @@ def new_among(manifest: Manifest, uploads: Sequence[Distribution]) -> list[Distr
     versions = {upload.version for upload in uploads}
     published = [file for file in manifest.files if Version(file.version) in versions]
     fresh = _unbound(published, uploads)
-    _check_no_known_violation(fresh)
     wheels = (file for file in published if file.is_wheel and not file.deleted)
     siblings = [_Sibling(WheelName.parse(f.filename), bool(f.marker), f) for f in wheels]
     for upload in fresh:
@@ -36,16 +36,22 @@ def new_among(manifest: Manifest, uploads: Sequence[Distribution]) -> list[Distr
     return fresh
 
 
-def check_audited(uploads: Iterable[Distribution]) -> None:
-    for upload in uploads:
-        is_x86_64 = upload.filename.endswith(".whl") and X86_64 in architectures_of(
-            WheelName.parse(upload.filename).tags
+def check_audited(upload: Distribution, options: Options) -> None:
+    """It goes by the marker's record. Only x86-64 has code that an audit can judge."""
+    audit = upload.marker and upload.marker.audit
+    if audit and audit.verdict is Verdict.VIOLATES:
+        raise BadRequest(
+            f"{upload.filename} has no passing audit: its own marker says that its code needs "
+            f"more than {upload.tier}. Give it its tier with `tierwheel adopt`"
         )
-        if is_x86_64 and not (upload.marker and upload.marker.audit and upload.marker.audit.passed):
-            raise BadRequest(
-                f"{upload.filename} has no passing audit, and this index requires one. "
-                "Make the wheel with `tierwheel build` or `tierwheel adopt`"
-            )
+    is_x86_64 = X86_64 in architectures_of(FileName.parse(upload.filename).tags)
+    needs_audit = not options.allow_unaudited if upload.marker else options.require_audit
+    if is_x86_64 and needs_audit and not (audit and audit.passed):
+        flag = "with --allow-unaudited" if upload.marker else "without --require-audit"
+        raise BadRequest(
+            f"{upload.filename} has no passing audit, so it could crash a host. Audit it with "
+            f"`tierwheel adopt`, and --waive what cannot be judged, or run the index {flag}"
+        )
 
 
 def check_not_served(cached: Mapping[str, Blob], uploads: Iterable[Distribution]) -> None:
@@ -55,16 +61,6 @@ def check_not_served(cached: Mapping[str, Blob], uploads: Iterable[Distribution]
             raise Conflict(
                 f"this index has served {upload.filename} from upstream, with other bytes. "
                 "Give your wheel a name of its own with `tierwheel adopt`, or leave the file out"
-            )
-
-
-def _check_no_known_violation(uploads: Iterable[Distribution]) -> None:
-    for upload in uploads:
-        audit = upload.marker.audit if upload.marker else None
-        if audit and audit.verdict is Verdict.VIOLATES:
-            raise BadRequest(
-                f"{upload.filename} has no passing audit: its own marker says that its code needs "
-                f"more than {upload.tier}. Give it its tier with `tierwheel adopt`"
             )
 
 

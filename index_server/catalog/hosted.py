@@ -12,6 +12,7 @@ from index_server.catalog.distributions import Distribution
 from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.errors import BadRequest, Conflict
 from index_server.names import CLIENT, matches
+from index_server.options import Options
 from index_server.storage.interface import Store
 from index_server.storage.repository import Repository
 from index_server.storage.spool import Spool, chunks_of_file
@@ -25,13 +26,10 @@ def hosted_repository(store: Store) -> Repository[Manifest]:
 
 
 class HostedProjects:
-    def __init__(
-        self, store: Store, *, reserved: Sequence[str] = (), require_audit: bool = False
-    ) -> None:
+    def __init__(self, store: Store, options: Options | None = None) -> None:
         self.repository = hosted_repository(store)
         self._upstream = upstream_repository(store)
-        self._reserved = reserved
-        self._require_audit = require_audit
+        self._options = options or Options()
 
     def publish(
         self, uploads: Sequence[Distribution], by: str, overlay: bool | None = None
@@ -44,8 +42,8 @@ class HostedProjects:
         fresh = admission.new_among(seen, uploads)
         if seen.overlay if overlay is None else overlay:
             admission.check_not_served(self._upstream.read(project).value.cached, fresh)
-        if self._require_audit:
-            admission.check_audited(fresh)
+        for upload in fresh:
+            admission.check_audited(upload, self._options)
         self._heal(seen, uploads)
         stored = {upload.filename: self._store(upload, by) for upload in fresh}
 
@@ -67,7 +65,7 @@ class HostedProjects:
         return manifest.admits_upstream and not self.is_reserved(project)
 
     def is_reserved(self, project: NormalizedName) -> bool:
-        return project == CLIENT or matches(project, self._reserved)
+        return project == CLIENT or matches(project, self._options.reserved)
 
     def _check_overlay_choice(
         self, project: NormalizedName, manifest: Manifest, choice: bool | None

@@ -49,7 +49,8 @@ def _parser() -> CommandParser:
     add("--workers", metavar="N", help="processes, best one for each core (default: 1)")
     add("--prefix", metavar="PATH", help="a path that a proxy leaves in front of every route")
     add("--anonymous-read", action="store_true", help="let anyone read, with no token")
-    add("--require-audit", action="store_true", help="refuse x86-64 wheels with no passing audit")
+    add("--allow-unaudited", action="store_true", help="take a tier that has no passing audit")
+    add("--require-audit", action="store_true", help="refuse x86-64 wheels that have no tier")
     add("--max-file-size", metavar="SIZE", help="default: 4GiB")
     add("--upstream", metavar="URL", help="a simple index, or `pypi`, for all other projects")
     add("--upstream-ttl", metavar="TIME", help="how long its pages are trusted (default: 5m)")
@@ -82,6 +83,7 @@ def _options(args: argparse.Namespace) -> Options:
     return Options(
         s3_public_url=public_url,
         anonymous_read=switch("anonymous-read", args.anonymous_read),
+        allow_unaudited=switch("allow-unaudited", args.allow_unaudited),
         require_audit=switch("require-audit", args.require_audit),
         redirect_downloads=switch("redirect-downloads", args.redirect_downloads),
         max_file_size=parse_size("--max-file-size", size) if size else Options.max_file_size,

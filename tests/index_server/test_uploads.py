@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from index_server.maintenance.importing import import_folder
 from tests.support.wheels import PYTHON, make_release, make_sdist, make_wheel, sha256_of
 
 
@@ -182,16 +183,32 @@ def test_a_damaged_or_bottomless_sdist_is_refused(client, refused, tmp_path):
         refused(client.publish(sdist), words)
 
 
-def test_an_index_can_require_a_passing_audit(serve, store, refused, tmp_path):
+@pytest.mark.parametrize("tier", ["baseline", "avx2"])
+@pytest.mark.parametrize("audit", [None, {"verdict": "not audited"}])
+def test_a_tier_needs_a_passing_audit_by_every_route(serve, store, refused, tmp_path, tier, audit):
+    client = serve(store)
+    wheel = make_wheel(tmp_path / "dist", tier=tier, marker={"audit": audit})
+    refused(client.publish(wheel), "--allow-unaudited")
+    refused(legacy(client, wheel), "--allow-unaudited")
+    imported = import_folder(store, wheel.parent, "tests")
+    assert (imported.added, len(imported.problems)) == ([], 1)
+    serve(store, allow_unaudited=True).published(wheel)
+    assert client.publish(wheel).json()["existing"] == [wheel.name]
+
+
+def test_no_flag_lets_in_a_known_violation(serve, store, refused, tmp_path):
+    wheel = make_wheel(tmp_path, tier="avx2", marker={"audit": {"verdict": "violates"}})
+    refused(serve(store, allow_unaudited=True).publish(wheel), "more than avx2")
+
+
+def test_an_index_can_require_an_audit_of_wheels_with_no_tier(serve, store, refused, tmp_path):
     client = serve(store, require_audit=True)
-    refused(client.publish(make_wheel(tmp_path)), "no passing audit")
-    for audit in (None, {"verdict": "violates"}, {"verdict": "not audited"}):
-        wheel = make_wheel(tmp_path, tier="avx2", marker={"audit": audit})
-        refused(client.publish(wheel), "no passing audit")
+    refused(client.publish(make_wheel(tmp_path)), "--require-audit")
+    arm = {"tag": f"{PYTHON}-{PYTHON}-manylinux_2_17_aarch64"}
     client.published(
-        make_wheel(tmp_path, tier="avx2", marker={"audit": {"verdict": "clean"}}),
         make_wheel(tmp_path, tier="baseline", marker={"audit": {"verdict": "dispatches"}}),
+        make_wheel(tmp_path, tier="baseline", marker={"audit": {"verdict": "not audited"}}, **arm),
         make_wheel(tmp_path, tag="py3-none-any"),
-        make_wheel(tmp_path, tag=f"{PYTHON}-{PYTHON}-manylinux_2_17_aarch64"),
+        make_wheel(tmp_path, **arm),
         make_sdist(tmp_path),
     )

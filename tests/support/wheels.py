@@ -31,6 +31,7 @@ def make_wheel(
     """A wheel whose module has TIER, which is "stock" with no tier.
 
     `marker` adds to the marker's fields, `metadata` to METADATA's lines, `files` to the members.
+    A tier's audit is recorded as clean, unless `marker` has another, or None.
     """
     module = re.sub(r"[-.]", "_", name).lower()
     dist_info = f"{module}-{version}.dist-info"
@@ -43,7 +44,7 @@ def make_wheel(
         + (f"Build: {build}\n" if build else ""),
     }
     if tier:
-        fields = {"format": 1, "tier": tier} | (marker or {})
+        fields = {"format": 1, "tier": tier, "audit": {"verdict": "clean"}} | (marker or {})
         members[f"{dist_info}/tierwheel.json"] = json.dumps(fields)
     members = {
         member: content.encode() if isinstance(content, str) else content
