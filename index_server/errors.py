@@ -1,38 +1,44 @@
-"""The index's failures. Each carries the HTTP status that a request ends with."""
+"""The index's failures. Each carries the HTTP status and the code that a request ends with."""
 
 from tierwheel.errors import TierwheelError
 
 
 class ServerError(TierwheelError):
-    status = 500
+    status, code = 500, "internal"
 
 
 class BadRequest(ServerError):
-    status = 400
+    status, code = 400, "bad_request"
 
 
 class Unauthorized(ServerError):
-    status = 401
+    status, code = 401, "unauthorized"
 
 
 class Forbidden(ServerError):
-    status = 403
+    status, code = 403, "forbidden"
 
 
 class NotFound(ServerError):
-    status = 404
+    status, code = 404, "not_found"
 
 
 class NotAcceptable(ServerError):
-    status = 406
+    status, code = 406, "not_acceptable"
 
 
 class Conflict(ServerError):
-    status = 409
+    status, code = 409, "conflict"
+
+
+class NameInUse(Conflict):
+    """Of a token or a trust rule."""
+
+    code = "name_in_use"
 
 
 class TooLarge(ServerError):
-    status = 413
+    status, code = 413, "too_large"
 
 
 class Unreadable(ServerError):
@@ -40,6 +46,8 @@ class Unreadable(ServerError):
 
 
 class NeedsUpgrade(Unreadable):
+    code = "needs_upgrade"
+
     def __init__(self, key: str, what: str) -> None:
         super().__init__(
             f"{key} in the store has {what}, from a newer Tierwheel. "
@@ -50,6 +58,8 @@ class NeedsUpgrade(Unreadable):
 class Damaged(Unreadable):
     """Something in the store is not what was written there."""
 
+    code = "damaged"
+
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{what}. Run `tierwheel store repair` with a backup, as docs/reference/store.md says"
@@ -57,11 +67,13 @@ class Damaged(Unreadable):
 
 
 class UpstreamFailed(ServerError):
-    status = 502
+    status, code = 502, "upstream_failed"
 
 
 class UpstreamBusy(UpstreamFailed):
     """Upstream has asked for a pause, and clients are told the same."""
+
+    code = "upstream_busy"
 
     def __init__(self, message: str, status: int, retry_after: int) -> None:
         super().__init__(message)
@@ -71,8 +83,8 @@ class UpstreamBusy(UpstreamFailed):
 class Unavailable(ServerError):
     """The store did not answer, so nothing is known. It never means "absent"."""
 
-    status = 503
+    status, code = 503, "unavailable"
 
 
 class DiskFull(ServerError):
-    status = 507
+    status, code = 507, "disk_full"

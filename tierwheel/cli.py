@@ -36,14 +36,20 @@ _BUILDING = {
     "cache": ("builder.commands.cache:main", "Prune the build cache"),
 }
 _MANAGING = {
-    "list": ("builder.commands.list:main", "List the index's projects, or one's files"),
-    "yank": ("builder.commands.withdraw:yank", "Steer installers away from a release or tier"),
-    "unyank": ("builder.commands.withdraw:unyank", "Undo a yank"),
-    "block": ("builder.commands.block:block", "Shut out a project or some of its versions"),
-    "unblock": ("builder.commands.block:unblock", "Lift a block"),
-    "allow": ("builder.commands.block:allow", "Let a version through the index's cooldown"),
-    "overlay": ("builder.commands.overlay:main", "Serve upstream's files beside a project's own"),
-    "delete": ("builder.commands.withdraw:delete", "Remove a release or tier for good"),
+    "list": ("client_plugin.commands.list:main", "List the index's projects, or one's files"),
+    "yank": (
+        "client_plugin.commands.withdraw:yank",
+        "Steer installers from a release or tier",
+    ),
+    "unyank": ("client_plugin.commands.withdraw:unyank", "Undo a yank"),
+    "block": ("client_plugin.commands.block:block", "Shut out a project or some of its versions"),
+    "unblock": ("client_plugin.commands.block:unblock", "Lift a block"),
+    "allow": ("client_plugin.commands.block:allow", "Let a version through the index's cooldown"),
+    "overlay": (
+        "client_plugin.commands.overlay:main",
+        "Serve upstream's files beside your own",
+    ),
+    "delete": ("client_plugin.commands.withdraw:delete", "Remove a release or tier for good"),
 }
 _OPERATING = {
     "serve": ("index_server.commands.serve:main", "Run the index"),

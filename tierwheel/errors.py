@@ -3,6 +3,8 @@
 
 class TierwheelError(Exception):
     exit_code = 1
+    # What programs go by, since a message may be reworded. The routes answer with it.
+    code = "bad_request"
 
 
 class UsageError(TierwheelError):
@@ -17,3 +19,5 @@ class UnknownTier(UsageError):
 
 class InvalidDistribution(TierwheelError):
     """A wheel or sdist that is damaged, past a limit, or at odds with its own name."""
+
+    code = "invalid_distribution"

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from builder.dist import LocalFile
-from tierwheel.index.client import IndexClient, IndexFault, IndexRequestFailed, NotOnIndex
+from tierwheel.index.client import IndexClient, NotOnIndex
 from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
 from tierwheel.status.published import PublishedFile, PublishedProject
@@ -66,14 +66,7 @@ class IndexApi:
 
     def is_damaged(self, file: LocalFile) -> bool:
         """Has the index hold its own copy of a published file to the hash."""
-        path = f"files/{file.name.project}/{file.sha256}/{quote(file.path.name)}"
-        request = {"headers": {"Cache-Control": "no-cache"}, "timeout": _UPLOAD_SECONDS}
-        try:
-            for suffix in ("", ".metadata"):
-                self.client.ask(path + suffix, method="HEAD", **request)
-        except IndexRequestFailed as error:
-            return isinstance(error, IndexFault)  # A blocked file, for one, is refused.
-        return False
+        return self.client.is_damaged(file.listed)
 
     def add_results(self, results: Results) -> PublishedProject:
         path = f"{_release_path(results.project, results.version)}/results"
@@ -110,7 +103,7 @@ class IndexApi:
         headers = {"Content-Type": "application/json"}
         return self._ask(method, path, answer, headers=headers, body=content)
 
-    def _ask(self, method: str, path: str, answer: type[T], **request: object) -> T:
+    def _ask(self, method: str, path: str, answer: type[T], **request: Any) -> T:
         body = self.client.ask(f"api/v1/{path}", method=method, **request).body
         with self.client.reading():
             return msgspec.json.decode(body, type=answer)

@@ -13,7 +13,7 @@ from tierwheel.errors import TierwheelError
 from tierwheel.http.network import Network, is_web_url
 from tierwheel.http.session import NoAnswer, Request, Session
 from tierwheel.index.access import IndexAccess
-from tierwheel.index.client import IndexClient, IndexRequestFailed, NotOnIndex, TokenRefused
+from tierwheel.index.client import IndexClient, IndexRequestFailed, TokenRefused
 
 _OURS = "TIERWHEEL_ID_TOKEN"
 _GITHUB_URL, _GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
@@ -33,21 +33,22 @@ def as_this_job(client: IndexClient) -> Iterator[None]:
             yield
         return
     client.access = replace(given, token=None)
-    identity = _identity_token(_audience(client), client.network)
-    minted = _exchange(client, "mint-token", identity)
+    audience = str(client.call("GET", "_/oidc/audience", "audience")["audience"])
+    identity = _identity_token(audience, client.network)
+    minted = client.call("POST", "_/oidc/mint-token", "token", {"token": identity})["token"]
     with client.reading():
-        client.access = IndexAccess.parse(given.root, json.loads(minted)["token"])
+        client.access = IndexAccess.parse(given.root, minted)
     progress("publishing with this job's identity")
     try:
         yield
     except TokenRefused as error:
         raise TierwheelError(
-            "the index no longer accepts this job's token: it has expired, its rule was removed, "
-            "or a server is not upgraded yet. Run the job again, which sends only what is missing"
+            "the index no longer accepts this job's token: it has expired, or its rule was "
+            "removed. Run the job again, which sends only what is missing"
         ) from error
     finally:
         with suppress(IndexRequestFailed):  # It expires in minutes anyway.
-            _exchange(client, "burn-token", client.access.token or "")
+            client.call("POST", "_/oidc/burn-token", "success", {"token": minted})
 
 
 def _has_identity() -> bool:
@@ -68,25 +69,6 @@ def _explaining_a_missing_identity(client: IndexClient) -> Iterator[None]:
         if way is None or client.access.token:
             raise
         raise TokenRefused(f"{error}; or, under a trust rule, give this job {way}") from error
-
-
-def _audience(client: IndexClient) -> str:
-    try:
-        answer = client.ask("_/oidc/audience")
-    except (TokenRefused, NotOnIndex) as error:
-        if "trust add" in str(error):
-            raise
-        raise TierwheelError(
-            f"{client.access.root} takes no CI identities. Check that it is the index's root URL "
-            "and is upgraded, or set TIERWHEEL_TOKEN to a token that can publish"
-        ) from error
-    with client.reading():
-        return str(json.loads(answer.body)["audience"])
-
-
-def _exchange(client: IndexClient, route: str, token: str) -> bytes:
-    body, headers = json.dumps({"token": token}).encode(), {"Content-Type": "application/json"}
-    return client.ask(f"_/oidc/{route}", method="POST", body=body, headers=headers).body
 
 
 def _identity_token(audience: str, network: Network) -> str:

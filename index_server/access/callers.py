@@ -27,11 +27,15 @@ class Caller:
         """Answer a project that is not seen exactly as one that does not exist."""
         return self.sees_everything or bool(self.token and matches(project, self.token.projects))
 
+    def has(self, scope: Scope) -> bool:
+        """A CI job's minted token has UPLOAD, and not PUBLISH."""
+        return self.token is not None and self.token.scope.includes(scope)
+
     def require(self, scope: Scope, project: NormalizedName | None = None) -> str:
         """Returns the name to record beside a change."""
         if self.token is None:
             raise Unauthorized(_NEEDS_TOKEN)
-        if not self.token.scope.includes(scope):
+        if not self.has(scope):
             scope = Scope.PUBLISH if scope is Scope.UPLOAD else scope
             raise Forbidden(
                 f"the token {self.token.name} has the scope {self.token.scope}, and this needs "

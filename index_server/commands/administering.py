@@ -4,8 +4,6 @@ The second needs the base install alone, so the server's own modules are importe
 """
 
 import argparse
-import json
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +12,7 @@ from urllib.parse import quote
 from index_server.commands.values import operator
 from tierwheel.console import warn
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.index.client import IndexClient, IndexRequestFailed, NotOnIndex, connect
+from tierwheel.index.client import IndexClient, connect
 from tierwheel.quantities import parse_duration
 from tierwheel.settings import setting
 
@@ -49,24 +47,7 @@ class RemoteAdministration:
         return self._call("DELETE", f"trust/{_segment(name)}", "name")
 
     def _call(self, method: str, path: str, expected: str, fields: Json | None = None) -> Json:
-        body = None if fields is None else json.dumps(fields).encode()
-        request = {"method": method, "body": body, "headers": {"Content-Type": "application/json"}}
-        try:
-            answer = self._client.ask(f"api/v1/{path}", **request)
-        except IndexRequestFailed as error:
-            if re.search(r": tierwheel (token|trust) ", str(error)):
-                # As the index words it, the way out would work on a store.
-                raise TierwheelError(f"{error} --index {self._client.access.root}") from error
-            if not isinstance(error, NotOnIndex):
-                raise
-            self._client.whoami()  # A wrong URL gives 404 too.
-            raise TierwheelError(
-                f"the index at {self._client.access.root} runs a release with no such route. "
-                "Upgrade it, or work on its store with --store"
-            ) from error
-        with self._client.reading():
-            found: Json = json.loads(answer.body)
-            return found | {expected: found[expected]}
+        return self._client.call(method, f"api/v1/{path}", expected, fields)
 
 
 def add_place_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from time import perf_counter
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Authenticator
@@ -101,30 +101,40 @@ class Gate:
         return self._app
 
     async def _explain(self, error: Exception, scope: Scope) -> Response:
-        """A browser gets a page. Any other client gets one line of text."""
-        status, message, headers = _describe(error)
-        response: Response = PlainTextResponse(message + "\n", status)
+        """A browser gets a page, a client that asks for JSON a code, and any other one line."""
+        status, code, message = _describe(error)
         accept = scope["header_map"].get(b"accept", b"")
-        if b"text/html" in accept and b"vnd.pypi" not in accept:
+        response: Response = PlainTextResponse(message + "\n", status)
+        if b"application/json" in accept:
+            response = JSONResponse({"code": code, "message": message}, status)
+        elif b"text/html" in accept and b"vnd.pypi" not in accept:
             response = await asyncio.to_thread(self._error_page, Request(scope), status, message)
-        response.headers.update(headers)
+        response.headers.update(_headers_for(error))
         return response
 
 
-def _describe(error: Exception) -> tuple[int, str, dict[str, str]]:
-    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+def _describe(error: Exception) -> tuple[int, str, str]:
     if isinstance(error, HTTPException):
-        allowed = (error.headers or {}).get("Allow")
-        if allowed:
-            return 405, f"this address takes only {allowed}", headers | {"allow": allowed}
-        return 404, error.detail, headers  # By "Not Found", clients tell a wrong root URL.
+        if allowed := (error.headers or {}).get("Allow"):
+            return 405, "wrong_method", f"this address takes only {allowed}"
+        return 404, "no_route", "there is nothing at this address"
     if not isinstance(error, TierwheelError):
-        return 500, "the server failed to answer this. Its log has the cause", headers
-    if isinstance(error, Unauthorized):
-        headers["www-authenticate"] = 'Basic realm="Tierwheel"'
-    if isinstance(error, Unavailable):
-        headers["retry-after"] = "1"
-    if isinstance(error, UpstreamBusy):
-        headers["retry-after"] = str(error.retry_after)
+        return 500, ServerError.code, "the server failed to answer this. Its log has the cause"
     status = error.status if isinstance(error, ServerError) else 400
-    return status, printable(" ".join(str(error).split())), headers
+    # A lone surrogate, which JSON can spell, could not be sent back.
+    message = " ".join(str(error).encode(errors="replace").decode().split())
+    return status, error.code, printable(message)
+
+
+def _headers_for(error: Exception) -> dict[str, str]:
+    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    match error:
+        case HTTPException():
+            headers.update(error.headers or {})
+        case Unauthorized():
+            headers["www-authenticate"] = 'Basic realm="Tierwheel"'
+        case Unavailable():
+            headers["retry-after"] = "1"
+        case UpstreamBusy():
+            headers["retry-after"] = str(error.retry_after)
+    return headers

@@ -1,11 +1,15 @@
-"""Every command's way to the index, which turns each failure into one line."""
+"""The one client of our own index: a method for each route, and one line for each failure.
+
+What is slow to import is imported late, so that `install` can load it while pip is starting.
+"""
 
 import argparse
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -18,14 +22,25 @@ from tierwheel.python.pip_settings import read_pip_settings
 
 if TYPE_CHECKING:
     from tierwheel.http.session import Answer, Session
+    from tierwheel.index.published import PublishedProject
     from tierwheel.ranking import ListedFile
+
+Json = dict[str, Any]
 
 # For a command that can go on without the index: a container may be waiting to start.
 BRIEF_SECONDS = 5
+# The answer to an upload waits until gigabytes are checked and stored.
+_UPLOAD_SECONDS = 1800
+_ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, application/json"}
+_NOT_OUR_JSON = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 class IndexRequestFailed(TierwheelError):
-    """The index could not be reached, or it refused."""
+    """The index could not be reached, or it refused. Then `code` is the index's own."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Unreachable(IndexRequestFailed):
@@ -36,12 +51,8 @@ class TokenRefused(IndexRequestFailed):
     """The index answered 401."""
 
 
-class IndexFault(IndexRequestFailed):
-    """The index answered 500."""
-
-
 class NotOnIndex(IndexRequestFailed):
-    """The index answered 404."""
+    """The index itself says that it has no such thing. A wrong URL is never taken for this."""
 
 
 def connect(
@@ -63,28 +74,100 @@ class IndexClient:
         self.access = access
         self.network = network
 
-    def whoami(self) -> dict[str, Any]:
+    def whoami(self) -> Json:
         """The token's name, scope, projects and expiry. It proves that index and token work."""
-        with self.reading():
-            return {**json.loads(self.ask("api/v1/whoami").body)}
+        return self.call("GET", "api/v1/whoami", "scope")
+
+    def project_names(self) -> list[str]:
+        """Those that are hosted or blocked."""
+        return list(self.call("GET", "api/v1/projects", "projects")["projects"])
+
+    def mirrored_names(self) -> list[str]:
+        """Those that the index has served from upstream."""
+        return list(self.call("GET", "api/v1/projects?upstream=true", "upstream")["upstream"])
 
     def files_of(self, project: str) -> list["ListedFile"]:
         """Of every tier, with upstream's where the index serves those."""
-        from tierwheel.index.pages import ACCEPT, read_page
+        from tierwheel.index.pages import read_page
 
-        _, content_type, body, url = self.ask(f"all/simple/{quote(project, '')}/", headers=ACCEPT)
+        answer = self.ask(f"all/simple/{quote(project, '')}/")
         with self.reading():
-            if "json" not in content_type:
-                raise ValueError(content_type)
-            return read_page(project, content_type, body, url).files
+            return read_page(project, "application/json", answer.body, answer.url).files
 
-    def ask(self, path: str, **request: Any) -> "Answer":
+    def offered(self, project: str) -> list["ListedFile"]:
+        """The same, but an unknown project has nothing."""
+        with suppress(NotOnIndex):
+            return self.files_of(project)
+        return []
+
+    def details(self, project: str) -> Json:
+        return self.call("GET", api_path("projects", project), "files")
+
+    def published(self, project: str) -> "PublishedProject":
+        """An unknown project has nothing."""
+        from tierwheel.index.published import PublishedProject
+
+        with suppress(NotOnIndex), self.reading():
+            return PublishedProject.from_json(self.details(project))
+        return PublishedProject(project)
+
+    def change(self, project: str, *route: str, body: object) -> "PublishedProject":
+        """Any route below a project's that takes a POST, such as releases/1.0/yank."""
+        from tierwheel.index.published import PublishedProject
+
+        details = self.call("POST", api_path("projects", project, *route), "files", body)
+        with self.reading():
+            return PublishedProject.from_json(details)
+
+    def set_overlay(self, project: str, enabled: bool) -> None:
+        self.call("PUT", api_path("projects", project, "overlay"), "overlay", {"enabled": enabled})
+
+    def upload(self, files: Mapping[Path, str], **fields: str) -> list[str]:
+        """One project's files, with their sha256, as one commit. Returns the new ones' names."""
+        from tierwheel.index.form import UploadForm
+
+        form = UploadForm(files, fields)
+        request = {"method": "POST", "body": form, "timeout": _UPLOAD_SECONDS}
+        answer = self.ask("api/v1/publish", form.headers, **request)
+        with self.reading():
+            return list(json.loads(answer.body)["added"])
+
+    def is_damaged(self, file: "ListedFile") -> bool:
+        """Has the index hold its own copy of a published file to the hash."""
+        url = f"{self.access.root}files/{file.name.project}/{file.sha256}/{quote(file.filename)}"
+        request = {"method": "HEAD", "timeout": _UPLOAD_SECONDS}
+        answers = (
+            self._send(url + suffix, headers={"Cache-Control": "no-cache"}, **request)
+            for suffix in ("", ".metadata")
+        )
+        # Not any refusal: an sdist has no metadata, and a blocked file is forbidden.
+        return any(answer.status == 500 for answer in answers)
+
+    def fetch_file(self, url: str) -> bytes:
+        """A requirements file that the user named by its URL, on any server."""
+        try:
+            if (answer := self._send(url)).status == 200:
+                return answer.body
+            reason = f"status {answer.status}"
+        except IndexRequestFailed as error:
+            reason = str(error.__cause__)
+        raise IndexRequestFailed(f"cannot read {url} ({reason}). Download it, and pass the file")
+
+    def call(self, method: str, path: str, expected: str, body: object = None) -> Json:
+        """Sends JSON and returns JSON. The `expected` key tells that it is the index's."""
+        content = None if body is None else json.dumps(body).encode()
+        answer = self.ask(path, {"Content-Type": "application/json"}, method=method, body=content)
+        with self.reading():
+            found: Json = json.loads(answer.body)
+            return found | {expected: found[expected]}
+
+    def ask(self, path: str, headers: Mapping[str, str] = {}, **request: Any) -> "Answer":
         """`request` holds the other fields of a `Request`. Only a success is returned."""
-        answer = self._send(self.access.root + path, request)
+        answer = self._send(self.access.root + path, headers={**headers, **_ACCEPT}, **request)
         wants_token = answer.status == 401 and not self.access.token
         if wants_token and (login := keyring_login(self.access.root)) and login[1]:
             self.access = IndexAccess.parse(self.access.root, login[1])
-            return self.ask(path, **request)
+            return self.ask(path, headers, **request)
         if answer.status != 200:
             raise self._refusal(answer)
         return answer
@@ -94,18 +177,8 @@ class IndexClient:
         """Around the parsing of an answer, which may be a sign-in page or another server's."""
         try:
             yield
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise IndexRequestFailed(self._not_an_index()) from error
-
-    def fetch_file(self, url: str) -> bytes:
-        """A requirements file that the user named by its URL, on any server."""
-        try:
-            if (answer := self._send(url, {})).status == 200:
-                return answer.body
-            reason = f"status {answer.status}"
-        except IndexRequestFailed as error:
-            reason = str(error.__cause__)
-        raise IndexRequestFailed(f"cannot read {url} ({reason}). Download it, and pass the file")
+        except _NOT_OUR_JSON as error:
+            raise self._not_an_index() from error
 
     def token_refused(self) -> TokenRefused:
         cause = "does not accept this token" if self.access.token else "needs a token"
@@ -116,12 +189,11 @@ class IndexClient:
 
     @cached_property
     def _session(self) -> "Session":
-        # Imported here so that `install` can load it while pip is starting.
         from tierwheel.http.session import Session
 
         return Session(self.network)
 
-    def _send(self, url: str, request: dict[str, Any]) -> "Answer":
+    def _send(self, url: str, **request: Any) -> "Answer":
         from tierwheel.http.session import NoAnswer, Request, Untrusted
 
         root = self.access.root
@@ -140,17 +212,22 @@ class IndexClient:
             ) from error
 
     def _refusal(self, answer: "Answer") -> IndexRequestFailed:
-        """The index explains itself in one line of plain text; a proxy's page is left out."""
+        """The index explains itself in JSON, with a code. A proxy's page is left out."""
         if answer.status == 401:
             return self.token_refused()
-        kind = {404: NotOnIndex, 500: IndexFault}.get(answer.status, IndexRequestFailed)
-        text = " ".join(answer.body[:1000].decode(errors="replace").split())
-        if answer.content_type.startswith("text/plain") and text not in ("", "Not Found"):
-            return kind(f"the index answered {answer.status}: {text}")
-        return kind(self._not_an_index(f" (status {answer.status})"))
+        with suppress(*_NOT_OUR_JSON):
+            error = json.loads(answer.body)
+            if (code := error["code"]) != "no_route":
+                kind = NotOnIndex if code == "not_found" else IndexRequestFailed
+                return kind(f"the index answered {answer.status}: {error['message'][:2000]}", code)
+        return self._not_an_index(f" (status {answer.status})")
 
-    def _not_an_index(self, detail: str = "") -> str:
-        return (
+    def _not_an_index(self, detail: str = "") -> IndexRequestFailed:
+        return IndexRequestFailed(
             f"{self.access.root} does not answer as a Tierwheel index does{detail}. "
-            "Check that it is the index's root URL"
+            "Check that it is the index's root URL, and that the index is upgraded"
         )
+
+
+def api_path(*segments: str) -> str:
+    return "/".join(["api/v1", *(quote(each, safe="", errors="replace") for each in segments)])

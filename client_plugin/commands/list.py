@@ -1,13 +1,11 @@
 """tierwheel list"""
 
-import msgspec
 from packaging.version import Version
 
-from builder.publishing.api import IndexApi
 from tierwheel.console import CommandParser, print_json, print_table, printable
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
-from tierwheel.status.published import PublishedBlock, PublishedFile, PublishedProject
+from tierwheel.index.published import PublishedBlock, PublishedFile, PublishedProject
 from tierwheel.wheels.name import MULTI
 
 
@@ -22,13 +20,14 @@ def main(argv: list[str]) -> int:
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
-    api = IndexApi(connect(args))
+    client = connect(args)
     if args.json:
-        print_json(api.details(args.name) if args.name else api.project_names())
+        print_json(client.details(args.name) if args.name else client.project_names())
     elif args.name:
-        _print(msgspec.convert(api.details(args.name), PublishedProject))
+        with client.reading():
+            _print(PublishedProject.from_json(client.details(args.name)))
     else:
-        for name in api.project_names():
+        for name in client.project_names():
             print(printable(name))
     return 0
 

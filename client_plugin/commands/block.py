@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from packaging.version import InvalidVersion, Version
 
-from builder.publishing.api import IndexApi
 from tierwheel.console import CommandParser, printable, warn
 from tierwheel.index.blocks import are_same, covers, parse_target
 from tierwheel.index.client import IndexClient, IndexRequestFailed, connect
@@ -27,8 +26,8 @@ def block(argv: list[str]) -> int:
     name, versions = parse_target(args.requirement)
     client = connect(args)
     hasty = IndexClient(client.access, replace(client.network, timeout=_LOOK_SECONDS, retries=0))
-    is_idle = _covers_nothing(IndexApi(hasty), name, versions)
-    IndexApi(client).change_blocks("block", name, versions, args.reason)
+    is_idle = _covers_nothing(hasty, name, versions)
+    client.change(name, "block", body={"versions": versions, "reason": args.reason})
     print(f"blocked  {name}{versions}")
     if is_idle:
         warn(f"the index offers no file of {name}{versions} today. Check the name and the version")
@@ -43,9 +42,9 @@ def unblock(argv: list[str]) -> int:
     )
     args = _parse(parser, argv, "as it was blocked, or NAME for all of a project's blocks")
     name, versions = parse_target(args.requirement)
-    api = IndexApi(connect(args))
-    before = api.published(name).blocks
-    left = api.change_blocks("unblock", name, versions, args.reason).blocks
+    client = connect(args)
+    before = client.published(name).blocks
+    left = client.change(name, "unblock", body={"versions": versions, "reason": args.reason}).blocks
     for each in before:
         if each not in left:
             print(printable(f"unblocked  {name}{each.versions}"))
@@ -68,7 +67,8 @@ def allow(argv: list[str]) -> int:
         version = Version(versions.removeprefix("=="))
     except InvalidVersion:
         parser.error(f"name one version, as {name}==VERSION")
-    project = IndexApi(connect(args)).allow(name, str(version), args.reason)
+    body = {"reason": args.reason}
+    project = connect(args).change(name, "releases", str(version), "allow", body=body)
     print(f"allowed  {name}{versions}")
     if found := project.block_of(version):
         warn(f"{name}{found.versions} is still blocked: {found.reason}")
@@ -91,10 +91,10 @@ def _parse(
     return args
 
 
-def _covers_nothing(api: IndexApi, name: str, versions: str) -> bool:
+def _covers_nothing(client: IndexClient, name: str, versions: str) -> bool:
     """Such a block is allowed, for a release to come. But it may be a slip of the hand."""
     with suppress(IndexRequestFailed):
-        if any(are_same(each.versions, versions) for each in api.published(name).blocks):
+        if any(are_same(each.versions, versions) for each in client.published(name).blocks):
             return False
-        return not any(covers(versions, file.name.version) for file in api.offered(name))
+        return not any(covers(versions, file.name.version) for file in client.offered(name))
     return False

@@ -6,9 +6,8 @@ from contextlib import suppress
 
 from packaging.version import Version
 
-from builder.publishing.api import IndexApi
 from tierwheel.console import CommandParser, printable, warn
-from tierwheel.index.client import IndexRequestFailed, connect
+from tierwheel.index.client import IndexClient, IndexRequestFailed, connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.tiers import parse_tier
 
@@ -51,31 +50,32 @@ def _withdraw(parser: CommandParser, argv: list[str], action: str, done: str) ->
     if bool(pinned) == bool(args.version):
         parser.error("name one release, as NAME VERSION or NAME==VERSION")
 
-    api = IndexApi(connect(args))
+    client = connect(args)
     choice = {"tier": args.tier, "file": args.file, "reason": args.reason}
     given = {key: str(value) for key, value in choice.items() if value is not None}
-    files = api.withdraw(action, name, pinned or args.version, given)
+    files = client.change(name, "releases", pinned or args.version, action, body=given).files
     for file in files:
         print(printable(f"{'deleted' if file.deleted else done}  {file.filename}"))
     if action != "unyank":
         with suppress(IndexRequestFailed):  # The change itself is made.
-            _warn_of_upstreams_copy(api, name, Version(files[0].version), args)
+            _warn_of_upstreams_copy(client, name, Version(files[0].version), args)
     return 0
 
 
 def _warn_of_upstreams_copy(
-    api: IndexApi, name: str, version: Version, args: argparse.Namespace
+    client: IndexClient, name: str, version: Version, args: argparse.Namespace
 ) -> None:
     """Withdrawing every build of a version leaves the version itself on an overlay."""
-    project = api.published(name)
+    project = client.published(name)
     is_hosted = any(Version(file.version) == version for file in project.offered)
     if not project.overlay or is_hosted or project.block_of(version):
         return
     with suppress(IndexRequestFailed):  # While upstream is down, it may well have one.
-        if not any(f.name.version == version and f.yanked is None for f in api.offered(name)):
+        if not any(f.name.version == version and f.yanked is None for f in client.offered(name)):
             return
     words = ["tierwheel", "block", f"{project.name}=={version}", "--reason", args.reason or "TEXT"]
-    words += ["--index", api.client.access.root] if args.index else []
+    if args.index:
+        words += ["--index", client.access.root]
     warn(
         f"{project.name} is an overlay, so hosts now get upstream's copy of {version}. "
         f"If the version is bad, and not just your builds of it, run:\n  {shlex.join(words)}"

@@ -1,6 +1,5 @@
 """tierwheel overlay"""
 
-from builder.publishing.api import IndexApi
 from tierwheel.console import CommandParser, printable
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
@@ -18,7 +17,7 @@ def main(argv: list[str]) -> int:
     add_index_arguments(parser)
     args = parser.parse_args(argv)
 
-    IndexApi(connect(args)).set_overlay(args.name, not args.off)
+    connect(args).set_overlay(args.name, not args.off)
     served = "hosted files alone" if args.off else "upstream's files beside the hosted ones"
     print(printable(f"{args.name}: {served}"))
     return 0

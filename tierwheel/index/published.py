@@ -1,0 +1,79 @@
+"""A hosted project, as the index's /api/v1/projects/NAME describes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from packaging.version import Version
+
+from tierwheel.index.blocks import covers
+from tierwheel.ranking import ListedFile
+from tierwheel.tiers import tier_named
+from tierwheel.wheels.name import FileName
+
+
+@dataclass(frozen=True)
+class PublishedFile:
+    filename: str
+    version: str
+    tier: str
+    sha256: str
+    size: int
+    uploaded_at: datetime
+    uploaded_by: str
+    yanked: bool
+    yank_reason: str | None
+    deleted: bool
+    marker: dict[str, Any] | None
+
+    @cached_property
+    def listed(self) -> ListedFile:
+        return ListedFile(FileName.parse(self.filename), tier_named(self.tier))
+
+
+@dataclass(frozen=True)
+class PublishedBlock:
+    versions: str
+    reason: str
+    at: datetime
+    by: str
+
+
+@dataclass(frozen=True)
+class PublishedProject:
+    name: str
+    # Deleted ones too, since their names stay taken.
+    files: Sequence[PublishedFile] = ()
+    overlay: bool | None = None
+    blocks: Sequence[PublishedBlock] = ()
+    allowed: Sequence[str] = ()
+    # These two stay JSON. The base install lacks msgspec, which `Results` needs.
+    results: Sequence[Mapping[str, Any]] = ()
+    history: Sequence[Mapping[str, Any]] = ()
+
+    @classmethod
+    def from_json(cls, details: Mapping[str, Any]) -> "PublishedProject":
+        return cls(
+            details["name"],
+            [PublishedFile(**_fields(PublishedFile, f, "uploaded_at")) for f in details["files"]],
+            details["overlay"],
+            [PublishedBlock(**_fields(PublishedBlock, b, "at")) for b in details.get("blocks", ())],
+            details.get("allowed", ()),
+            details["results"],
+            details["history"],
+        )
+
+    def block_of(self, version: Version) -> PublishedBlock | None:
+        return next((block for block in self.blocks if covers(block.versions, version)), None)
+
+    @property
+    def offered(self) -> list[PublishedFile]:
+        return [file for file in self.files if not file.yanked and not file.deleted]
+
+
+def _fields(kind: type, stated: Mapping[str, Any], time: str) -> dict[str, Any]:
+    """A later release may state more."""
+    known = {name: stated[name] for name in kind.__annotations__}
+    return known | {time: datetime.fromisoformat(stated[time])}
