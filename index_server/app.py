@@ -23,6 +23,7 @@ from index_server.http.metrics import Metrics
 from index_server.http.operations import Operations
 from index_server.http.response_cache import ResponseCache
 from index_server.http.uploads import Uploads
+from index_server.lanes import READ_THREADS
 from index_server.options import Options
 from index_server.projects import Projects
 from index_server.simple.pages import SimplePages
@@ -31,7 +32,6 @@ from index_server.storage.spool import remove_abandoned
 from index_server.web.pages import WebPages
 from index_server.web.rendering import error_page
 
-READ_THREADS = 32
 FLUSH_SECONDS = 0.2
 
 Endpoint = Callable[[Request], Awaitable[Response]]

@@ -1,17 +1,57 @@
-"""Threads for one kind of blocking work, so that a stall in one kind never holds up another."""
+"""Every pool of threads in a worker. Each kind of work has its own, so no stall spreads."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from index_server.errors import Unavailable
+from index_server.errors import ServerError, Unavailable
 
 T = TypeVar("T")
 
 # A write waits this long for a thread. Once it has one, it may have gigabytes to check and store.
 TURN_SECONDS = 10.0
 WRITE_SECONDS = 25 * 60.0
+
+
+class Lane:
+    def __init__(self, name: str, threads: int) -> None:
+        self.threads = ThreadPoolExecutor(threads, name)
+
+    def run(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        return asyncio.wrap_future(self.threads.submit(work))
+
+    async def in_turn(self, work: Callable[[], T], seconds: float, refusal: ServerError) -> T:
+        """Raises `refusal` if the work has not begun within `seconds`. It then never will."""
+        job = self.threads.submit(work)
+        result = asyncio.wrap_future(job)
+        try:
+            await asyncio.wait([result], timeout=seconds)
+            if job.cancel():
+                raise refusal
+            return await result
+        finally:
+            result.cancel()
+
+    async def write(self, work: Callable[[], T]) -> T:
+        refusal = Unavailable("the store is too slow with earlier writes to take this. Try again")
+        return await within(WRITE_SECONDS, self.in_turn(work, TURN_SECONDS, refusal))
+
+
+# The event loop's own pool, behind `asyncio.to_thread`: documents, simple pages and the log.
+READ_THREADS = 32
+WRITE = Lane("write", 16)
+# Tokens and trust rules. A revocation must not wait behind uploads.
+ACCESS = Lane("access", 4)
+DOWNLOAD = Lane("download", 32)
+# A check holds its thread for a whole file.
+CHECK = Lane("check", 8)
+UPSTREAM_PAGE = Lane("upstream-page", 32)
+UPSTREAM_FILE = Lane("upstream-file", 32)
+ISSUER = Lane("issuer", 8)
+# Few, so that people who read pages never take every core from installers.
+WEB = Lane("web", 2)
+DESCRIPTION = Lane("description", 1)
 
 
 async def within(seconds: float, work: Awaitable[T]) -> T:
@@ -23,19 +63,3 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
         raise Unavailable(
             f"the store did not answer within {seconds:.0f} seconds. Try again"
         ) from None
-
-
-class Lane:
-    def __init__(self, name: str, threads: int) -> None:
-        self.threads = ThreadPoolExecutor(threads, name)
-
-    async def run(self, work: Callable[[], T], seconds: float) -> T:
-        return await within(seconds, asyncio.wrap_future(self.threads.submit(work)))
-
-    async def write(self, work: Callable[[], T]) -> T:
-        job = self.threads.submit(work)
-        result = asyncio.wrap_future(job)
-        await asyncio.wait([result], timeout=TURN_SECONDS)
-        if job.cancel():
-            raise Unavailable("the store is too slow with earlier writes to take this. Try again")
-        return await within(WRITE_SECONDS, result)

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections import defaultdict
+from http import HTTPMethod
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import Scope
-
-_METHODS = ("GET", "HEAD", "POST", "PUT")
 
 
 class Metrics:
@@ -37,7 +36,7 @@ class Metrics:
     async def flush(self) -> None:
         batch, self._batch = self._batch, defaultdict(list)
         for (route, method, status), answers in batch.items():
-            method = method if method in _METHODS else "other"
+            method = method if method in HTTPMethod.__members__ else "other"
             self._requests.labels(route, method, status).inc(len(answers))
             self._bytes.labels(route).inc(sum(sent for sent, _ in answers))
             histogram = self._seconds.labels(route)

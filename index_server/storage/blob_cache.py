@@ -10,7 +10,7 @@ import os
 import tempfile
 import threading
 from array import array
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from time import monotonic
 from cachetools import LRUCache, TTLCache
 from xxhash import xxh3_64_intdigest
 
-from index_server.lanes import Lane, within
+from index_server.lanes import CHECK, DOWNLOAD, within
 from index_server.storage.interface import CHUNK_BYTES, ChangedBlob, Chunks, DamagedBlob, Store
 from index_server.storage.repository import Blob
 
@@ -78,15 +78,12 @@ class BlobCache:
         # Found damaged. None of these is sent again before all of it has passed a check.
         self._suspects: LRUCache[str, bool] = LRUCache(10_000)
         self._checks: dict[str, asyncio.Task[None]] = {}
-        self._reads = Lane("download", 32)
-        # A check holds its thread for the whole blob.
-        self._checkers = Lane("check", 8)
 
     async def small(self, blob: Blob) -> bytes:
         if (content := self._small.get(blob.key)) is None:
             read = partial(b"".join, blob.chunks_from(self._store))
             try:
-                content = self._small[blob.key] = await self._reads.run(read, CHUNK_SECONDS)
+                content = self._small[blob.key] = await _in_time(read)
             except DamagedBlob:
                 self._suspect(blob)
                 raise
@@ -114,7 +111,7 @@ class BlobCache:
                 return next(chunks, b"")
 
         try:
-            while chunk := await self._reads.run(step, CHUNK_SECONDS):
+            while chunk := await _in_time(step):
                 yield chunk
         except DamagedBlob:
             self._suspect(blob)
@@ -130,7 +127,7 @@ class BlobCache:
             await within(CHUNK_SECONDS, self.check(blob))
         elif not any(blob.key in held for held in (self._small, self._copies, self._present)):
             last_byte = self._store.chunks(blob.key, max(blob.size - 1, 0), blob.size)
-            await self._reads.run(partial(b"".join, last_byte), CHUNK_SECONDS)
+            await _in_time(partial(b"".join, last_byte))
             self._present[blob.key] = True
 
     async def look_closely(self, blob: Blob) -> None:
@@ -159,7 +156,7 @@ class BlobCache:
         copied_bytes = blob.size if may_copy and self._has_room_for(blob) else 0
         self._copying_bytes += copied_bytes
         try:
-            work = self._checkers.threads.submit(self._read_through, blob, bool(copied_bytes))
+            work = CHECK.threads.submit(self._read_through, blob, bool(copied_bytes))
             checked = await asyncio.wrap_future(work)
         except DamagedBlob:
             self._suspect(blob)
@@ -220,3 +217,7 @@ def _chunks_of(copy: _Copy, start: int, stop: int) -> Chunks:
     with suppress(OSError):
         for offset in range(start, stop, CHUNK_BYTES):
             yield os.pread(copy.file.fileno(), CHUNK_BYTES, offset)
+
+
+async def _in_time(read: Callable[[], bytes]) -> bytes:
+    return await within(CHUNK_SECONDS, DOWNLOAD.run(read))
