@@ -1,6 +1,5 @@
 """All that the index serves, hosted or from upstream, as the routes ask for it."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -16,8 +15,8 @@ from index_server.catalog.distributions import identity, identity_of
 from index_server.catalog.hosted import HostedProjects
 from index_server.catalog.manifest import Block, Manifest
 from index_server.errors import Forbidden, NotFound
-from index_server.freshness import FreshCache, FreshDocuments
-from index_server.lanes import Lane
+from index_server.freshness import FreshReads
+from index_server.lanes import WRITE
 from index_server.names import NO_DIGEST
 from index_server.options import Options
 from index_server.storage.documents import Snapshot
@@ -137,14 +136,10 @@ class Projects:
         self.store = store
         self.hosted = HostedProjects(store, options)
         repository = self.hosted.repository
-        self._manifests = FreshDocuments[NormalizedName, Manifest](
-            lambda name, known: asyncio.to_thread(repository.read, name, known)
+        self._manifests = FreshReads(repository.read)
+        self._names = FreshReads[None, list[NormalizedName]](
+            lambda *_: Snapshot(repository.names())
         )
-        self._names = FreshCache[None, list[NormalizedName]](
-            lambda *_: asyncio.to_thread(lambda: Snapshot(repository.names()))
-        )
-        # Writes can take minutes, and must not take the threads that reads need.
-        self._writes = Lane("write", 16)
         # Told of each write, for caches that lie in front of this one.
         self.on_write: Callable[[], None] = lambda: None
         self._cooldown = options.cooldown
@@ -217,7 +212,7 @@ class Projects:
     async def write(self, name: NormalizedName, work: Callable[[], T]) -> T:
         """Run a blocking change of a project, and show it at once in this process."""
         try:
-            return await self._writes.write(work)
+            return await WRITE.write(work)
         finally:
             self._manifests.forget(name)
             self._names.forget(None)
