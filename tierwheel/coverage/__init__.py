@@ -1,0 +1,1 @@
+"""Who gets what: the kinds of host, the one rule, and the gaps in its answers. All pure."""
