@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,9 +16,76 @@ from tierwheel.errors import TierwheelError
 from tierwheel.files import decode, read_saved
 
 MAX_FILE_BYTES = 16 * 1024**2
+# A file that names itself by an ever longer path would be read without end.
+_MAX_DEPTH = 30
 
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
-_INCLUDE = re.compile(r"(?:-([rc])|--(r)equirement|--(c)onstraint)[=\s]*[\"']?(.+?)[\"']?")
+# pip takes any abbreviation that fits one option alone.
+_INCLUDE = re.compile(r"(?:^|\s)-(?:r|-requirem\w*+(?!-)|(c|-cons\w*))=?(.*)")
+_OLD_INCLUDE = re.compile(r"(?:-([rc])|--(r)equirement|--(c)onstraint)[=\s]*[\"']?(.+?)[\"']?")
+_HASH = re.compile(r"--has?h?[=\s]+[\"']?(\w+:\w+)")
+
+
+class Line(NamedTuple):
+    # A requirement, a path or a URL, without its options. Or a line of options, as it stands.
+    text: str
+    # Such as "requirements.txt, line 3".
+    place: str
+    # Each as `algorithm:digest`, in lower case.
+    hashes: frozenset[str] = frozenset()
+    is_constraint: bool = False
+
+
+def read_lines(files: Iterable[tuple[str, bool]], read: Callable[[str], bytes]) -> Iterator[Line]:
+    """Of the files and all that they include. Each comes with whether it holds constraints.
+
+    `read` is given a path, or a URL for which `is_web` holds.
+    """
+    seen = set()
+
+    def lines_of(name: str, is_constraint: bool, depth: int) -> Iterator[Line]:
+        if (name, is_constraint) in seen:
+            return
+        seen.add((name, is_constraint))
+        for number, text in logical_lines(decode(read(name))):
+            place = f"{name}, line {number}"
+            if not text.startswith("-"):
+                wanted = re.split(r"\s-", text, maxsplit=1)[0].strip()
+                hashes = frozenset(_HASH.findall(text[len(wanted) :].lower()))
+                yield Line(wanted, place, hashes, is_constraint)
+            elif not (include := _INCLUDE.search(text)):
+                yield Line(text, place, is_constraint=is_constraint)
+            elif depth < _MAX_DEPTH:
+                yield from lines_of(_included(include[2], name, place), bool(include[1]), depth + 1)
+            else:
+                raise TierwheelError(f"{place} includes files without end. Remove that line")
+
+    for name, is_constraint in files:
+        yield from lines_of(_located(name, parent=""), is_constraint, 0)
+
+
+def is_web(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
+def _included(words: str, parent: str, place: str) -> str:
+    try:
+        name, *_ = shlex.split(words, posix=os.name == "posix")
+        if "\0" not in name:
+            return _located(name.strip("\"'"), parent)
+    except ValueError:  # There is no name, a quote is left open, or the URL is none.
+        pass
+    raise TierwheelError(f"{place} cannot be read. It should name a file, as in: -r base.txt")
+
+
+def _located(name: str, parent: str) -> str:
+    if name.lower().startswith("file:"):
+        from urllib.request import url2pathname  # Imported here because it is slow to load.
+
+        return url2pathname(urlsplit(name).path)
+    if is_web(name) or is_web(parent):
+        return urljoin(parent, name)
+    return os.path.normpath(Path(parent).parent / name) if parent else name
 
 
 def read_requirements(files: Iterable[str]) -> dict[str, SpecifierSet]:
@@ -25,7 +95,7 @@ def read_requirements(files: Iterable[str]) -> dict[str, SpecifierSet]:
     queue = [(os.path.normpath(file), False) for file in files]
     for file, is_constraint in queue:
         for number, line in logical_lines(decode(read_saved(file, MAX_FILE_BYTES))):
-            if include := _INCLUDE.fullmatch(line):
+            if include := _OLD_INCLUDE.fullmatch(line):
                 path = os.path.normpath(Path(file).parent / include[4])
                 entry = (path, "c" in include.groups()[:3])
                 queue += [] if entry in queue else [entry]
