@@ -91,8 +91,9 @@ def every_host(files: Sequence[ListedFile]) -> Iterator[HostKind]:
     for systems in systems_for({tag.platform for file in files for tag in _tags_of(file)}):
         newest = Platform.parse(systems[-1].tag)
         pythons = _pythons_for([file for file in files if _is_made_for(newest, file)])
-        kinds = (HostKind(tier, *place) for *place, tier in product(pythons, systems, tiers))
-        yield from (kind for kind in kinds if kind.has_its_tier)
+        for python, system, tier in product(pythons, systems, tiers):
+            if (kind := HostKind(tier, python, system)).has_its_tier:
+                yield kind
 
 
 def tiers_of(files: Iterable[ListedFile]) -> list[Tier]:
