@@ -1,6 +1,5 @@
 """Who sent a request, and what they may do."""
 
-import asyncio
 import base64
 import binascii
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from packaging.utils import NormalizedName
 from index_server.access.tokens import TOKENS_KEY, Scope, Token, Tokens, TokenTable, digest_of
 from index_server.access.trust import MINTED_SUFFIX, TRUST_KEY, Trust, TrustTable
 from index_server.errors import Forbidden, Unauthorized
-from index_server.freshness import FreshCache
+from index_server.freshness import FreshReads
 from index_server.names import matches
 from index_server.storage.interface import Store
 
@@ -52,12 +51,8 @@ class Caller:
 class Authenticator:
     def __init__(self, store: Store, *, anonymous_read: bool) -> None:
         tokens, trust = Tokens(store), Trust(store)
-        self._tokens = FreshCache[str, TokenTable](
-            lambda _, known: asyncio.to_thread(tokens.read, known)
-        )
-        self.trust = FreshCache[str, TrustTable](
-            lambda _, known: asyncio.to_thread(trust.read, known)
-        )
+        self._tokens = FreshReads[str, TokenTable](lambda _, known: tokens.read(known))
+        self.trust = FreshReads[str, TrustTable](lambda _, known: trust.read(known))
         self._anonymous_read = anonymous_read
 
     async def identify(self, authorization: bytes | None) -> Caller:

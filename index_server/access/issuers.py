@@ -1,18 +1,23 @@
-"""The signing keys of the issuers that rules name, found by OpenID Connect Discovery."""
+"""The signing keys of the issuers that rules name, found by OpenID Connect Discovery.
+
+`jwt.PyJWKClient` does no discovery, has no limit on an answer's size or total time, and has no keys
+while an issuer is down.
+"""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from math import inf
+from dataclasses import replace
+from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from jwt import PyJWK, PyJWTError
 
 from index_server.access.rules import is_private_channel
+from index_server.cache import Cache
 from index_server.errors import UpstreamFailed
+from index_server.lanes import ISSUER
 from tierwheel.errors import TierwheelError
 from tierwheel.http.network import Network
 from tierwheel.http.session import NoAnswer, Request, Session
@@ -43,12 +48,11 @@ class _KeySet(msgspec.Struct):
     keys: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Keys:
+class Keys(NamedTuple):
     # As the issuer itself spells it, which is how its tokens must.
-    issuer: str = ""
-    keys: list[PyJWK] = field(default_factory=list)
-    fetched: float = -inf
+    issuer: str
+    keys: list[PyJWK]
+    fetched: float
 
     def named(self, key_id: str | None) -> PyJWK | None:
         """A token may leave the id out only where there is one key."""
@@ -56,48 +60,41 @@ class Keys:
         return found[0] if found and (key_id or len(found) == 1) else None
 
 
-@dataclass
-class _Issuer:
-    keys: Keys = field(default_factory=Keys)
-    # Why the last fetch failed, if it did.
-    failure: str | None = None
-    quiet_until: float = -inf
-    fetching: "asyncio.Future[None] | None" = None
-
-
 class Issuers:
     def __init__(self) -> None:
-        self._known: dict[str, _Issuer] = {}
-        # A silent issuer must not take the threads that reads of the store need.
-        self._threads = ThreadPoolExecutor(8, "issuer")
+        self._keys: dict[str, Keys] = {}
+        # Why each recent fetch failed. Empty for one that did not.
+        self._failures = Cache[tuple[str, bool], str](MAX_DOCUMENT_BYTES)
 
     async def keys_of(self, url: str, key_id: str | None) -> Keys:
         """Fetched again when they are old, or lack that key. Callers share one fetch."""
-        issuer = self._known.setdefault(url, _Issuer())
-        is_fresh = monotonic() - issuer.keys.fetched < KEEP_SECONDS
-        if is_fresh and issuer.keys.named(key_id):
-            return issuer.keys
-        if (not issuer.fetching or issuer.fetching.done()) and monotonic() >= issuer.quiet_until:
-            issuer.quiet_until = monotonic() + PAUSE_SECONDS if is_fresh else -inf
-            loop = asyncio.get_running_loop()
-            issuer.fetching = loop.run_in_executor(self._threads, _refresh, issuer, url)
-        assert issuer.fetching
-        ended, _ = await asyncio.wait([issuer.fetching], timeout=DEADLINE_SECONDS)
-        failure = issuer.failure if ended else f"no answer within {DEADLINE_SECONDS} seconds"
-        is_usable = monotonic() - issuer.keys.fetched < STALE_SECONDS and issuer.keys.named(key_id)
-        if failure and not is_usable:
-            raise UpstreamFailed(
-                f"the issuer {url} did not give its keys ({failure}). "
-                "Try again; if it lasts, check that the index's servers can reach it"
-            )
-        return issuer.keys
+        fresh = self._kept(url, KEEP_SECONDS)
+        if fresh and fresh.named(key_id):
+            return fresh
+        # The two reasons pause apart, so that a key which is newer than a routine fetch is found.
+        reason, fetch = (url, fresh is None), partial(ISSUER.run, partial(self._refresh, url))
+        try:
+            fetching = self._failures.get(reason, fetch, PAUSE_SECONDS)
+            failure = await asyncio.wait_for(fetching, DEADLINE_SECONDS)
+        except TimeoutError:
+            failure = f"no answer within {DEADLINE_SECONDS} seconds"
+        if (keys := self._kept(url, STALE_SECONDS)) and (keys.named(key_id) or not failure):
+            return keys
+        raise UpstreamFailed(
+            f"the issuer {url} did not give its keys ({failure}). "
+            "Try again; if it lasts, check that the index's servers can reach it"
+        )
 
+    def _kept(self, url: str, max_age: float) -> Keys | None:
+        keys = self._keys.get(url)
+        return keys if keys and monotonic() - keys.fetched < max_age else None
 
-def _refresh(issuer: _Issuer, url: str) -> None:
-    try:
-        issuer.keys, issuer.failure = _fetch(url), None
-    except (NoAnswer, TierwheelError) as error:
-        issuer.failure, issuer.quiet_until = str(error), monotonic() + PAUSE_SECONDS
+    def _refresh(self, url: str) -> str:
+        try:
+            self._keys[url] = _fetch(url)
+        except (NoAnswer, TierwheelError) as error:
+            return str(error)
+        return ""
 
 
 def _fetch(url: str) -> Keys:

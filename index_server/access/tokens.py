@@ -22,7 +22,7 @@ class Scope(StrEnum):
     """Each scope includes those before it."""
 
     READ = "read"
-    # Of minted tokens alone. It is never in tokens.json, which an older server must still read.
+    # Of minted tokens alone.
     UPLOAD = "upload"
     PUBLISH = "publish"
     ADMIN = "admin"
@@ -129,4 +129,4 @@ class Tokens:
             revoked = {key: token for key, token in table.by_sha256.items() if token.revoked_at}
             return TokenTable(table.by_sha256 | others.value.by_sha256 | revoked)
 
-        self._documents.update(TOKENS_KEY, union, others.unknown)
+        self._documents.update(TOKENS_KEY, union)

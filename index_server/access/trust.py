@@ -1,7 +1,7 @@
 """The trust rules and the tokens minted under them, as the store holds them.
 
 They share one document, so that a single swap checks the rule, spends the identity and mints the
-token. A server from before trust rules never reads it, and so accepts none of these tokens.
+token.
 """
 
 import secrets
@@ -147,11 +147,9 @@ class Trust:
                 table.grants | others.value.grants | burnt,
             )
 
-        self._update(union, others)
+        self._update(union)
 
-    def _update(
-        self, change: Callable[[TrustTable], TrustTable], *copied: Snapshot[TrustTable]
-    ) -> TrustTable:
+    def _update(self, change: Callable[[TrustTable], TrustTable]) -> TrustTable:
         """Each write drops the grants that no longer matter."""
 
         def pruned(table: TrustTable) -> TrustTable:
@@ -159,7 +157,7 @@ class Trust:
             kept = {key: g for key, g in table.grants.items() if not is_past(g.keep_until)}
             return replace(table, grants=kept)
 
-        return self._documents.update(TRUST_KEY, pruned, *(each.unknown for each in copied))
+        return self._documents.update(TRUST_KEY, pruned)
 
 
 def _grant(table: TrustTable, identity: "Identity") -> Grant:

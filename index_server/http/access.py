@@ -9,6 +9,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from index_server import lanes
 from index_server.access.administration import Administration, Json
 from index_server.access.callers import Authenticator
 from index_server.access.identities import Unverified, verify
@@ -17,7 +18,6 @@ from index_server.access.tokens import Scope, digest_of
 from index_server.access.trust import TRUST_KEY, Trust, TrustTable
 from index_server.errors import NotFound
 from index_server.http.api import json_response, read_json
-from index_server.lanes import Lane
 from index_server.projects import Projects
 
 T = TypeVar("T")
@@ -35,8 +35,6 @@ class Access:
         self._authenticator = authenticator
         self._trust = Trust(projects.store)
         self._issuers = Issuers()
-        # Writers of one document queue, and must not do so in the threads that reads need.
-        self._writes = Lane("access", 4)
 
     async def show(self, request: Request, what: Callable[[Administration], Json]) -> Response:
         return json_response(await asyncio.to_thread(what, self._administration(request)))
@@ -86,7 +84,7 @@ class Access:
         )
 
     async def _write(self, work: Callable[[], T]) -> T:
-        result = await self._writes.write(work)
+        result = await lanes.ACCESS.write(work)
         self._authenticator.forget()
         self._projects.on_write()
         return result

@@ -235,6 +235,7 @@ def test_old_keys_serve_for_a_while_when_the_issuer_is_down(job, monkeypatch):
     assert job.mint().is_success
     job.issuer.answers[DISCOVERY] = (500, {}, {})
     monkeypatch.setattr(issuers, "KEEP_SECONDS", 0)
+    monkeypatch.setattr(issuers, "PAUSE_SECONDS", 0)
     assert job.mint().is_success
     monkeypatch.setattr(issuers, "STALE_SECONDS", 0)
     assert "did not give its keys (status 500)" in job.mint().text
