@@ -1,6 +1,5 @@
 """Runs a command against the installed wheel, on the weakest CPU of its tier."""
 
-import os
 import shlex
 import shutil
 import tempfile
@@ -11,10 +10,9 @@ from pathlib import Path
 
 from builder.building.planning.inputs import Inputs, digest_of, digests_of_files, words_of
 from builder.building.planning.jobs import Job
-from builder.building.planning.layout import activated, inherited_variables, python_in
-from builder.building.workspaces import create_environment, install
+from builder.environment import Environment
 from builder.inputs.recipes.placeholders import fill_command
-from builder.inputs.recipes.targets import LINUX, WINDOWS, Target
+from builder.inputs.recipes.targets import LINUX, Target
 from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.cpu.probes import host_tier
 from tierwheel.files import sha256_of
@@ -43,24 +41,20 @@ def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
     if not emulator and not host_tier().runs(job.tier):
         return Tested.NOT_RUN
     with tempfile.TemporaryDirectory(prefix="tierwheel-test-") as scratch:
-        python, started = python_in(Path(scratch) / "env", job.target), Path(scratch) / "started"
-        create_environment(inputs.interpreter, python, runner, [job.settings.test or ""])
-        install(
-            [str(wheel), *job.settings.test_requires], python, runner, "installing for the test"
-        )
-        command = fill_command(job.settings.test or "", job.test_placeholders(python), job.target)
-        # Without PYTHONSAFEPATH, a source folder here would be imported in place of the wheel.
-        env = activated(python, inherited_variables()) | {"PYTHONSAFEPATH": "1"}
-        env["PYTHONDONTWRITEBYTECODE"] = "1"
-        if job.target.system == WINDOWS:
-            runner.run("the test", command, env, job.package.folder)
-            return Tested.NATIVE
-        _intercept_python(python, emulator, started)
+        test = job.settings.test or ""
+        environment = Environment.create(inputs.interpreter, Path(scratch), runner, [test])
+        environment.install([str(wheel), *job.settings.test_requires], "installing for the test")
+        python, sign_of_use = environment.python, environment.sign_of_use()
+        command = fill_command(test, job.test_placeholders(python), job.target)
+        if emulator:
+            _emulate(python, emulator)
         activity = f"the test on an emulated {emulator[-1]}" if emulator else "the test"
-        runner.run(activity, command, env, job.package.folder)
-        if started.exists():
+        # Without PYTHONSAFEPATH, a source folder here would be imported in place of the wheel.
+        variables = {"PYTHONSAFEPATH": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        environment.run(activity, command, job.package.folder, variables)
+        if sign_of_use.exists():
             return Tested.EMULATED if emulator else Tested.NATIVE
-        if command.split()[0] in os.listdir(python.parent):  # noqa: PTH208
+        if any(program.name == command.split()[0] for program in python.parent.iterdir()):
             return Tested.NATIVE  # A compiled program from the wheel.
         raise CommandFailed(
             "the test never started the Python that has the wheel. Begin the command with "
@@ -82,18 +76,15 @@ def _emulator(job: Job) -> list[str]:
     return [qemu, "-cpu", cpu] if qemu and cpu and applies else []
 
 
-def _intercept_python(python: Path, emulator: list[str], started: Path) -> None:
+def _emulate(python: Path, emulator: list[str]) -> None:
     """A child process escapes qemu, so the emulation goes into the environment's `python`.
 
     It then holds for a shell's commands, for installed scripts and for `sys.executable`.
     """
     real = python.resolve()
     # An interpreter finds its environment by the path that it was started with.
-    inner = python.with_name("python-real")
-    inner.symlink_to(real)
-    start = [*emulator, "-0", str(python), str(real)] if emulator else [str(inner)]
-    script = f'#!/bin/sh\n: > {shlex.quote(str(started))}\nexec {shlex.join(start)} "$@"\n'
-    for link in [p for p in python.parent.iterdir() if p != inner and p.resolve() == real]:
+    script = f'#!/bin/sh\nexec {shlex.join([*emulator, "-0", str(python), str(real)])} "$@"\n'
+    for link in [program for program in python.parent.iterdir() if program.resolve() == real]:
         link.unlink()
         link.write_text(script)
         link.chmod(0o755)

@@ -38,7 +38,8 @@ def train(inputs: Inputs, runner: Runner, wheel: Path, variables: Mapping[str, s
     env = {"PYTHONHASHSEED": "0", **activated(python, inherited_variables()), **variables}
     env["PYTHONDONTWRITEBYTECODE"] = "1"
     try:
-        runner.run("training", command, env, job.package.folder, limit=settings.train_timeout)
+        timeout = settings.train_timeout.total_seconds()
+        runner.run("training", command, env, job.package.folder, timeout=timeout)
     except TimedOut as error:
         raise CommandFailed(
             f"{error}. Make the command end by itself, or raise --train-timeout", error.tail

@@ -1,0 +1,115 @@
+"""A virtual environment that runs commands: for a build, a test, a training or a measurement."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import metadata
+from pathlib import Path
+from typing import Self
+
+from packaging.specifiers import SpecifierSet
+
+from builder.inputs.recipes.targets import WINDOWS, Target
+from builder.toolchain.processes import Command, Runner
+from tierwheel.python.interpreter import Interpreter
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+    runner: Runner
+
+    @classmethod
+    def create(
+        cls, interpreter: Interpreter, folder: Path, runner: Runner, commands: Sequence[str] = ()
+    ) -> Self:
+        """pip takes seconds to add. It is there if `commands` name it, or if ours cannot serve."""
+        supported = SpecifierSet(metadata("pip")["Requires-Python"])
+        is_too_old = interpreter.version.removesuffix("t") not in supported
+        needs_pip = is_too_old or re.search(r"\bpip3?\b", " ".join(commands))
+        options = [] if needs_pip else ["--without-pip"]
+        command = [interpreter.base, "-I", "-m", "venv", *options, str(folder)]
+        runner.run("making an environment", command, inherited_variables(), is_brief=True)
+        return cls(folder, runner)
+
+    @property
+    def python(self) -> Path:
+        return python_in(self.folder, Target.host())
+
+    @property
+    def site_packages(self) -> Path:
+        return next(self.folder.glob("[Ll]ib/**/site-packages"))
+
+    def install(self, arguments: Sequence[str], activity: str) -> None:
+        """With no wrapper and no tier flags: what pip compiles lands in its shared cache."""
+        if arguments:
+            pip = [sys.executable, "-P", "-m", "pip", "--python", str(self.python), "install"]
+            if shutil.which("pip", path=self.python.parent):
+                # An old setuptools came with it, and must not pass for a requirement.
+                pip = [str(self.python), "-I", "-m", "pip", "install", "--upgrade"]
+            options = ["--no-input", "--no-compile", "--no-warn-script-location"]
+            env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
+            self.runner.run(activity, [*pip, *options, *arguments], env)
+
+    def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
+        """The user's and `more`, with this environment active."""
+        env = {**inherited_variables(), **(more or {})}
+        path = os.pathsep.join([str(self.python.parent), env.get("PATH", os.defpath)])
+        return env | {"PATH": path, "VIRTUAL_ENV": str(self.folder)}
+
+    def run(
+        self,
+        activity: str,
+        command: Command,
+        cwd: Path | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self.runner.run(activity, command, self.variables(variables), cwd)
+
+    def at_start_up(self, name: str, code: str) -> None:
+        """Its Python then runs `code` before anything else."""
+        (self.site_packages / f"_tierwheel_{name}.pth").write_text(
+            f"import sys; exec({code!a}, {{}})"
+        )
+
+    def sign_of_use(self) -> Path:
+        """A file that is missing now, and that each start of its Python makes."""
+        (sign := self.folder / "used").unlink(missing_ok=True)
+        self.at_start_up("used", f"open({str(sign)!a}, 'wb').close()")
+        return sign
+
+    def lay_above(self, interpreter: Interpreter) -> None:
+        """It then has that interpreter's packages and programs too, and only reads them."""
+        sites = [str(folder) for folder in interpreter.path if folder.name.endswith("-packages")]
+        self.at_start_up("below", f"import site; list(map(site.addsitedir, {sites!a}))")
+        for program in interpreter.executable.parent.iterdir():
+            self._borrow(program)
+
+    def _borrow(self, program: Path) -> None:
+        """A script that starts its own environment's Python is copied, to start this one's."""
+        copy = self.python.with_name(program.name)
+        if copy.exists() or not program.is_file() or not os.access(program, os.R_OK | os.X_OK):
+            return
+        with program.open("rb") as file:
+            is_script = re.match(rb"(?s)#!.*python", file.read(300))
+        if is_script:
+            theirs = re.compile(re.escape(os.fsencode(program.parent)) + rb"/python[\d.]*")
+            copy.write_bytes(theirs.sub(lambda _: bytes(self.python), program.read_bytes(), 1))
+            copy.chmod(0o755)
+        else:
+            copy.symlink_to(program)
+
+
+def python_in(environment: Path, target: Target) -> Path:
+    return environment / ("Scripts/python.exe" if target.system == WINDOWS else "bin/python")
+
+
+def inherited_variables() -> dict[str, str]:
+    """The user's, without our secrets, and without what would break an environment's isolation."""
+    hidden = {"TIERWHEEL_TOKEN", "TIERWHEEL_INDEX", "TIERWHEEL_CHANNEL"}
+    hidden |= {"PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"}
+    hidden |= {name for name in os.environ if "_ID_TOKEN" in name}  # A CI job's identity.
+    return {name: value for name, value in os.environ.items() if name not in hidden}
