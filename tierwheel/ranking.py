@@ -65,8 +65,8 @@ class ListedFile:
         return merit_of(None if self.is_stock else self.tier, self.name.claim)
 
     def suits(self, python: str) -> bool:
-        """By its Requires-Python. `python` is such as 3.12 or 3.13t, at its latest patch."""
-        return _allows(self.requires_python, f"{python.removesuffix('t')}.99")
+        """By its Requires-Python. `python` is a full version, such as 3.12.4."""
+        return _allows(self.requires_python, python)
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,29 @@ def view(files: Iterable[ListedFile], tier: Tier) -> list[ListedFile]:
         # uv installs a yanked wheel for an `==` pin, so one with a stand-in must not be seen.
         if file.yanked is None or not _has_stand_in(file, unyanked[file.name.version])
     )
+
+
+def names_for_uv(listed: Sequence[ListedFile]) -> dict[str, str]:
+    """By file name, the other spellings that make uv lock a release's best wheel first.
+
+    pip takes the first wheel of a pylock.toml that fits. uv sorts by the listed name, and so
+    puts `1baseline` before `1multi`. Leaving that wheel out would break each hash that names it.
+    But `v1.0` is the same version as `1.0`, sorts later, and is normalised when uv writes it.
+    """
+    ours = defaultdict(list)
+    for name in (file.name for file in listed if file.name.claim.tier):
+        ours[name.version].append(name)
+    return {
+        name.filename: f"{name.project.replace('-', '_')}-v{name.filename.partition('-')[2]}"
+        for name in (file.name for file in listed)
+        if any(outranks(o, name) and o.filename > name.filename for o in ours[name.version])
+    }
+
+
+def outranks(wheel: FileName, other: FileName) -> bool:
+    """Whether installers prefer it for its build tag alone, on some host that takes both."""
+    is_rival = wheel.version == other.version and not wheel.tags.isdisjoint(other.tags)
+    return is_rival and wheel.build > other.build
 
 
 def installer_choice(release: Iterable[ListedFile], host: Host) -> ListedFile | None:

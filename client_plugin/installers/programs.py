@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -128,19 +127,7 @@ def find_installer(flag: str | None, interpreter: Interpreter) -> Installer:
 
 
 def _find_pip(interpreter: Interpreter) -> Installer | None:
-    python = str(interpreter.executable)
-    if interpreter.has_pip:
-        return Pip(python, "-m", "pip")
-    if find_spec("pip"):
-        return Pip(sys.executable, "-m", "pip", "--python", python)
-    import sysconfig
-
-    # Every Python carries a pip for new environments, and it runs from its wheel.
-    bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
-    for wheel in Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled).glob("pip-*.whl"):
-        return Pip(sys.executable, str(wheel / "pip"), "--python", python)
-    program = shutil.which("pip")
-    return Pip(program, "--python", python) if program else None
+    return Pip(*program) if (program := interpreter.pip) else None
 
 
 def _find_uv(interpreter: Interpreter) -> Installer | None:

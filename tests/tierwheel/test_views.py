@@ -1,8 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.utils import parse_wheel_filename
 
 from tests.support.wheels import BUILD_TAGS
-from tierwheel.ranking import ListedFile, best_first, view
+from tierwheel.ranking import ListedFile, best_first, names_for_uv, view
 from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS, tier_named
 from tierwheel.wheels.name import FileName
 
@@ -103,3 +104,22 @@ def test_a_yanked_rebuild_gives_way_to_the_build_before_it():
 def test_a_yanked_build_stays_listed_behind_its_rebuild():
     first, rebuild = wheel("avx2", yanked="worse"), wheel("avx2", rebuild="_r02")
     assert view([first, rebuild], TIER_BY_NAME["avx2"]) == [rebuild, first]
+
+
+@given(projects, tiers)
+def test_uv_sorts_the_best_build_first_and_reads_each_name_as_the_same_wheel(files, tier):
+    listed = view(files, tier)
+    names = {file.filename: file.filename for file in listed} | names_for_uv(listed)
+    for file in listed:
+        assert parse_wheel_filename(names[file.filename]) == parse_wheel_filename(file.filename)
+        kind = (file.name.version, file.name.tags)
+        alike = [each for each in listed if (each.name.version, each.name.tags) == kind]
+        first = min(alike, key=lambda each: names[each.filename])
+        assert first.name.build >= file.name.build
+
+
+def test_for_uv_a_stock_wheel_with_capitals_goes_behind_the_multi_wheel():
+    stock, multi = f"PyDemo-1.0-{LINUX}.whl", f"pydemo-1.0-1multi-{LINUX}.whl"
+    names = names_for_uv([ListedFile(FileName.parse(name)) for name in (stock, multi)])
+    assert list(names) == [stock]
+    assert names[stock] > multi

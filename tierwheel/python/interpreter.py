@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 from functools import cached_property
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,10 +48,21 @@ class Interpreter:
         return Path(self._layout["user_site"])
 
     @property
-    def has_pip(self) -> bool:
-        main = "pip/__main__.py"
+    def pip(self) -> list[str] | None:
+        """The command that runs pip on this environment: its own pip, or else one that is lent."""
+        python, main = str(self.executable), "pip/__main__.py"
         is_in_prefix = any(self.prefix.glob(f"lib/*/site-packages/{main}"))
-        return is_in_prefix or any((folder / main).is_file() for folder in self.path)
+        if is_in_prefix or any((folder / main).is_file() for folder in self.path):
+            return [python, "-m", "pip"]
+        import sysconfig
+
+        # Every Python carries a pip for new environments, and it runs from its wheel.
+        bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
+        wheels = Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled).glob("pip-*.whl")
+        lent = PathFinder.find_spec("pip", [*sys.path, *map(str, wheels)])
+        if not (lent and lent.origin):
+            return None
+        return [sys.executable, str(Path(lent.origin).parent), "--python", python]
 
     @cached_property
     def tags(self) -> list["Tag"]:

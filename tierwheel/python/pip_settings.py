@@ -1,4 +1,8 @@
-"""Reads pip's configuration files and PIP_* variables, in pip's order."""
+"""Reads pip's configuration files and PIP_* variables, in pip's order.
+
+`pip config list` would tell the same, and the tests hold this to it. But it takes longer than all
+of `check`, and a host that has only uv could not run it.
+"""
 
 import configparser
 import os
@@ -11,10 +15,10 @@ FILENAME = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
 
 def pypi_url() -> str:
-    """pip's default index. Not for the client, which lacks the library."""
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # It takes half a second to import.
+    """pip's default index. Not for the client, which may lack pip."""
+    from pip._internal.models.index import PyPI
 
-    return PYPI_SIMPLE_ENDPOINT
+    return PyPI.simple_url
 
 
 def read_pip_settings(prefix: Path | None = None, *, downloading: bool = False) -> dict[str, str]:
@@ -41,8 +45,14 @@ def read_pip_settings(prefix: Path | None = None, *, downloading: bool = False) 
 
 def user_file() -> Path:
     """The file in which a user's own settings take effect."""
-    if (chosen := os.environ.get("PIP_CONFIG_FILE")) and chosen != os.devnull:
-        return Path(chosen)
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if not chosen or chosen == os.devnull:
+        return _usual_user_file()
+    # Making the chosen file would hide the usual one from pip.
+    return Path(next(filter(os.path.exists, [chosen, _usual_user_file()]), chosen))
+
+
+def _usual_user_file() -> Path:
     if sys.platform == "darwin":
         library = Path.home() / "Library/Application Support/pip"
         return (library if library.is_dir() else Path.home() / ".config/pip") / FILENAME
@@ -67,9 +77,13 @@ def _files(prefix: Path | None) -> list[Path]:
         "darwin": [Path("/Library/Application Support/pip")],
     }.get(sys.platform, [*(Path(base, "pip") for base in system_config_folders()), Path("/etc")])
     legacy = Path.home() / ("pip" if sys.platform == "win32" else ".pip") / FILENAME
-    site = [prefix / FILENAME] if prefix else []
-    personal = [*site, Path(chosen)] if chosen else [legacy, user_file(), *site]
-    return [*(folder / FILENAME for folder in system), *personal]
+    files = [folder / FILENAME for folder in system]
+    # Only a file that exists takes the place of the user's.
+    if not (chosen and Path(chosen).exists()):
+        files += [legacy, _usual_user_file()]
+    if prefix:
+        files.append(prefix / FILENAME)
+    return [*files, Path(chosen)] if chosen else files
 
 
 def _option(key: str) -> str:
