@@ -12,6 +12,7 @@ from typing import Any
 from builder.building.backends import build_with_backend, build_with_steps
 from builder.building.cache import Cache, Entry
 from builder.building.planning.inputs import Inputs, digest_of
+from builder.building.planning.jobs import Job
 from builder.building.planning.layout import (
     activated,
     flag_placeholders_of,
@@ -28,9 +29,9 @@ from builder.inputs.sources.git import apply_patches
 from builder.inputs.sources.tree import Tree
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner, Stopped
+from tierwheel.compilers.shims import go_level
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
-from tierwheel.tiers import Tier
 from tierwheel.wheels.reader import read_wheel
 
 _MISSING_LIBRARY = re.compile(
@@ -169,11 +170,11 @@ def _has_tier_code(wheel: Path, inputs: Inputs, interception: Interception) -> b
     if is_pure or not binaries:
         return False
     if reached is False and not flag_placeholders_of(inputs.job):
-        _require_go_code(wheel, inputs.job.tier, min(binaries))
+        _require_go_code(wheel, inputs.job, min(binaries))
     return True
 
 
-def _require_go_code(wheel: Path, tier: Tier, binary: str) -> None:
+def _require_go_code(wheel: Path, job: Job, binary: str) -> None:
     """Go gets its tier from a variable, so no wrapper sees it. Its binaries state their level."""
     if not (levels := go_levels(wheel)):
         raise TierwheelError(
@@ -181,11 +182,12 @@ def _require_go_code(wheel: Path, tier: Tier, binary: str) -> None:
             "honour CC and CXX, or pass {gcc_flags} in a recipe's steps. "
             "If it comes prebuilt, use `tierwheel adopt`"
         )
-    if tier.psabi_level not in levels.values():
+    given = go_level(job.tier, job.settings.math)
+    if {given, job.tier.psabi_level}.isdisjoint(levels.values()):
         name, level = min(levels.items())
         raise TierwheelError(
             f"{name} has GOAMD64=v{level} from the project's build, in place of the tier's "
-            f"v{tier.psabi_level}. Make the build leave GOAMD64 alone. "
+            f"v{given}. Make the build leave GOAMD64 alone. "
             "If it comes prebuilt, use `tierwheel adopt`"
         )
 

@@ -81,6 +81,7 @@ def _tiered(
         source_sha256=source.sha256,
         compiler=compiled.facts["compiler"],
         flags=tuple(compiled.facts["flags"]),
+        math=job.settings.math.value,
         trained_on=compiled.facts.get("trained_on"),
         toolchain=tuple(compiled.facts.get("toolchain", ())),
         stock=stock.record,

@@ -17,7 +17,7 @@ from builder.building.finishing import Finished, finish, tested_once
 from builder.building.guiding import Trainer, Trainings
 from builder.building.planning.inputs import Inputs, gather_inputs
 from builder.building.planning.jobs import Job
-from builder.building.planning.preflight import check_settings, drops_optimisation, preflight
+from builder.building.planning.preflight import check_settings, preflight
 from builder.building.planning.published import Published
 from builder.building.portability.platform_tags import common_platforms
 from builder.building.smoke_test import Tested
@@ -139,11 +139,6 @@ class Build:
             inputs = gather_inputs(job, source, cache.root, self.options.trainer_key)
             compiled = cache.get(portable_key(inputs))
             interception = None if compiled else preflight(inputs)
-        if not compiled and (variable := drops_optimisation(inputs)):
-            self._status.say(
-                f"warning: {job}: {variable} is set with no -O, and setuptools then compiles "
-                "with no optimisation. Add -O3, or use a recipe's 'flags'"
-            )
         name = f"{job.package.name}-{job.python_version}-{job.tier}-{inputs.key[:8]}.log"
         outcome.log, outcome.was_cached = cache.root / "logs" / name, compiled is not None
         return _Task(inputs, outcome, self._runner(job, outcome.log), compiled, interception)

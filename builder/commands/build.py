@@ -20,6 +20,7 @@ from builder.inputs.recipes import values
 from builder.inputs.recipes.loader import packages_for
 from builder.inputs.recipes.targets import LINUX, Target, TargetPattern
 from builder.toolchain.processes import ending_like_ctrl_c
+from tierwheel.arithmetic import Math
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.client import connect
@@ -80,6 +81,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--tier", action="append", help="build this tier; may be repeated")
     add("--python", action="append", help="a version such as 3.12, or a path; may be repeated")
     add("--glibc", metavar="VERSION", help="build for this glibc and later, such as 2.28 or 2.17")
+    add(
+        "--math",
+        type=str.lower,
+        choices=[math.value for math in Math],
+        help="what compilers may do to floating-point results (default: strict, which is nothing)",
+    )
     add("--channel", metavar="URL", help="a mirror of conda-forge, which --glibc fetches from")
     add("--package", action="append", default=[], help="only this package of the recipe")
     add("--version", help="of a public package, in place of the recipe's pin; or `latest`")
@@ -119,6 +126,7 @@ def _plan(args: argparse.Namespace) -> list[Job]:
         ("tier", "tiers", values.tiers),
         ("python", "python", values.pythons),
         ("glibc", "glibc", values.glibc),
+        ("math", "math", values.math),
         ("channel", "channel", values.text),
         ("test", "test", values.text),
         ("train", "train", values.text),
@@ -166,10 +174,8 @@ def _target(args: argparse.Namespace) -> Target:
 
 
 def _published(args: argparse.Namespace) -> Published:
-    from builder.publishing.api import IndexApi  # Imported here, to keep a cached build quick.
-
-    api = IndexApi(connect(args))
-    return Published(lambda name: [f.filename for f in api.published(name).files], args.rebuild)
+    client = connect(args)
+    return Published(lambda name: [f.filename for f in client.published(name).files], args.rebuild)
 
 
 def _job_as_json(job: Job) -> dict[str, object]:

@@ -23,7 +23,7 @@ DEFAULT_CHANNEL = "conda-forge"
 # The one that manylinux has, and so that packages are tested with. gcc 15 made C23 the default.
 GCC_VERSION = "14"
 # Rises when what is fetched must be adapted in another way.
-_FORMAT = 2
+_FORMAT = 3
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from builder.inputs.recipes.targets import LINUX, Target
-from builder.toolchain.compilers import Compiler
+from builder.toolchain.compilers import Compiler, Family
+from tierwheel.arithmetic import NO_VECTORS, Math
+from tierwheel.compilers.command_lines import is_native
+from tierwheel.compilers.complex_multiply import is_affected
 from tierwheel.compilers.instruction_sets import (
     Ceiling,
     instruction_sets,
@@ -15,12 +18,13 @@ from tierwheel.compilers.instruction_sets import (
     run_on_probe,
 )
 from tierwheel.compilers.shims import single_flags
-from tierwheel.compilers.wrapper import is_native
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import BASELINE, X86_64, Tier
 
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS")
 _XEON_PHI = ("-mavx512er", "-mavx512pf")
+# Visual Studio 2022. Earlier ones fuse under /fp:precise.
+_FIRST_MSVC_THAT_ASKS_TO_FUSE = "19.30"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,22 @@ def gcc_flags(tier: Tier, target: Target) -> tuple[str, ...]:
 
 def msvc_flags(tier: Tier) -> tuple[str, ...]:
     return (tier.msvc_flag,) if tier.msvc_flag else ()
+
+
+def math_flags(compiler: Compiler, tier: Tier, math: Math) -> tuple[str, ...]:
+    """For a call that may pass through no wrapper."""
+    flags = (*math.reordering, math.contraction)
+    if compiler.family is Family.MSVC:
+        # Its /fp:fast gives up NaN and infinity, so `relaxed` only fuses.
+        if compiler.version and compiler.version < _FIRST_MSVC_THAT_ASKS_TO_FUSE:
+            return ("/fp:strict",) if math is Math.STRICT else ("/fp:precise",)
+        return ("/fp:precise",) if math is Math.STRICT else ("/fp:contract",)
+    if compiler.takes_msvc_flags:
+        return tuple(f"/clang:{flag}" for flag in flags)
+    fuses_regardless = compiler.family is Family.GCC and is_affected(compiler.version)
+    if fuses_regardless and math is Math.STRICT and "fma" in tier.features:
+        return (*flags, *NO_VECTORS)
+    return flags
 
 
 def assumed_flags(compiler: Compiler, tier: Tier, target: Target) -> TierFlags:

@@ -1,15 +1,17 @@
 """Puts a wrapper in front of every compiler that a build could reach."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from builder.inputs.recipes.targets import WINDOWS, Target
-from builder.toolchain.compilers import Compiler, Family
-from builder.toolchain.flags import TierFlags
-from tierwheel.compilers import wrapper
+from builder.toolchain.compilers import Compiler, Family, usual_compiler
+from builder.toolchain.flags import TierFlags, math_flags
+from tierwheel.arithmetic import Math
+from tierwheel.compilers.rewriting import WRAPS_ON_OVERFLOW, Policy, without_rust_features
 from tierwheel.compilers.shims import compilers_on, single_flags, write_shim
 from tierwheel.tiers import X86_64, Tier
 
@@ -33,6 +35,7 @@ class Interception:
     target: Target
     compilers: Mapping[str, Compiler]
     flags: TierFlags
+    math: Math
     extra_flags: tuple[str, ...]
     # The triple that Cargo builds for, if the package has Rust code.
     rust_target: str | None = None
@@ -51,11 +54,12 @@ class Interception:
         """Returns the variables that lead a build to the wrappers."""
         if self.target.system == WINDOWS:
             return self.windows_variables(env)
-        folder = workspace / "wrappers"
+        policy = self._policy(workspace)
+        folder = Path(policy.wrappers)
         self.journal(workspace).mkdir()
         (self.journal(workspace) / "started").touch()
         for name, path in compilers_on(env.get("PATH", os.defpath), self.target.architecture):
-            self._write(folder / name, workspace, command=[path], **self._profile_for(path))
+            write_shim(folder / name, self._with_profile(policy._replace(command=[path])))
         variables = {
             "PATH": os.pathsep.join([str(folder), env.get("PATH", os.defpath)]),
             # A ccache in front of the wrapper would hash a command line without the tier's
@@ -69,30 +73,32 @@ class Interception:
             has_space = " " in str(folder)
             script = folder / name if has_space else folder / f"for-{variable}" / name
             command = [*compiler.launcher, compiler.program]
-            profile = self._profile_for(compiler.program)
-            self._write(script, workspace, command=command, preset=compiler.arguments, **profile)
+            own = policy._replace(command=command, preset=compiler.arguments)
+            write_shim(script, self._with_profile(own))
             variables[variable] = name if has_space else str(script)
-        as_rustc = {"is_rustc": True, "tier_flags": [*self.rust_flags, *self.profile.rust]}
+        as_rustc = policy._replace(is_rustc=True, tier_flags=[*self.rust_flags, *self.profile.rust])
         if rustc := shutil.which("rustc", path=env.get("PATH")):
-            self._write(folder / "rustc", workspace, command=[], preset=[rustc], **as_rustc)
+            write_shim(folder / "rustc", as_rustc._replace(preset=[rustc]))
         if self.rust_target:
             # RUSTFLAGS would replace the flags in a project's own .cargo/config.toml.
             launcher = [env["RUSTC_WRAPPER"]] if env.get("RUSTC_WRAPPER") else []
             script = folder / "for-cargo" / "rustc-wrapper"
-            self._write(script, workspace, command=launcher, **as_rustc)
+            write_shim(script, as_rustc._replace(command=launcher))
             variables |= {"RUSTC_WRAPPER": str(script), "CARGO_BUILD_TARGET": self.rust_target}
         return variables
 
     def windows_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """MSVC is found by absolute path, but it reads CL, and it has no `native` to undo."""
+        compiler = next(iter(self.compilers.values()), usual_compiler(self.target))
+        flags = [*self.flags.tier, *math_flags(compiler, self.tier, self.math)]
         variables = {
-            "CL": " ".join([env.get("CL", ""), *self.flags.tier]).strip(),
+            "CL": " ".join([env.get("CL", ""), *flags]).strip(),
             "_CL_": " ".join([env.get("_CL_", ""), *self.extra_flags, "/Brepro"]).strip(),
             "_LINK_": f"{env.get('_LINK_', '')} /Brepro".strip(),
             "DISTUTILS_USE_SDK": "1",
         }
         if self.rust_target:
-            inherited = wrapper.without_rust_features(env.get("RUSTFLAGS", ""))
+            inherited = without_rust_features(env.get("RUSTFLAGS", ""))
             variables["RUSTFLAGS"] = " ".join([inherited, *self.rust_flags]).strip()
             variables["CARGO_BUILD_TARGET"] = self.rust_target
         return variables
@@ -107,27 +113,31 @@ class Interception:
         """Where the wrappers record their calls."""
         return workspace / "journal"
 
-    def _profile_for(self, program: str) -> dict[str, object]:
+    def _with_profile(self, policy: Policy) -> Policy:
+        program, profile = policy.command[-1], self.profile
         known = {each.program: each.family is Family.GCC for each in self.compilers.values()}
         is_gcc = known.get(program, "clang" not in Path(program).resolve().name)
-        if is_gcc != self.profile.is_for_gcc:
-            return {}
-        return {
-            "profile_flags": self.profile.flags,
-            "profile_hooks": self.profile.hooks,
-            "profiles_by_object": self.profile.is_for_gcc,
-        }
+        if is_gcc != profile.is_for_gcc:
+            return policy
+        return policy._replace(
+            profile_flags=profile.flags, profile_hooks=profile.hooks, profiles_by_object=is_gcc
+        )
 
-    def _write(self, script: Path, workspace: Path, **changes: object) -> None:
-        policy = {
-            "tier_flags": self.flags.tier,
-            "single_flags": single_flags(self.tier),
-            "extra_flags": self.extra_flags,
-            "isa_note": self.flags.isa_note,
-            "prefix_map_option": self.flags.prefix_map_option,
-            "python_flags": self.python_flags,
-            "python_flags_above": self.python_flags_above,
-            "keeps_files": True,
-            "toolchains": self.toolchains and str(self.toolchains),
-        }
-        write_shim(script, workspace, **policy | changes)
+    def _policy(self, workspace: Path) -> Policy:
+        # Stock was built to wrap on overflow, even if this Python was not.
+        wrapping = "-fwrapv" if "-fwrapv" in self.python_flags else WRAPS_ON_OVERFLOW
+        levels = [flag for flag in self.python_flags if re.fullmatch(r"-O\w*", flag)]
+        return Policy(
+            str(workspace),
+            tier_flags=self.flags.tier,
+            single_flags=single_flags(self.tier),
+            math=self.math,
+            extra_flags=self.extra_flags,
+            isa_note=self.flags.isa_note,
+            prefix_map_option=self.flags.prefix_map_option,
+            keeps_files=True,
+            toolchains=str(self.toolchains) if self.toolchains else None,
+            python_flags=self.python_flags,
+            python_flags_dropped=self.python_flags_above,
+            python_flags_kept=[wrapping, *levels[-1:]],
+        )

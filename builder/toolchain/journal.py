@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from tierwheel.compilers.command_lines import SOURCE
 from tierwheel.compilers.instruction_sets import Ceiling
-from tierwheel.compilers.wrapper import SOURCE
 
 _ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
 _MEMBER_HEADER_BYTES = 60
@@ -41,7 +41,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Call:
-    """See `wrapper.record`. Files map the build's path to the journal's own link."""
+    """See `wrapper._record`. Files map the build's path to the journal's own link."""
 
     program: str
     arguments: list[str]

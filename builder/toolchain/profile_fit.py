@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.toolchain.journal import Call, read_calls
-from tierwheel.compilers.wrapper import SOURCE, without_random_folder
+from tierwheel.compilers.command_lines import SOURCE
+from tierwheel.compilers.rewriting import without_random_folder
 
 _MISMATCH = re.compile(
     r"does not match its profile data|not found in profile data"  # gcc

@@ -37,6 +37,11 @@ def adapt_compilers(prefix: Path, architecture: str) -> None:
         # Debian's Python calls its compiler by the second name.
         for alias in (name, f"{architecture}-linux-gnu-{name}"):
             program.with_name(alias).symlink_to(program.name)
+    # Without it, `ar` indexes no symbol of an object made with -flto, and a link finds none.
+    for plugin in prefix.glob("libexec/gcc/*/*/liblto_plugin.so"):
+        link = prefix / "lib" / "bfd-plugins" / plugin.name
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(Path("..", "..", plugin.relative_to(prefix)))
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         text = specs.read_text().replace(f"%{{!static:-rpath {FIXED_PREFIX}/lib}}", "")
         specs.write_text(f"{text.rstrip()}\n\n*link:\n+ {_LINK_OPTIONS}\n\n")

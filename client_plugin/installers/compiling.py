@@ -8,7 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from client_plugin.installers.arguments import Arguments
-from tierwheel.compilers.shims import compilers_on, single_flags, write_shim
+from tierwheel.arithmetic import Math
+from tierwheel.compilers.rewriting import Policy
+from tierwheel.compilers.shims import compilers_on, go_level, single_flags, write_shim
 from tierwheel.cpu.probes import process_architecture
 from tierwheel.tiers import BASELINE, X86_64, Tier
 
@@ -24,12 +26,10 @@ def tier_flags(tier: Tier) -> list[str]:
 
 def wrap_compilers(tier: Tier, workspace: Path) -> dict[str, str]:
     """Returns the variables that lead a build to the wrappers."""
-    folder, path = workspace / "wrappers", os.environ.get("PATH", os.defpath)
-    for name in ("wrappers", "journal", "tmp"):
-        (workspace / name).mkdir(exist_ok=True)
-    policy = {"tier_flags": tier_flags(tier), "single_flags": single_flags(tier)}
+    policy = Policy(str(workspace), tier_flags=tier_flags(tier), single_flags=single_flags(tier))
+    folder, path = Path(policy.wrappers), os.environ.get("PATH", os.defpath)
     for name, program in compilers_on(path, process_architecture()):
-        write_shim(folder / name, workspace, command=[program], **policy)
+        write_shim(folder / name, policy._replace(command=[program]))
     variables = {
         "PATH": os.pathsep.join([str(folder), path]),
         "CCACHE_DISABLE": os.environ.get("CCACHE_DISABLE", "by-tierwheel"),
@@ -38,16 +38,17 @@ def wrap_compilers(tier: Tier, workspace: Path) -> dict[str, str]:
         program, _, rest = os.environ.get(variable, "").strip().partition(" ")
         if os.sep in program and shutil.which(program) and "cache" not in Path(program).name:
             script = folder / f"for-{variable}" / Path(program).name
-            write_shim(script, workspace, command=[str(Path(program).absolute())], **policy)
+            write_shim(script, policy._replace(command=[str(Path(program).absolute())]))
             if os.access(script, os.X_OK):
                 variables[variable] = f"{shlex.quote(str(script))} {rest}".strip()
     if tier_flags(tier):
         script = folder / "for-cargo" / "rustc-wrapper"
         launcher = list(filter(None, [os.environ.get("RUSTC_WRAPPER")]))
         rust_flags = [f"-Ctarget-cpu={tier.march}"]
-        write_shim(script, workspace, command=launcher, is_rustc=True, tier_flags=rust_flags)
-        variables |= {"RUSTC_WRAPPER": str(script)} if os.access(script, os.X_OK) else {}
-        variables["GOAMD64"] = f"v{tier.psabi_level or 1}"
+        write_shim(script, policy._replace(command=launcher, is_rustc=True, tier_flags=rust_flags))
+        if os.access(script, os.X_OK):
+            variables["RUSTC_WRAPPER"] = str(script)
+        variables["GOAMD64"] = f"v{go_level(tier, Math.STRICT)}"
     return variables
 
 

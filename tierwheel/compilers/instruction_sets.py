@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tierwheel.compilers.wrapper import is_native
+from tierwheel.compilers.command_lines import is_native
 
 _PROJECT = "the project's build"
 # The macros by which gcc and clang announce an instruction set.

@@ -9,10 +9,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from tierwheel.arithmetic import Math
+from tierwheel.compilers.rewriting import Policy
 from tierwheel.tiers import X86_64, Tier
 
 _COMPILER_NAME = r"(cc|c\+\+|c89|c99|gcc|g\+\+|clang|clang\+\+|gfortran)(-[\d.]+)?"
-
+_START = (
+    f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+    "from tierwheel.compilers.wrapper import main; sys.exit(main())"
+)
+# Every linker takes it in place of an object, for any architecture.
+_EMPTY_ARCHIVE = b"!<arch>\n"
 _OPTION_OF_FEATURE = {"lahf": "sahf", "bmi1": "bmi", "osxsave": "xsave"}
 
 
@@ -25,31 +32,18 @@ def single_flags(tier: Tier) -> tuple[str, ...]:
     )
 
 
-def write_shim(script: Path, workspace: Path, **settings: object) -> None:
-    """`settings` are fields of the wrapper's `Policy`."""
-    policy = {
-        "is_rustc": False,
-        "preset": (),
-        "single_flags": (),
-        "extra_flags": (),
-        "profile_flags": (),
-        "profile_hooks": (),
-        "profiles_by_object": False,
-        "isa_note": None,
-        "prefix_map_option": "-fdebug-prefix-map",
-        "workspace": str(workspace),
-        "wrappers": str(workspace / "wrappers"),
-        "journal": str(workspace / "journal"),
-        "keeps_files": False,
-        "toolchains": None,
-        "python_flags": (),
-        "python_flags_above": (),
-        **settings,
-    }
+def go_level(tier: Tier, math: Math) -> int:
+    """For GOAMD64. Go fuses wherever its level has FMA, and no flag stops it."""
+    steps = [step for step in tier.steps if math is not Math.STRICT or "fma" not in step.features]
+    return max(step.psabi_level or 1 for step in steps)
+
+
+def write_shim(script: Path, policy: Policy) -> None:
+    for folder in (script.parent, policy.journal, policy.start_files, f"{policy.workspace}/tmp"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(policy.start_files, "crtfastmath.o").write_bytes(_EMPTY_ARCHIVE)
     # The policy is in the script itself, because sccache tells compilers apart by content.
-    wrapper = str(Path(__file__).with_name("wrapper.py"))
-    command = shlex.join([sys.executable, "-IS", wrapper, json.dumps(policy)])
-    script.parent.mkdir(parents=True, exist_ok=True)
+    command = shlex.join([sys.executable, "-IS", "-c", _START, json.dumps(policy._asdict())])
     script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
     script.chmod(0o755)
 

@@ -47,7 +47,8 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
         is_windows = target.system == WINDOWS
         yield f'set "{name}={value}"' if is_windows else f"export {name}={join([value], target)}"
     if is_intercepted(job) and target.system != WINDOWS:
-        added = join([*interception.flags.tier, *settings.flags], target) or "nothing"
+        math = [*settings.math.reordering, settings.math.contraction]
+        added = join([*interception.flags.tier, *math, *settings.flags], target)
         yield f"# compiler wrappers drop -march=native, and add {added}"
         if note := interception.flags.isa_note:
             yield f"# links of shared libraries get {note}"
@@ -90,10 +91,10 @@ def _interception(job: Job) -> Interception:
         python = find_interpreter(None)
         if found := find_compilers(env, python.build_variables, job.target):
             flags = probe_flags([next(iter(found.values()))], job.tier, job.target, env)
-            probed = Interception(job.tier, job.target, found, flags, settings.flags)
+            probed = Interception(job.tier, job.target, found, flags, settings.math, settings.flags)
             return checked_interception(probed, job, python, env)
     flags = assumed_flags(usual, job.tier, job.target)
-    return Interception(job.tier, job.target, {"CC": usual}, flags, settings.flags)
+    return Interception(job.tier, job.target, {"CC": usual}, flags, settings.math, settings.flags)
 
 
 def _config_options(job: Job) -> list[str]:

@@ -31,7 +31,7 @@ _READ_BY_BUILDS = re.compile(
 )
 _FORTRAN = {".f", ".for", ".f77", ".f90", ".f95", ".f03", ".f08", ".pyf"}
 # Rises when the cache must hold more about a wheel than it did.
-_FACTS_FORMAT = 2
+_FACTS_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") 
         # On macOS, the tag sets the deployment target.
         settings.platform_tag if job.target.system == MACOS else None,
         [hashlib.sha256(read_patch(patch)).hexdigest() for patch in settings.patches],
-        [settings.requires, settings.env, settings.config_settings, settings.flags],
+        [settings.requires, settings.env, settings.config_settings, settings.flags, settings.math],
         [settings.steps, settings.wheel],
         digests_of_files(re.findall(r"\{recipe\}/([^\s'\";&|]+)", " ".join(commands)), job),
     )

@@ -9,9 +9,10 @@ from pathlib import Path
 from builder.building.planning.jobs import Job
 from builder.building.portability.platform_tags import macos_variables
 from builder.inputs.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
-from builder.inputs.recipes.targets import MACOS, WINDOWS, Target
+from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS, Target
 from builder.toolchain.compilers import Compiler, usual_compiler
-from builder.toolchain.flags import TierFlags, assumed_flags, gcc_flags, msvc_flags
+from builder.toolchain.flags import TierFlags, assumed_flags, math_flags
+from tierwheel.compilers.shims import go_level
 from tierwheel.tiers import X86_64
 
 # The earliest date that a zip archive can hold.
@@ -59,12 +60,20 @@ class Layout:
 
     def placeholders(self, compiler: Compiler, flags: TierFlags) -> Values:
         job, extra = self.job, self.job.settings.flags
-        for_gcc = gcc_flags(job.tier, job.target) if compiler.takes_msvc_flags else flags.tier
+        own = [*flags.tier, *math_flags(compiler, job.tier, job.settings.math), *extra]
+
+        def spelled_for(system: str) -> list[str]:
+            usual = usual_compiler(Target(system, job.target.architecture))
+            if usual.takes_msvc_flags == compiler.takes_msvc_flags:
+                return own
+            tier_flags = assumed_flags(usual, job.tier, job.target).tier
+            return [*tier_flags, *math_flags(usual, job.tier, job.settings.math), *extra]
+
         return {
-            "gcc_flags": [*for_gcc, *extra],
-            "msvc_flags": [*msvc_flags(job.tier), *extra],
+            "gcc_flags": spelled_for(LINUX),
+            "msvc_flags": spelled_for(WINDOWS),
             # --copt is for target code. Bazel's own tools take --host_copt, and stay runnable.
-            "bazel_flags": [f"--copt={flag}" for flag in (*flags.tier, *extra)],
+            "bazel_flags": [f"--copt={flag}" for flag in own],
             **job.test_placeholders(self.python),
             "source": [str(self.project)],
             "scratch": [str(self.scratch)],
@@ -88,7 +97,7 @@ class Layout:
         for name, value in self.job.settings.env.items():
             variables[name] = expand_variables(fill_value(value, placeholders), inherited)
         if self.job.target.architecture == X86_64:
-            variables["GOAMD64"] = f"v{self.job.tier.psabi_level}"
+            variables["GOAMD64"] = f"v{go_level(self.job.tier, self.job.settings.math)}"
         if self.job.target.system == MACOS:
             tag = self.job.settings.platform_tag
             variables |= macos_variables(tag, self.job.target, {**inherited, **variables})

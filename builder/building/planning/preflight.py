@@ -23,8 +23,8 @@ from builder.toolchain.flags import (
 )
 from builder.toolchain.interception import Interception
 from builder.toolchain.profilers import Profiler, find_profiler
+from tierwheel.compilers.command_lines import split_response_file
 from tierwheel.compilers.instruction_sets import Ceiling
-from tierwheel.compilers.wrapper import split_response_file
 from tierwheel.errors import TierwheelError
 from tierwheel.python.interpreter import Interpreter
 
@@ -68,19 +68,23 @@ def preflight(inputs: Inputs) -> Interception:
     if settings.train:
         profiler_for(inputs)
     check_patches(settings.patches, inputs.source.tree.root)
-    rust_target = inputs.rust[1] if inputs.rust else None
-    if not (compilers := [each for name, each in inputs.compilers.items() if name != "FC"]):
+    if compilers := [each for name, each in inputs.compilers.items() if name != "FC"]:
+        flags = probe_flags(compilers, job.tier, job.target, inputs.env)
+    else:
         flags = assumed_flags(inputs.main_compiler, job.tier, job.target)
-        return Interception(
-            job.tier, job.target, inputs.compilers, flags, settings.flags, rust_target
-        )
-    flags = probe_flags(compilers, job.tier, job.target, inputs.env)
     probed = Interception(
-        job.tier, job.target, inputs.compilers, flags, settings.flags, rust_target
+        job.tier,
+        job.target,
+        inputs.compilers,
+        flags,
+        settings.math,
+        settings.flags,
+        rust_target=inputs.rust[1] if inputs.rust else None,
+        toolchains=inputs.toolchain.compilers.folder.parent if inputs.toolchain else None,
     )
-    if inputs.toolchain:
-        probed = replace(probed, toolchains=inputs.toolchain.compilers.folder.parent)
-    return checked_interception(probed, job, inputs.interpreter, inputs.env)
+    return (
+        checked_interception(probed, job, inputs.interpreter, inputs.env) if compilers else probed
+    )
 
 
 def profiler_for(inputs: Inputs) -> Profiler:
@@ -115,15 +119,6 @@ def checked_interception(
     return replace(
         probed, compilers=compilers, python_flags=own, python_flags_above=ceiling.flags_above(own)
     )
-
-
-def drops_optimisation(inputs: Inputs) -> str | None:
-    """The variable that takes the place of Python's own flags, and so of their -O3."""
-    for name in ("CFLAGS", "CXXFLAGS"):
-        flags = [*inputs.env.get(name, "").split(), *inputs.job.settings.flags]
-        if inputs.env.get(name) and not any(flag.startswith("-O") for flag in flags):
-            return name
-    return None
 
 
 def _check_toolchain_settings(job: Job) -> None:

@@ -107,7 +107,7 @@ def test_build_requirements_see_no_tier_and_the_build_sees_no_shared_cache(proje
     assert "x86-64-v3" not in seen.read_text()
     lines = (tmp_path / "seen by the build").read_text().splitlines()
     variables = dict(line.partition("=")[::2] for line in lines)
-    assert variables["CFLAGS"] == "-O2 -march=x86-64-v3"
+    assert variables["CFLAGS"].startswith("-O2 -march=x86-64-v3 -ffp-contract=off")
     assert Path(variables["PIP_CACHE_DIR"]).is_relative_to(os.environ["TMPDIR"])
     assert "TIERWHEEL_TOKEN" not in variables
     assert "_ID_TOKEN" not in str(variables)
@@ -151,15 +151,12 @@ def test_a_violation_is_refused_until_waived_and_the_waiver_compiles_nothing(pro
     assert read_wheel(Path(by_recipe["wheel"])).marker.audit.waivers[0].reason == "by recipe"
 
 
-def test_steps_that_lose_the_flags_and_cflags_that_lose_optimisation_get_warnings(project):
+def test_steps_that_lose_the_flags_get_a_warning(project):
     include = "$(python -c 'import sysconfig; print(sysconfig.get_path(\"include\"))')"
     compiling = f"{program('gcc')} {COMPILE}".replace("$INCLUDE", f"-I{include}")
     recipe = f"steps = ['echo {{gcc_flags}}', '''{compiling} ''', 'python pack.py dist']"
-    result = tierwheel(
-        "build", write(project, recipe=recipe), "--tier", "avx2", env={"CFLAGS": "-g"}
-    )
+    result = tierwheel("build", write(project, recipe=recipe), "--tier", "avx2")
     assert "the flags changed nothing" in result.stderr
-    assert "CFLAGS is set with no -O" in result.stderr
 
 
 def test_a_workspace_with_spaces_in_its_path_still_gets_the_flags(project, tmp_path):

@@ -117,7 +117,7 @@ def test_tensorflow_is_planned_for_each_platform_with_nothing_fetched(platform, 
 
 def test_a_dry_run_for_windows_passes_the_flags_in_cl_and_refuses_higher_ones(project):
     options = ["--dry-run", "--platform", "windows", "--tier", "avx2"]
-    assert 'set "CL=/arch:AVX2"' in tierwheel("build", project, *options).stdout
+    assert 'set "CL=/arch:AVX2 /fp:precise"' in tierwheel("build", project, *options).stdout
     write(project, recipe='flags = ["/arch:AVX512"]')
     assert "can exceed avx2" in refusal("build", project, *options)
 

@@ -130,11 +130,11 @@ def test_zig_is_said_to_be_unsupported(project):
 
 
 @pytest.mark.parametrize("tier", ["baseline", "avx2"])
-def test_go_gets_the_tiers_level(tier, tmp_path):
-    wheel, _ = build_case(Case("go", tier, "GOAMD64=v2", "environment"), tmp_path)
+def test_go_gets_the_tiers_highest_level_that_does_not_fuse(tier, tmp_path):
+    wheel, _ = build_case(Case("go", tier, "GOAMD64=v3", "environment"), tmp_path)
     with zipfile.ZipFile(wheel) as archive:
         Path(archive.extract("program.so")).chmod(0o755)
-    level = {"baseline": 1, "avx2": 3}[tier]
+    level = {"baseline": 1, "avx2": 2}[tier]
     assert f"GOAMD64=v{level}" in run(program("go"), "version", "-m", "program.so").stdout
 
 

@@ -1,6 +1,5 @@
 """The wrapper's rules, and what compilers say of themselves."""
 
-import json
 import os
 
 import pytest
@@ -12,14 +11,9 @@ from builder.toolchain.compilers import Family, find_compilers, read_banner
 from builder.toolchain.flags import probe_flags
 from tests.builder.building.harness import fake_program
 from tests.support.programs import needs_x86_64, program, run
+from tierwheel.compilers.command_lines import join_response_file, split_response_file
+from tierwheel.compilers.rewriting import Policy, rewrite_cc, rewrite_rustc
 from tierwheel.compilers.shims import single_flags
-from tierwheel.compilers.wrapper import (
-    Policy,
-    join_response_file,
-    rewrite_cc,
-    rewrite_rustc,
-    split_response_file,
-)
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import TIER_BY_NAME, TIERS
 
@@ -27,33 +21,21 @@ GNU = (
     "Free Software Foundation, Inc.\nThis is free software; see the source for copying conditions."
 )
 NOTE = "-Wl,-z,x86-64-v3"
-FIELDS = {
-    "command": ["cc"],
-    "preset": [],
-    "is_rustc": False,
-    "tier_flags": ["-march=x86-64-v3"],
-    "single_flags": ["-mavx2", "-mfma"],
-    "extra_flags": ["-g0"],
-    "profile_flags": [],
-    "profile_hooks": [],
-    "profiles_by_object": False,
-    "isa_note": NOTE,
-    "prefix_map_option": "-ffile-prefix-map",
-    "workspace": "/job",
-    "wrappers": "/job/wrappers",
-    "journal": "/job/journal",
-    "keeps_files": True,
-    "toolchains": None,
-    "python_flags": ["-Wall", "-march=x86-64-v4", "-O2"],
-    "python_flags_above": ["-march=x86-64-v4"],
-}
-POLICY = Policy(json.dumps(FIELDS))
+POLICY = Policy(
+    "/job",
+    tier_flags=["-march=x86-64-v3"],
+    single_flags=["-mavx2", "-mfma"],
+    extra_flags=["-g0"],
+    isa_note=NOTE,
+    python_flags=["-Wall", "-march=x86-64-v4", "-O2"],
+    python_flags_dropped=["-march=x86-64-v4"],
+    python_flags_kept=[],
+)
 
 
 def rewritten(line):
-    return " ".join(
-        word for word in rewrite_cc(line.split(), POLICY, "/") if "prefix-map" not in word
-    )
+    words = rewrite_cc(line.split(), POLICY, "/")
+    return " ".join(word for word in words if not word.startswith(("-fdebug", "-ffp-contract")))
 
 
 @pytest.mark.parametrize(
