@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from pathlib import Path
 
 from tierwheel import __version__
@@ -65,7 +66,6 @@ COMMANDS_BY_JOB = {
     "Run the index": _OPERATING,
 }
 COMMANDS = {name: entry for job in COMMANDS_BY_JOB.values() for name, entry in job.items()}
-_ROOT = Path(__file__).parents[1]
 EXTRA_OF_PART = {"builder": "build", "index_server": "server"}
 
 
@@ -109,8 +109,7 @@ def _load(name: str) -> Callable[[list[str]], int]:
         raise UsageError(f"there is no command {name!r}. Choose from: {', '.join(COMMANDS)}")
     module, _, function = COMMANDS[name][0].partition(":")
     part = module.partition(".")[0]
-    if (spec := find_spec(part)) and Path(spec.origin or "").parent != _ROOT / part:
-        sys.path.insert(0, str(_ROOT))  # A user's own `builder.py` is in the way.
+    load_part(part)
     try:
         command: Callable[[list[str]], int] = getattr(import_module(module), function)
     except ModuleNotFoundError as error:
@@ -122,6 +121,14 @@ def _load(name: str) -> Callable[[list[str]], int]:
             f"In Tierwheel's own environment, run: pip install 'tierwheel[{extra}]'"
         ) from error
     return command
+
+
+def load_part(name: str) -> None:
+    """From beside this package, since a user's own `builder.py` may come first on the path."""
+    spec = PathFinder.find_spec(name, [str(Path(__file__).parents[1])])
+    if name not in sys.modules and spec and spec.loader:
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
 
 
 def _help() -> str:

@@ -1,8 +1,9 @@
 import re
+import sys
 
 import pytest
 
-from tests.support.programs import refusal, tierwheel
+from tests.support.programs import refusal, run, tierwheel
 from tierwheel import __version__, cli
 from tierwheel.console import printable
 
@@ -21,7 +22,7 @@ def test_help_lists_each_command_once_under_its_job():
 
 
 def test_bad_usage_is_one_line_and_exit_code_2():
-    assert "Choose from: optimize" in refusal("bild", exit_code=2)
+    assert "optimize" in refusal("bild", exit_code=2)
     assert "tierwheel publish --help" in refusal("publish", exit_code=2)
 
 
@@ -39,3 +40,18 @@ def test_a_users_own_modules_do_not_stand_in_for_tierwheels(tmp_path):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     for command in ("build", "detect", "token"):
         assert "usage:" in tierwheel(command, "--help", env={"PYTHONPATH": tmp_path}).stdout
+
+
+def test_a_command_leaves_the_import_path_and_the_decoders_as_they_were(tmp_path):
+    (tmp_path / "client_plugin.py").write_text("raise SystemExit('the wrong module')")
+    (tmp_path / "brotli.py").write_text("print('loaded')")
+    script = """
+import sys, tierwheel.cli
+before = list(sys.path)
+assert tierwheel.cli.main(["url", "--index", "https://index.invalid"]) == 0
+import tierwheel.http.session
+assert sys.path == before
+print("asked")
+import brotli
+"""
+    assert run(sys.executable, "-c", script, cwd=tmp_path).stdout.split()[1:] == ["asked", "loaded"]

@@ -12,8 +12,7 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
-from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
-from urllib3.connection import HTTPConnection, HTTPSConnection
+from tierwheel.http.pure_urllib3 import urllib3
 
 # An answer that falls a whole timeout behind this pace has timed out.
 MIN_BYTES_PER_SECOND = 1024
@@ -51,19 +50,19 @@ class _Response(http.client.HTTPResponse):
         self.fp = io.BufferedReader(_PacedReader(self.fp.detach(), connection))
 
 
-class _Connection(HTTPConnection):
+class _Connection(urllib3.connection.HTTPConnection):
     response_class = _Response
 
 
-class _SecureConnection(HTTPSConnection):
+class _SecureConnection(urllib3.connection.HTTPSConnection):
     response_class = _Response
 
 
-class _Pool(HTTPConnectionPool):
+class _Pool(urllib3.HTTPConnectionPool):
     ConnectionCls = _Connection
 
 
-class _SecurePool(HTTPSConnectionPool):
+class _SecurePool(urllib3.HTTPSConnectionPool):
     ConnectionCls = _SecureConnection
 
 

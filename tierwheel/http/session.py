@@ -10,18 +10,11 @@ from time import monotonic
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-import urllib3
-from urllib3.exceptions import (
-    ConnectTimeoutError,
-    HTTPError,
-    InsecureRequestWarning,
-    ReadTimeoutError,
-)
-
 from tierwheel import __version__
 from tierwheel.http import pacing
 from tierwheel.http.credentials import netrc_login
 from tierwheel.http.network import Network
+from tierwheel.http.pure_urllib3 import urllib3
 
 MAX_ANSWER_BYTES = 64 * 1024**2
 MAX_REDIRECTS = 10
@@ -106,7 +99,7 @@ class Session:
                         return
                 request = request._replace(url=urljoin(url, to))
             raise NoAnswer(f"more than {MAX_REDIRECTS} redirects")
-        except HTTPError as error:
+        except urllib3.exceptions.HTTPError as error:
             cause: BaseException = error
             while cause.__cause__ or cause.__context__:
                 cause = cause.__cause__ or cause.__context__ or cause
@@ -139,7 +132,8 @@ class Session:
 
 class _Retry(urllib3.Retry):
     def increment(self, *arguments: Any, **details: Any) -> "_Retry":
-        if type(details.get("error")) in (ConnectTimeoutError, ReadTimeoutError):
+        timeouts = (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.ReadTimeoutError)
+        if type(details.get("error")) in timeouts:
             raise details["error"]  # A timeout is waited for only once.
         return super().increment(*arguments, **details)
 
@@ -154,9 +148,11 @@ def _basic_in(url: str) -> str:
 
 @cache
 def _pools(network: Network, proxy: str | None, verify: bool | None) -> urllib3.PoolManager:
-    urllib3.disable_warnings(InsecureRequestWarning)  # The user has asked for a trusted host.
+    # The user has asked for a trusted host.
+    urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     options: dict[str, Any] = {"maxsize": 32}
-    options |= {} if verify is None else {"ssl_context": network.tls_context(verify)}
+    if verify is not None:
+        options["ssl_context"] = network.tls_context(verify)
     if proxy and "@" in proxy:
         options["proxy_headers"] = {"Proxy-Authorization": _basic_in(proxy)}
     pools = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
