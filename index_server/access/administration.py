@@ -4,8 +4,8 @@ Requests and answers are the JSON of the routes, so that both ways check and sho
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, TypeVar
@@ -15,7 +15,7 @@ import msgspec
 from index_server.access.rules import Rule, parse_issuer
 from index_server.access.tokens import Scope, Token, Tokens, is_past
 from index_server.access.trust import Trust
-from index_server.errors import Forbidden, Unreadable
+from index_server.errors import Forbidden, Unauthorized, Unreadable
 from index_server.names import MAX_NAME_LENGTH, parse_patterns
 from index_server.storage.interface import Store
 from tierwheel.errors import UsageError
@@ -38,6 +38,7 @@ class _TokenRequest(_Request):
 class _RuleRequest(_Request):
     issuer: str
     claims: dict[str, str]
+    events: tuple[str, ...] = ()
 
 
 R = TypeVar("R", bound=_Request)
@@ -59,18 +60,15 @@ class Administration:
         token = Token(asked.name, Scope(asked.scope), now, self._by, projects, asked.expires_at)
         return _shown(token) | {"token": self._tokens.create(token)}
 
-    def revoke_token(self, name: str) -> Json:
-        """The answer lists what the token made, which works on."""
+    def revoke_token(self, name: str, cascade: bool = False) -> Json:
         self._tokens.revoke(name, self._by, self._manages)
-        others: list[Token | Rule] = [*self._tokens.all()]
-        with suppress(Unreadable):  # The revocation is done, and must not look like a failure.
-            others += self._trust.read().value.rules.values()
-        made = [
-            f"{'rule' if isinstance(other, Rule) else 'token'} {other.name}"
-            for other in others
-            if other.created_by == name and other.state == "active" and self._manages(other)
-        ]
-        return {"name": name, "made": made}
+        revoked: list[Token | Rule] = []
+        # Again until nothing is left, since those tokens may still be making more.
+        while (made := self._made_by(name)) and cascade:
+            for each in made:
+                self._end(each)
+            revoked += made
+        return {"name": name, "made": _labels(made), "revoked": _labels(revoked)}
 
     def rules(self) -> Json:
         table = self._trust.read().value
@@ -81,11 +79,26 @@ class Administration:
         asked, now = self._read(fields, _RuleRequest), datetime.now(UTC)
         issuer, projects = parse_issuer(asked.issuer), tuple(asked.projects)
         rule = Rule(asked.name, issuer, asked.claims, projects, now, self._by, asked.expires_at)
+        rule = msgspec.structs.replace(rule, events=asked.events)
         return _shown(rule) | {"audience": self._trust.add(rule).audience}
 
     def remove_rule(self, name: str) -> Json:
         self._trust.remove(name, self._by, self._manages)
         return {"name": name}
+
+    def _made_by(self, name: str) -> list[Token | Rule]:
+        """What still works of all that the tokens of that name made, directly or not."""
+        try:
+            tokens, rules = self._tokens.all(), self._trust.read().value.rules.values()
+        except Unreadable as error:
+            raise Unreadable(f"{name} is revoked, but what it made is unknown: {error}") from error
+        named = {token for token in tokens if token.name == name and self._manages(token)}
+        made = descendants(named, tokens, rules)
+        return [each for each in made if each.state == "active" and self._manages(each)]
+
+    def _end(self, made: Token | Rule) -> None:
+        end = self._trust.remove if isinstance(made, Rule) else self._tokens.revoke
+        end(made.name, self._by, lambda namesake: namesake.created_at == made.created_at)
 
     def _manages(self, other: Token | Rule) -> bool:
         """The rest are hidden: they would give away the names of other projects."""
@@ -101,8 +114,30 @@ class Administration:
             raise UsageError("--expires is not in the future. Give a later time")
         asked.projects = _patterns(asked.projects)
         if self._admin:
+            # A server trusts a token for a moment after its end, which must not make its successor.
+            if self._admin not in self._tokens.all():
+                raise Unauthorized("this token is revoked. Use another")
             _check_within(self._admin, asked)
         return asked
+
+
+def descendants(
+    makers: set[Token], tokens: Sequence[Token], rules: Iterable[Rule]
+) -> list[Token | Rule]:
+    """Also those of a token that has ended. `tokens` is all of them, the oldest first."""
+    children = defaultdict[Token, list[Token | Rule]](list)
+    admins = [token for token in tokens if token.scope is Scope.ADMIN]
+    made: list[Token | Rule] = [*tokens, *rules]
+    for each in made:
+        # A name is used again, so its bearer of that time is meant. If clocks differ, its first.
+        if bearers := [t for t in admins if t.name == each.created_by and t is not each]:
+            earlier = [token for token in bearers if token.created_at <= each.created_at]
+            children[earlier[-1] if earlier else bearers[0]].append(each)
+    found = [child for maker in makers for child in children.pop(maker, [])]
+    for each in found:  # The list grows as it is read.
+        if isinstance(each, Token):
+            found += children.pop(each, [])
+    return found
 
 
 def covers(ours: Sequence[str], theirs: Sequence[str]) -> bool:
@@ -147,6 +182,10 @@ def _patterns(typed: Iterable[str]) -> list[str]:
                 "Give a name or a pattern, such as 'acme-*'"
             )
     return patterns
+
+
+def _labels(made: Iterable[Token | Rule]) -> list[str]:
+    return [f"{'rule' if isinstance(each, Rule) else 'token'} {each.name}" for each in made]
 
 
 def _shown(record: Token | Rule) -> Json:

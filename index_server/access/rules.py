@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from index_server.access.presets import PRESETS
+from index_server.access.presets import GITHUB, PRESETS, check_branches
 from index_server.access.tokens import check_name, is_past
 from index_server.storage.documents import Record
 from tierwheel.errors import UsageError
@@ -41,6 +41,8 @@ class Rule(Record, frozen=True):
     # A removed rule stays, so that `store copy` carries its removal.
     removed_at: datetime | None = None
     removed_by: str | None = None
+    # Allowed beside the safe ones.
+    events: tuple[str, ...] = ()
 
     @property
     def state(self) -> str:
@@ -63,15 +65,26 @@ class Rule(Record, frozen=True):
     def unmet(self, claims: Claims) -> list[str]:
         """The names of the claims that keep a job out."""
         names = [name for name, wanted in self.claims.items() if not _fits(claims, name, wanted)]
-        return names + [name for name in _signs_of_a_stranger(claims) if name not in self.claims]
+        for name, safe in self._safe_values(claims).items():
+            value = claim_text(claims, name)
+            # A rule's claim lets another value in only by its name, never by a *.
+            if name in claims and not (value and value in (*safe, self.claims.get(name))):
+                names.append(name)
+        return names
+
+    def _safe_values(self, claims: Claims) -> dict[str, tuple[str | None, ...]]:
+        """With any other, a job that bears a trusted id and branch may be a stranger's doing."""
+        # On GitLab, `project_id` is a merge request's source, though its target runs the job.
+        own_project = {"job_project_id": (claim_text(claims, "project_id"),)}
+        return {**own_project, **{p.event: p.safe_events + self.events for p in PRESETS}}
 
 
 def check_rule(rule: Rule) -> None:
     check_name(rule.name, "rule")
     if not rule.projects:
         raise UsageError("a rule must name what it may publish. Add --project NAME")
-    if len(rule.claims) > MAX_CLAIMS:
-        raise UsageError(f"a rule has at most {MAX_CLAIMS} claims. Leave some out")
+    if max(len(rule.claims), len(rule.events)) > MAX_CLAIMS:
+        raise UsageError(f"a rule has at most {MAX_CLAIMS} claims, and as many events. Name fewer")
     for text in (*rule.claims, *rule.claims.values()):
         if not 0 < len(text) <= MAX_CLAIM_LENGTH or not text.isprintable():
             raise UsageError(
@@ -84,6 +97,10 @@ def check_rule(rule: Rule) -> None:
             f"id: --github ID, --gitlab ID, or a --claim with no * of {', '.join(_ID_CLAIMS)} "
             "or, at other services, sub"
         )
+    if not all(re.fullmatch(r"[a-z_]{1,64}", event) for event in rule.events):
+        raise UsageError("--allow-event names one event, such as workflow_run. Repeat it for more")
+    if "environment" in rule.claims and any(p.repository_id in rule.claims for p in PRESETS):
+        check_branches(rule.claims)
 
 
 def parse_issuer(typed: str) -> str:
@@ -117,16 +134,9 @@ def claim_text(claims: Claims, name: str) -> str | None:
     return json.dumps(value) if isinstance(value, int) else None
 
 
-def _signs_of_a_stranger(claims: Claims) -> Iterator[str]:
-    """Such a job bears a trusted repository's id and branch, and is let in only on request."""
-    # On GitHub, anyone can start one from a fork.
-    if claims.get("event_name") == "pull_request_target":
-        yield "event_name"
-    # On GitLab, `project_id` is a merge request's source, though its target runs the job.
-    if claim_text(claims, "job_project_id") not in (None, claim_text(claims, "project_id")):
-        yield "job_project_id"
-
-
 def _fits(claims: Claims, name: str, wanted: str) -> bool:
-    text = claim_text(claims, name)
-    return text is not None and fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", wanted))
+    text, pattern = claim_text(claims, name), translate(re.sub(r"[?\[]", r"[\g<0>]", wanted))
+    # GitHub takes Release and release for one environment. To GitLab they are two.
+    ignores_case = name == "environment" and GITHUB.repository_id in claims
+    flags = re.IGNORECASE | re.ASCII if ignores_case else re.NOFLAG
+    return text is not None and bool(re.match(pattern, text, flags))

@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from index_server.errors import Conflict, NotFound
+from index_server.errors import NameInUse, NotFound
 from index_server.storage.documents import Documents, Record, Snapshot
 from index_server.storage.interface import Store
 from tierwheel.console import TOKEN_PREFIX
@@ -99,7 +99,7 @@ class Tokens:
         def add(table: TokenTable) -> TokenTable:
             for other_digest, other in table.by_sha256.items():
                 if other.name == token.name and other.state == "active" and other_digest != digest:
-                    raise Conflict(
+                    raise NameInUse(
                         f"a token named {token.name} exists. Choose another name, "
                         f"or run: tierwheel token revoke {token.name}"
                     )

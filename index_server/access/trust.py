@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from index_server.access.presets import PRESETS
 from index_server.access.rules import Rule, check_rule
 from index_server.access.tokens import Scope, Token, digest_of, is_past, new_secret
-from index_server.errors import Conflict, Forbidden, NotFound
+from index_server.errors import Conflict, Forbidden, NameInUse, NotFound
 from index_server.storage.documents import Documents, Record, Snapshot
 from index_server.storage.interface import Store
 
@@ -89,7 +90,7 @@ class Trust:
         def add(table: TrustTable) -> TrustTable:
             others = [other.name for k, other in table.active_rules.items() if k != key]
             if rule.name in others:
-                raise Conflict(
+                raise NameInUse(
                     f"a rule named {rule.name} exists. Choose another name, "
                     f"or run: tierwheel trust remove {rule.name}"
                 )
@@ -196,8 +197,11 @@ def _rules_for(table: TrustTable, identity: "Identity") -> dict[str, Rule]:
     for rule in rules.values():
         unmet = rule.unmet(identity.claims)
         if set(unmet).isdisjoint(rule.ids):
+            claim, way_out = unmet[0], "See: tierwheel trust list"
+            if claim in {preset.event for preset in PRESETS} - rule.claims.keys():
+                way_out = "A stranger may be able to start it. If not, the rule needs --allow-event"
             raise Forbidden(
-                f"the rule {rule.name} does not allow a job whose {unmet[0]} is "
-                f"{identity.quote(unmet[0])}. See: tierwheel trust list"
+                f"the rule {rule.name} does not allow a job whose {claim} is "
+                f"{identity.quote(claim)}. {way_out}"
             )
     raise Forbidden(f"no rule trusts {identity}. An admin adds one with: tierwheel trust add")

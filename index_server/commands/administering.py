@@ -4,63 +4,77 @@ The second needs the base install alone, so the server's own modules are importe
 """
 
 import argparse
+import shlex
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from typing import TYPE_CHECKING, NamedTuple
 
 from index_server.commands.values import operator
-from tierwheel.console import warn
+from index_server.errors import NameInUse, NotFound
+from tierwheel.console import CommandParser, warn
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.index.client import IndexClient, connect
+from tierwheel.index.client import IndexClient, Json, api_path, connect
+from tierwheel.index.options import add_token_argument, chosen_index
 from tierwheel.quantities import parse_duration
 from tierwheel.settings import setting
 
 if TYPE_CHECKING:
     from index_server.access.administration import Administration
 
-Json = dict[str, Any]
 
-
-class RemoteAdministration:
+class RemoteAdministration(NamedTuple):
     """`Administration`, through the routes."""
 
-    def __init__(self, client: IndexClient) -> None:
-        self._client = client
+    client: IndexClient
 
     def tokens(self) -> Json:
-        return self._call("GET", "tokens", "tokens")
+        return self.client.call("GET", api_path("tokens"), "tokens")
 
     def create_token(self, fields: Json) -> Json:
-        return self._call("POST", "tokens", "token", fields)
+        return self.client.call("POST", api_path("tokens"), "token", fields)
 
-    def revoke_token(self, name: str) -> Json:
-        return self._call("DELETE", f"tokens/{_segment(name)}", "name")
+    def revoke_token(self, name: str, cascade: bool) -> Json:
+        path = f"{api_path('tokens', name)}?cascade={str(cascade).lower()}"
+        return self.client.call("DELETE", path, "revoked")
 
     def rules(self) -> Json:
-        return self._call("GET", "trust", "rules")
+        return self.client.call("GET", api_path("trust"), "rules")
 
     def add_rule(self, fields: Json) -> Json:
-        return self._call("POST", "trust", "audience", fields)
+        return self.client.call("POST", api_path("trust"), "audience", fields)
 
     def remove_rule(self, name: str) -> Json:
-        return self._call("DELETE", f"trust/{_segment(name)}", "name")
-
-    def _call(self, method: str, path: str, expected: str, fields: Json | None = None) -> Json:
-        return self._client.call(method, f"api/v1/{path}", expected, fields)
+        return self.client.call("DELETE", api_path("trust", name), "name")
 
 
-def add_place_arguments(parser: argparse.ArgumentParser) -> None:
-    place = parser.add_mutually_exclusive_group()
-    place.add_argument(
-        "--store",
-        metavar="DIR|s3://BUCKET/PREFIX",
-        help="work on this store (default: TIERWHEEL_STORE, or else ./tierwheel-store)",
-    )
-    place.add_argument("--index", metavar="URL", help="ask this index, with an admin's token")
-    parser.add_argument(
-        "--token", help="prefer TIERWHEEL_TOKEN: other users of a host can read arguments"
-    )
+def run_action(
+    parser: CommandParser, actions: Iterable[argparse.ArgumentParser], argv: list[str]
+) -> int:
+    for action in actions:
+        place = action.add_mutually_exclusive_group()
+        place.add_argument(
+            "--store",
+            metavar="DIR|s3://BUCKET/PREFIX",
+            help="work on this store (default: TIERWHEEL_STORE, or else ./tierwheel-store)",
+        )
+        place.add_argument("--index", metavar="URL", help="ask this index, with an admin's token")
+        add_token_argument(action)
+    args = parser.parse_args(argv)
+    try:
+        args.run(args)
+    except TierwheelError as error:
+        if error.code not in (NotFound.code, NameInUse.code):
+            raise
+        # These two end with a command, which must work on the same place.
+        raise TierwheelError(f"{error}{place_flags(args)}") from error
+    return 0
+
+
+def place_flags(args: argparse.Namespace) -> str:
+    if args.index is not None:
+        return f" --index {shlex.quote(chosen_index(args).root)}"
+    return f" --store {shlex.quote(args.store)}" if args.store else ""
 
 
 def administration(
@@ -97,7 +111,7 @@ def parse_expiry(typed: str | None) -> str | None:
         moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise UsageError("--expires is a duration or a date, such as 90d or 2030-01-31") from None
-    if moment <= datetime.now(UTC):
+    if moment <= datetime.now(UTC):  # Before a store is made for it.
         raise UsageError(f"--expires {typed} is not in the future. Give a later time")
     return moment.isoformat()
 
@@ -107,7 +121,8 @@ def expiry_of(shown: Json) -> str:
     return f"{datetime.fromisoformat(moment):%Y-%m-%d %H:%M} UTC" if moment else "never"
 
 
-def _segment(name: str) -> str:
-    if not name.strip(".") or "/" in name:
-        raise UsageError(f"{name!r} is not a name. Copy one from `list`")
-    return quote(name, safe="", errors="replace")
+def parse_name(typed: str) -> str:
+    """It becomes part of a URL's path."""
+    if not typed.strip(".") or "/" in typed:
+        raise UsageError(f"{typed!r} is not a name. Copy one from `list`")
+    return typed

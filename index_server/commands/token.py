@@ -3,10 +3,12 @@
 import argparse
 
 from index_server.commands.administering import (
-    add_place_arguments,
     administration,
     expiry_of,
     parse_expiry,
+    parse_name,
+    place_flags,
+    run_action,
 )
 from tierwheel.console import CommandParser, print_json, print_table, progress, warn
 
@@ -39,14 +41,15 @@ def main(argv: list[str]) -> int:
     listing.set_defaults(run=_list)
 
     revoke = actions.add_parser("revoke", help="end a token", example="tierwheel token revoke ci")
-    revoke.add_argument("name", help="as `token list` shows it")
+    revoke.add_argument("name", type=parse_name, help="as `token list` shows it")
+    revoke.add_argument(
+        "--cascade",
+        action="store_true",
+        help="also end the tokens and trust rules that it made, and those that they made",
+    )
     revoke.set_defaults(run=_revoke)
 
-    for action in (create, listing, revoke):
-        add_place_arguments(action)
-    args = parser.parse_args(argv)
-    args.run(args)
-    return 0
+    return run_action(parser, (create, listing, revoke), argv)
 
 
 def _create(args: argparse.Namespace) -> None:
@@ -72,7 +75,12 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _revoke(args: argparse.Namespace) -> None:
-    made = administration(args).revoke_token(args.name).get("made")
-    progress(f"revoked {args.name}; every server refuses it within 2 seconds")
-    if made:
-        warn(f"what it made still works: {', '.join(made)}. If it leaked, end those too")
+    answer = administration(args).revoke_token(args.name, args.cascade)
+    ended = ", ".join([args.name, *answer["revoked"]])
+    progress(f"revoked {ended}; every server obeys within 2 seconds")
+    if answer["made"]:
+        warn(
+            f"what it made, directly or not, still works: {', '.join(answer['made'])}. "
+            "If it leaked, end those too:\n"
+            f"  tierwheel token revoke {args.name} --cascade{place_flags(args)}"
+        )

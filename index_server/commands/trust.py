@@ -4,14 +4,15 @@ import argparse
 import re
 from collections.abc import Iterator
 
-from index_server.access.presets import GITHUB, GITLAB, Preset
+from index_server.access.presets import GITHUB, GITLAB, Preset, check_branches
 from index_server.commands.administering import (
-    add_place_arguments,
     administration,
     expiry_of,
     parse_expiry,
+    parse_name,
+    run_action,
 )
-from tierwheel.console import CommandParser, print_json, print_table, progress, warn
+from tierwheel.console import CommandParser, print_json, print_table, progress
 from tierwheel.errors import UsageError
 
 _EXAMPLE = "tierwheel trust add wheels --github 456789 --ref refs/heads/main --project 'acme-*'"
@@ -30,7 +31,10 @@ def main(argv: list[str]) -> int:
     service("--github", metavar="ID", help="the number of a repository on GitHub")
     service("--gitlab", metavar="ID", help="the number of a project on GitLab")
     add("--owner-id", metavar="ID", help="only while this organisation or group owns it")
-    add("--ref", help="only on this branch or tag, such as refs/heads/main or 'refs/tags/v*'")
+    branch = adding.add_mutually_exclusive_group().add_argument
+    branch("--ref", help="only on this branch or tag, such as refs/heads/main or 'refs/tags/v*'")
+    branch("--any-branch", action="store_true", help="let whoever can push any branch publish")
+    add("--allow-event", metavar="NAME", action="append", help="also jobs that this event starts")
     add("--environment", metavar="NAME", help="only in this deployment environment")
     add("--workflow", metavar="FILE", help="only from this workflow of GitHub's")
     add("--issuer", metavar="URL", help="your own GitHub or GitLab, or another service")
@@ -45,14 +49,10 @@ def main(argv: list[str]) -> int:
 
     example = "tierwheel trust remove wheels"
     remove = actions.add_parser("remove", help="end a rule and its tokens", example=example)
-    remove.add_argument("name", help="as `trust list` shows it")
+    remove.add_argument("name", type=parse_name, help="as `trust list` shows it")
     remove.set_defaults(run=_remove)
 
-    for action in (adding, listing, remove):
-        add_place_arguments(action)
-    args = parser.parse_args(argv)
-    args.run(args)
-    return 0
+    return run_action(parser, (adding, listing, remove), argv)
 
 
 def _add(args: argparse.Namespace) -> None:
@@ -64,16 +64,17 @@ def _add(args: argparse.Namespace) -> None:
     for name, value in _claims(args, preset):
         if claims.setdefault(name.strip(), value.strip()) != value.strip():
             raise UsageError(f"the claim {name} is given two values. Add a rule for each")
+    if preset:
+        check_branches(claims)
     fields = {
         "name": args.name,
         "issuer": issuer,
         "claims": claims,
+        "events": [event.strip().lower() for event in args.allow_event or []],
         "projects": args.project,
         "expires_at": parse_expiry(args.expires),
     }
     added = administration(args, create=bool(args.store)).add_rule(fields)
-    if preset and claims.keys() <= {preset.repository_id, preset.owner_id, "workflow_ref"}:
-        warn("whoever can push any branch there can publish. --ref or --environment limits that")
     if args.json:
         print_json(added)
     else:
@@ -92,6 +93,8 @@ def _claims(args: argparse.Namespace, preset: Preset | None) -> Iterator[tuple[s
             yield preset.ref, args.ref
     elif args.owner_id is not None or args.ref is not None:
         raise UsageError("--owner-id and --ref go with --github or --gitlab. Use --claim")
+    if args.any_branch:
+        yield "ref", "*"
     if args.environment is not None:
         yield "environment", args.environment
     if args.workflow is not None:
@@ -126,11 +129,12 @@ def _list(args: argparse.Namespace) -> None:
             expiry_of(rule),
             rule["issuer"],
             " ".join(f"{name}={value}" for name, value in rule["claims"].items()),
+            ", ".join(["safe", *rule["events"]]),
         ]
         for rule in found["rules"]
         if rule["state"] != "removed"
     )
-    print_table(["NAME", "PROJECTS", "EXPIRES", "ISSUER", "CLAIMS"], rows)
+    print_table(["NAME", "PROJECTS", "EXPIRES", "ISSUER", "CLAIMS", "EVENTS"], rows)
     if found.get("audience"):
         progress(f"This index's audience is {found['audience']}")
 

@@ -47,6 +47,10 @@ class Access:
         work = partial(how, self._administration(request), request.path_params["name"][:200])
         return json_response(await self._write(work))
 
+    async def revoke(self, request: Request) -> Response:
+        cascade = request.query_params.get("cascade") == "true"
+        return await self.end(request, partial(Administration.revoke_token, cascade=cascade))
+
     async def audience(self, request: Request) -> Response:
         table = await self._table_with(lambda table: bool(table.audience))
         if not table.audience:

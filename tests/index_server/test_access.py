@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from index_server import errors
 from index_server.access.callers import Authenticator
 from index_server.access.tokens import Tokens
 from index_server.app import routes
@@ -14,9 +15,10 @@ from index_server.options import Options
 from index_server.projects import Projects
 from tests.index_server.conftest import bearer, new_token
 from tests.support.issuer import rule_for
-from tests.support.programs import refusal, tierwheel
+from tests.support.programs import ROOT, refusal, tierwheel
 from tests.support.results import make_results
 from tests.support.wheels import make_wheel, sha256_of
+from tierwheel.errors import InvalidDistribution
 
 CALLERS = ["nobody", "read", "upload", "publish", "admin"]
 PROJECT = "/api/v1/projects/{name}"
@@ -181,6 +183,35 @@ def test_another_sites_form_cannot_use_a_browsers_saved_token(client, store, whe
     assert client.filenames("secret") == [wheel.name]
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status", "code"),
+    [
+        ("GET", "/api/v1/projects/absent", None, 404, "not_found"),
+        ("GET", "/wrong/api/v1/projects/absent", None, 404, "no_route"),
+        ("PUT", "/api/v1/whoami", None, 405, "wrong_method"),
+        ("POST", "/api/v1/tokens", {"\ud800": 1}, 400, "bad_request"),
+        ("POST", "/api/v1/tokens", {"name": "admin", "scope": "read"}, 409, "name_in_use"),
+    ],
+)
+def test_an_error_has_a_code_for_whoever_asks_for_json(client, method, path, body, status, code):
+    plain, coded = (
+        client.request(method, path, content=json.dumps(body), headers={"accept": accept})
+        for accept in ("*/*", "application/json")
+    )
+    assert plain.status_code == coded.status_code == status
+    assert coded.json() == {"code": code, "message": plain.text.strip()}
+
+
+def test_every_code_is_documented():
+    kinds = [*vars(errors).values(), InvalidDistribution]
+    codes = {kind.code for kind in kinds if hasattr(kind, "exit_code")} | {
+        "no_route",
+        "wrong_method",
+    }
+    section = (ROOT / "docs/reference/api.md").read_text().partition("## Errors")[2]
+    assert codes == set(re.findall(r"(?m)^\| `(\w+)` \|", section))
+
+
 def test_open_reading_allows_shared_caches(serve, store, wheel):
     client = serve(store, anonymous_read=True)
     for path in ("/simple/secret/", client.link(wheel.name, "secret")):
@@ -193,8 +224,8 @@ def test_the_token_command_stores_hashes_alone(tmp_path):
     token = tierwheel("token", "create", "ci", *options, env=env).stdout
     assert re.fullmatch(r"tw_[0-9a-f]{64}\n", token)
     assert token[3:-1] not in (tmp_path / "store" / "tokens.json").read_text()
-    assert "exists" in refusal("token", "create", "ci", "--scope", "read", env=env)
-    assert "no token named" in refusal("token", "revoke", "cd", env=env)
+    assert "token revoke ci" in refusal("token", "create", "ci", "--scope", "read", env=env)
+    assert "token list" in refusal("token", "revoke", "cd", env=env)
     tierwheel("token", "revoke", "ci", env=env)
     tierwheel("token", "create", "ci", "--scope", "read", "--expires", "90d", env=env)
     old, new = json.loads(tierwheel("token", "list", "--json", env=env).stdout)
@@ -210,11 +241,11 @@ def test_the_token_command_stores_hashes_alone(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["ci", "--expires", "2001-01-01"], "not in the future"),
-        (["ci", "--expires", "soon"], "duration or a date"),
-        (["ci", "--expires", ""], "duration"),
-        (["ci", "--project", " "], "--project is empty"),
-        (["c i"], "a token's name"),
+        (["ci", "--expires", "2001-01-01"], "--expires"),
+        (["ci", "--expires", "soon"], "--expires"),
+        (["ci", "--expires", ""], "--expires"),
+        (["ci", "--project", " "], "--project"),
+        (["c i"], "name"),
     ],
 )
 def test_a_mistyped_token_is_not_made(store, options, words):

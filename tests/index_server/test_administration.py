@@ -1,18 +1,22 @@
 """An admin's routes and commands for tokens and trust rules."""
 
 import json
+import re
+import shlex
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from itertools import product
 
+import msgspec
 import pytest
 
-from index_server.access.administration import covers
-from index_server.access.rules import is_private_channel
-from index_server.access.trust import Trust
+from index_server.access.administration import Administration, covers
+from index_server.access.rules import Rule, is_private_channel
+from index_server.access.tokens import Tokens
+from index_server.access.trust import TRUST_KEY, Trust
+from index_server.errors import Unauthorized
 from tests.index_server.conftest import bearer, new_token
 from tests.support.issuer import GITHUB_JOB, GITLAB_JOB, rule_for
-from tests.support.programs import refusal, tierwheel
 from tierwheel import cli
 
 ISSUER = "https://issuer.invalid"
@@ -85,21 +89,28 @@ def add_rule(store, options):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ("", "name the CI service"),
-        (f"--issuer {ISSUER}", "could match any repository"),
-        (f"--issuer {ISSUER} --claim ref=refs/heads/main", "could match any repository"),
-        (f"--issuer {ISSUER} --claim repository_id=45*", "could match any repository"),
-        (f"--issuer {ISSUER} --claim repository=acme/wheels", "could match any repository"),
-        (f"--issuer {ISSUER} --claim sub={GITHUB_JOB['sub']}", "takes over a name"),
-        (f"--issuer {ISSUER} --claim sub={GITLAB_JOB['sub']}", "takes over a name"),
+        ("", "--github ID"),
+        (f"--issuer {ISSUER}", "repository_id"),
+        (f"--issuer {ISSUER} --claim ref=refs/heads/main", "repository_id"),
+        (f"--issuer {ISSUER} --claim repository_id=45*", "repository_id"),
+        (f"--issuer {ISSUER} --claim repository=acme/wheels", "repository_id"),
+        (f"--issuer {ISSUER} --claim sub={GITHUB_JOB['sub']}", "repository_id"),
+        (f"--issuer {ISSUER} --claim sub={GITLAB_JOB['sub']}", "repository_id"),
         ("--github acme/wheels", "gh api"),
         ("--gitlab *", "CI_PROJECT_ID"),
-        ("--github 1 --claim repository_id=2", "two values"),
-        ("--github 1 --claim ref", "NAME=VALUE"),
+        ("--github 1 --claim repository_id=2", "repository_id"),
+        ("--github 1 --any-branch --claim ref_type", "NAME=VALUE"),
+        ("--github 1", "--any-branch"),
+        ("--github 1 --environment release", "--any-branch"),
+        ("--github 1 --workflow wheels.yml --owner-id 2", "--any-branch"),
+        ("--gitlab 1 --environment release --claim ref_protected=*", "--any-branch"),
+        (f"--issuer {ISSUER} --claim repository_id=1 --environment release", "--any-branch"),
+        ("--github 1 --any-branch --ref refs/heads/main", "--any-branch"),
+        ("--github 1 --any-branch --allow-event *", "--allow-event"),
         ("--github 1 --ref main", "refs/heads/main"),
-        ("--gitlab 1 --workflow wheels.yml", "goes with --github"),
-        ("--github 1 --issuer http://issuer.invalid", "https://"),
-        ("--github 1 --issuer https://me:secret@issuer.invalid", "https://"),
+        ("--gitlab 1 --workflow wheels.yml", "--github"),
+        ("--github 1 --any-branch --issuer http://issuer.invalid", "https://"),
+        ("--github 1 --any-branch --issuer https://me:secret@issuer.invalid", "https://"),
     ],
 )
 def test_a_loose_or_mistyped_rule_is_refused(store, capsys, options, words):
@@ -127,9 +138,150 @@ def test_a_loose_or_mistyped_rule_is_refused(store, capsys, options, words):
     ],
 )
 def test_each_preset_asks_for_its_services_claims(store, options, issuer, job, count):
+    rule = stored_rule(store, options)
+    assert (rule.issuer, rule.unmet(job), len(rule.unmet({}))) == (issuer, [], count)
+
+
+def stored_rule(store, options):
     assert add_rule(store, options) == 0
     (rule,) = Trust(store).read().value.rules.values()
-    assert (rule.issuer, rule.unmet(job), len(rule.unmet({}))) == (issuer, [], count)
+    return rule
+
+
+@pytest.mark.parametrize(
+    ("options", "job"),
+    [("--github 456789", GITHUB_JOB), ("--gitlab 20", GITLAB_JOB)],
+)
+def test_any_branch_still_asks_for_the_environment(store, options, job):
+    rule = stored_rule(store, f"{options} --environment index --any-branch")
+    assert rule.unmet(job | {"ref": "refs/heads/x", "environment": "index"}) == []
+    assert rule.unmet(job | {"environment": "other"}) == ["environment"]
+
+
+def test_protected_branches_are_a_limit_too(store):
+    rule = stored_rule(store, "--gitlab 20 --environment index --claim ref_protected=true")
+    assert rule.unmet(GITLAB_JOB | {"ref_protected": "false"}) == ["ref_protected"]
+
+
+def test_the_route_refuses_an_environment_with_no_branch(client):
+    claims = {"repository_id": "1", "environment": "release"}
+    assert client.post("/api/v1/trust", json=rule_for(ISSUER, claims=claims)).status_code == 400
+    assert client.post(
+        "/api/v1/trust", json=rule_for(ISSUER, claims=claims | {"ref": "*"})
+    ).is_success
+
+
+def test_only_githubs_environment_ignores_case():
+    github = old_rule(repository_id="456789", ref="refs/heads/main", environment="Park")
+    assert github.unmet(GITHUB_JOB | {"environment": "pARK"}) == []
+    assert github.unmet(GITHUB_JOB | {"environment": "Par\N{KELVIN SIGN}"}) == ["environment"]
+    assert github.unmet(GITHUB_JOB | {"environment": "Park", "ref": "refs/heads/Main"}) == ["ref"]
+    assert old_rule(project_id="20", environment="Index").unmet(GITLAB_JOB) == ["environment"]
+
+
+def old_rule(**claims):
+    """As a release that knew no events stored it."""
+    stored = rule_for(ISSUER, claims=claims, created_at="2026-01-01T00:00:00Z", created_by="me")
+    return msgspec.convert(stored, Rule)
+
+
+@pytest.mark.parametrize(
+    ("job", "claim", "safe", "unsafe"),
+    [
+        (
+            GITHUB_JOB,
+            "event_name",
+            ["push", "release", "schedule", "workflow_dispatch"],
+            ["workflow_run", "issue_comment", "pull_request_target", "pull_request", "watch"],
+        ),
+        (
+            GITLAB_JOB,
+            "pipeline_source",
+            ["push", "schedule", "web", "api"],
+            ["merge_request_event", "external_pull_request_event", "parent_pipeline", "trigger"],
+        ),
+    ],
+)
+def test_a_stored_rule_lets_in_safe_events_and_others_only_by_name(job, claim, safe, unsafe):
+    def let_in(**claims):
+        rule = old_rule(ref=job["ref"], **claims)
+        events = [*safe, *unsafe, "invented_later", "", None, ["push"]]
+        return [event for event in events if not rule.unmet(job | {claim: event})]
+
+    assert let_in() == let_in(**{claim: "*"}) == safe
+    assert let_in(**{claim: unsafe[0]}) == unsafe[:1]
+
+
+def test_an_allowed_event_joins_the_safe_ones(store, capsys):
+    options = "--github 456789 --any-branch --allow-event workflow_run --allow-event Deployment"
+    rule = stored_rule(store, options)
+    events = ["push", "workflow_run", "deployment", "issue_comment"]
+    assert [e for e in events if rule.unmet(GITHUB_JOB | {"event_name": e})] == ["issue_comment"]
+    assert cli.main(["trust", "list", "--store", str(store.root)]) == 0
+    assert "workflow_run" in capsys.readouterr().out
+
+
+def make(client, maker, name, scope="admin"):
+    response = client.post("/api/v1/tokens", json={"name": name, "scope": scope}, headers=maker)
+    return bearer(response.raise_for_status().json()["token"])
+
+
+def active(client):
+    made = [
+        *client.get("/api/v1/tokens").json()["tokens"],
+        *client.get("/api/v1/trust").json()["rules"],
+    ]
+    return {each["name"] for each in made if each["state"] == "active"}
+
+
+@pytest.fixture
+def family(client):
+    """`leaked` made `middle`, which made more and was revoked. Its namesakes are strangers."""
+    make(client, make(client, {}, "middle"), "elder", "read")
+    client.delete("/api/v1/tokens/middle").raise_for_status()
+    middle = make(client, make(client, {}, "leaked"), "middle")
+    last = make(client, middle, "last")
+    client.post("/api/v1/trust", json=rule_for(ISSUER), headers=last).raise_for_status()
+    client.delete("/api/v1/tokens/middle").raise_for_status()
+    make(client, last, "reader", "read")
+    make(client, make(client, {}, "middle"), "younger", "read")
+    return {"admin", "elder", "middle", "younger"}
+
+
+def test_revoking_lists_all_that_a_token_made_with_a_command_that_ends_it(
+    client, store, family, capsys
+):
+    assert cli.main(["token", "revoke", "leaked", "--store", str(store.root)]) == 0
+    said = capsys.readouterr().err
+    made = {"last", "reader", "wheels"}
+    assert set(re.findall(r"(?:token|rule) (\w+)[,.]", said)) == made
+    assert active(client) == family | made
+    assert cli.main(shlex.split(said.splitlines()[-1])[1:]) == 0
+    assert "tierwheel token revoke" not in capsys.readouterr().err
+    assert active(client) == family
+
+
+def test_the_route_ends_all_that_a_token_made_only_on_request(client, family):
+    made = client.delete("/api/v1/tokens/leaked").json()["made"]
+    assert sorted(made) == ["rule wheels", "token reader", "token last"]
+    answer = client.delete("/api/v1/tokens/leaked?cascade=true").json()
+    assert (answer["made"], answer["revoked"], active(client)) == ([], made, family)
+
+
+def test_a_token_makes_nothing_in_the_moment_after_its_end(store):
+    new_token(store, "leaked")
+    (leaked,) = Tokens(store).all()
+    Tokens(store).revoke("leaked", "tests")
+    with pytest.raises(Unauthorized):
+        Administration(store, "leaked", leaked).create_token({"name": "heir", "scope": "admin"})
+
+
+def test_damaged_rules_are_not_taken_for_none(store, capsys):
+    new_token(store, "leaked")
+    (store.root / TRUST_KEY).write_text("{")
+    assert cli.main(["token", "revoke", "leaked", "--store", str(store.root)]) == 1
+    assert TRUST_KEY in capsys.readouterr().err
+    assert [token.state for token in Tokens(store).all()] == ["revoked"]
 
 
 def test_keys_come_over_https_or_from_this_machine():
@@ -139,25 +291,32 @@ def test_keys_come_over_https_or_from_this_machine():
 
 
 @pytest.mark.slow
-def test_the_commands_work_through_an_index_with_no_store(index, tmp_path):
-    def call(how, line, token=index.token):
-        env = {"TIERWHEEL_TOKEN": token}
-        return how(*line.split(), "--index", index.url, env=env, cwd=elsewhere)
+def test_the_commands_work_through_an_index_with_no_store(index, tmp_path, monkeypatch, capsys):
+    def call(line, token=index.token, exit_code=0):
+        monkeypatch.setenv("TIERWHEEL_TOKEN", token)
+        place = [] if "--index" in line else ["--index", index.url]
+        assert cli.main([*shlex.split(line), *place]) == exit_code
+        return capsys.readouterr()
 
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    token = call(tierwheel, "token create ci --scope publish --expires 1d").stdout.strip()
-    assert "this needs admin" in call(refusal, "token create more --scope read", token)
-    call(tierwheel, "token revoke ci")
+    monkeypatch.chdir(elsewhere)
+    token = call("token create ci --scope publish --expires 1d").out.strip()
+    assert "--scope admin" in call("token create more --scope read", token, 1).err
+    call("token revoke ci")
     assert index.http.get("simple/", headers=bearer(token)).status_code == 401
-    assert call(refusal, "token revoke cd").endswith(f"tierwheel token list --index {index.url}")
-    _, ended = json.loads(call(tierwheel, "token list --json").stdout)
+    assert f"tierwheel token list --index {index.url}\n" in call("token revoke cd", exit_code=1).err
+    _, ended = json.loads(call("token list --json").out)
     assert (ended["name"], ended["revoked_by"]) == ("ci", "tests")
 
-    added = call(tierwheel, f"trust add wheels --github 1 --project demo --issuer {ISSUER}")
-    assert "any branch" in added.stderr
-    assert index.http.get("_/oidc/audience").json()["audience"] in added.stderr
-    assert "repository_id=1" in call(tierwheel, "trust list").stdout
-    call(tierwheel, "trust remove wheels")
+    added = call("trust add wheels --github 1 --project demo --any-branch")
+    assert index.http.get("_/oidc/audience").json()["audience"] in added.err
+    assert "repository_id=1" in call("trust list").out
+    call("trust remove wheels")
+    lead = call("token create lead --scope admin").out.strip()
+    heir = call("token create heir --scope read", lead).out.strip()
+    printed = call("token revoke lead").err.splitlines()[-1]
+    call(printed.strip().removeprefix("tierwheel "))
+    assert index.http.get("simple/", headers=bearer(heir)).status_code == 401
     assert index.http.get("api/v1/trust").json()["rules"][0]["state"] == "removed"
     assert list(elsewhere.iterdir()) == []
     assert token not in index.log.read_text()

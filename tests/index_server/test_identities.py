@@ -64,31 +64,34 @@ def with_claims_of(other, token):
 
 
 WRONG = {
-    "expired": ({"exp": -60}, "has expired"),
+    "expired": ({"exp": -60}, "expired"),
     "not valid yet": ({"nbf": 120}, "not valid yet"),
     "issued in the future": ({"iat": 120}, "not valid yet"),
-    "valid for days": ({"iat": -25 * HOUR, "exp": HOUR}, "more than 24 hours old"),
-    "no expiry": ({"exp": None}, "lacks the claim exp"),
-    "no time of issue": ({"iat": None}, "lacks the claim iat"),
-    "a time that is text": ({"exp": "soon"}, "malformed claim"),
-    "a time without end": ({"exp": float("inf")}, "malformed claim"),
-    "no subject": ({"sub": None}, "lacks the claim sub"),
-    "no issuer": ({"iss": None}, "lacks the claim iss"),
-    "no audience": ({"aud": None}, "lacks the claim aud"),
-    "another index's": ({"aud": "tierwheel-000000000000"}, "another audience"),
-    "several audiences": (lambda job: job.identity(aud=[job.audience, "x"]), "another audience"),
+    "valid for days": ({"iat": -25 * HOUR, "exp": HOUR}, "24 hours"),
+    "no expiry": ({"exp": None}, "claim exp"),
+    "no time of issue": ({"iat": None}, "claim iat"),
+    "a time that is text": ({"exp": "soon"}, "malformed"),
+    "a time without end": ({"exp": float("inf")}, "malformed"),
+    "no subject": ({"sub": None}, "claim sub"),
+    "no issuer": ({"iss": None}, "claim iss"),
+    "no audience": ({"aud": None}, "claim aud"),
+    "another index's": ({"aud": "tierwheel-000000000000"}, "audience"),
+    "several audiences": (lambda job: job.identity(aud=[job.audience, "x"]), "audience"),
     "unsigned": ({"alg": "none"}, "not signed"),
     "a shared secret": ({"alg": "HS256", "key": "s" * 32}, "not signed"),
-    "not its key's algorithm": ({"alg": "PS256"}, "wrong signature"),
-    "another's key": (lambda job: job.identity(key=private_key("second")), "wrong signature"),
+    "not its key's algorithm": ({"alg": "PS256"}, "signature"),
+    "another's key": (lambda job: job.identity(key=private_key("second")), "signature"),
     "an unlisted key": ({"kid": "second"}, "does not list"),
-    "altered": (lambda job: with_claims_of(job.identity(), job.identity()), "wrong signature"),
-    "another repository": ({"repository_id": "1"}, "no rule trusts repo:acme/wheels"),
-    "a longer id": ({"repository_id": REPOSITORY_ID + "0"}, "no rule trusts"),
-    "a list of ids": ({"repository_id": [REPOSITORY_ID]}, "no rule trusts"),
-    "another branch": ({"ref": "refs/heads/x"}, "whose ref is refs/heads/x"),
-    "no branch": ({"ref": None}, "whose ref is none"),
-    "from a fork": ({"event_name": "pull_request_target"}, "whose event_name is"),
+    "altered": (lambda job: with_claims_of(job.identity(), job.identity()), "signature"),
+    "another repository": ({"repository_id": "1"}, "repo:acme/wheels"),
+    "a longer id": ({"repository_id": REPOSITORY_ID + "0"}, "trust add"),
+    "a list of ids": ({"repository_id": [REPOSITORY_ID]}, "trust add"),
+    "another branch": ({"ref": "refs/heads/x"}, "refs/heads/x"),
+    "no branch": ({"ref": None}, "ref is none"),
+    "from a fork": ({"event_name": "pull_request_target"}, "pull_request_target"),
+    "after a stranger's run": ({"event_name": "workflow_run"}, "--allow-event"),
+    "by a comment": ({"event_name": "issue_comment"}, "issue_comment"),
+    "by a trigger": ({"job": GITLAB_JOB, "pipeline_source": "trigger"}, "--allow-event"),
     "an unprotected branch": ({"job": GITLAB_JOB, "ref_protected": "false"}, "ref_protected"),
     "run by another project": ({"job": GITLAB_JOB, "job_project_id": "9"}, "job_project_id is 9"),
 }
@@ -141,7 +144,7 @@ def test_an_issuer_that_no_rule_names_is_never_asked(shared, issuer):
     job, _ = shared
     response = job.client.mint(issuer.token(job.audience))
     assert (response.status_code, issuer.requests) == (403, [])
-    assert "no rule of this index names" in response.text
+    assert issuer.url in response.text
 
 
 def test_an_identity_that_is_pasted_into_a_url_is_kept_out_of_the_log(store, issuer, capsys):
@@ -154,7 +157,7 @@ def test_an_identity_that_is_pasted_into_a_url_is_kept_out_of_the_log(store, iss
 def test_a_rule_holds_for_its_own_issuer_alone(job):
     with start_issuer() as other:
         job.client.trust(other, name="other", claims={"repository_id": "1"})
-        assert "no rule trusts" in job.client.mint(other.token(job.audience)).text
+        assert "trust add" in job.client.mint(other.token(job.audience)).text
 
 
 @pytest.mark.parametrize("changes", [{}, {"jti": None}])
@@ -162,7 +165,7 @@ def test_a_replay_is_refused_however_it_is_spelled(shared, changes):
     job, _ = shared
     identity = job.identity(**changes)
     assert job.client.mint(identity).is_success
-    assert "spent before" in job.client.mint(f" {identity}\r\n").text
+    assert "spent" in job.client.mint(f" {identity}\r\n").text
     assert job.client.mint(identity + "==").status_code in (400, 403)
 
 
@@ -205,7 +208,7 @@ def test_a_minted_token_ends_and_its_identity_stays_spent(job, monkeypatch, end)
     response = job.client.get("/simple/", headers=bearer(token))
     assert response.status_code == 401
     assert ("expired" if end == "expire" else "revoked") in response.text
-    assert "spent before" in job.client.mint(identity).text
+    assert "spent" in job.client.mint(identity).text
 
 
 def test_a_copy_of_the_store_keeps_rules_removals_and_spent_identities(job, serve, store, tmp_path):
@@ -217,8 +220,8 @@ def test_a_copy_of_the_store_keeps_rules_removals_and_spent_identities(job, serv
     Copier(store, target).copy()
     copy = serve(target)
     assert copy.mint(job.identity()).is_success
-    assert "spent before" in copy.mint(spent).text
-    assert "no rule trusts" in copy.mint(job.identity(repository_id="1")).text
+    assert "spent" in copy.mint(spent).text
+    assert "trust add" in copy.mint(job.identity(repository_id="1")).text
 
 
 def test_keys_are_kept_and_follow_a_rotation(job, monkeypatch):
@@ -238,17 +241,17 @@ def test_old_keys_serve_for_a_while_when_the_issuer_is_down(job, monkeypatch):
     monkeypatch.setattr(issuers, "PAUSE_SECONDS", 0)
     assert job.mint().is_success
     monkeypatch.setattr(issuers, "STALE_SECONDS", 0)
-    assert "did not give its keys (status 500)" in job.mint().text
+    assert "status 500" in job.mint().text
 
 
 @pytest.mark.parametrize(
     ("path", "answer", "words"),
     [
         (DISCOVERY, (302, {}, {"Location": "/keys"}), "status 302"),
-        (DISCOVERY, (200, {"issuer": "another", "jwks_uri": "/keys"}, {}), "calls itself"),
-        ("/keys", (200, "<html>", {}), "not the JSON"),
-        ("/keys", (200, {"keys": [], "pad": " " * 2**20}, {}), "above 1 MiB"),
-        ("/keys", lambda _: time.sleep(1), "did not give its keys"),
+        (DISCOVERY, (200, {"issuer": "another", "jwks_uri": "/keys"}, {}), "another"),
+        ("/keys", (200, "<html>", {}), "JSON"),
+        ("/keys", (200, {"keys": [], "pad": " " * 2**20}, {}), "1 MiB"),
+        ("/keys", lambda _: time.sleep(1), "keys"),
     ],
 )
 def test_a_broken_issuer_is_named_and_spends_nothing(job, monkeypatch, path, answer, words):

@@ -37,6 +37,7 @@ GITLAB_JOB = {
     "ref_path": "refs/heads/main",
     "ref_protected": "true",
     "environment": "index",
+    "pipeline_source": "push",
     "runner_id": 1,
     "job_id": "302",
 }

@@ -11,6 +11,10 @@ def add_index_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--index", metavar="URL", help="the index's root URL (default: TIERWHEEL_INDEX)"
     )
+    add_token_argument(parser)
+
+
+def add_token_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--token", help="prefer TIERWHEEL_TOKEN: other users of a host can read arguments"
     )

@@ -56,10 +56,10 @@ def test_on_gitlab_the_identity_beats_a_token_that_reads_and_is_spent(trusting, 
     env["TIERWHEEL_ID_TOKEN"] = issuer.token(audience, GITLAB_JOB) + "\r\n"
     publish(wheel := make_wheel(tmp_path, "ci-lab"), env)
     assert authors(index, "ci-lab") == {"lab"}
-    assert "spent before" in publish(wheel, env, 1)
+    assert "spent" in publish(wheel, env, 1)
 
 
-def test_a_token_that_can_publish_is_used_as_before(trusting, publish, tmp_path):
+def test_a_token_that_can_publish_is_used_in_place_of_the_identity(trusting, publish, tmp_path):
     index, issuer, _ = trusting
     publish(make_wheel(tmp_path, "other"), issuer.github_env | index.env)
     assert authors(index, "other") == {"tests"}
@@ -77,5 +77,5 @@ def test_each_failure_says_what_to_change(trusting, publish, tmp_path):
     ]:
         (line,) = publish(wheel, env, 1).splitlines()
         assert words in line
-    assert "is for ci-* alone" in publish(make_wheel(tmp_path, "theirs"), issuer.github_env, 1)
+    assert "ci-*" in publish(make_wheel(tmp_path, "theirs"), issuer.github_env, 1)
     assert index.http.get("api/v1/projects/ci-none").status_code == 404
