@@ -45,11 +45,11 @@ def read_pip_settings(prefix: Path | None = None, *, downloading: bool = False) 
 
 def user_file() -> Path:
     """The file in which a user's own settings take effect."""
-    chosen = os.environ.get("PIP_CONFIG_FILE")
+    chosen, usual = os.environ.get("PIP_CONFIG_FILE"), _usual_user_file()
     if not chosen or chosen == os.devnull:
-        return _usual_user_file()
+        return usual
     # Making the chosen file would hide the usual one from pip.
-    return Path(next(filter(os.path.exists, [chosen, _usual_user_file()]), chosen))
+    return usual if usual.exists() and not Path(chosen).exists() else Path(chosen)
 
 
 def _usual_user_file() -> Path:
