@@ -263,7 +263,7 @@ def test_revoking_lists_all_that_a_token_made_with_a_command_that_ends_it(
 
 def test_the_route_ends_all_that_a_token_made_only_on_request(client, family):
     made = client.delete("/api/v1/tokens/leaked").json()["made"]
-    assert sorted(made) == ["rule wheels", "token reader", "token last"]
+    assert sorted(made) == ["rule wheels", "token last", "token reader"]
     answer = client.delete("/api/v1/tokens/leaked?cascade=true").json()
     assert (answer["made"], answer["revoked"], active(client)) == ([], made, family)
 
