@@ -8,12 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-
 from tierwheel.errors import TierwheelError
-from tierwheel.files import decode, read_saved
+from tierwheel.files import decode
 
 MAX_FILE_BYTES = 16 * 1024**2
 # A file that names itself by an ever longer path would be read without end.
@@ -22,7 +18,6 @@ _MAX_DEPTH = 30
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 # pip takes any abbreviation that fits one option alone.
 _INCLUDE = re.compile(r"(?:^|\s)-(?:r|-requirem\w*+(?!-)|(c|-cons\w*))=?(.*)")
-_OLD_INCLUDE = re.compile(r"(?:-([rc])|--(r)equirement|--(c)onstraint)[=\s]*[\"']?(.+?)[\"']?")
 _HASH = re.compile(r"--has?h?[=\s]+[\"']?(\w+:\w+)")
 
 
@@ -86,36 +81,6 @@ def _located(name: str, parent: str) -> str:
     if is_web(name) or is_web(parent):
         return urljoin(parent, name)
     return os.path.normpath(Path(parent).parent / name) if parent else name
-
-
-def read_requirements(files: Iterable[str]) -> dict[str, SpecifierSet]:
-    """The projects that an index must supply, each with the versions that are allowed."""
-    asked: set[str] = set()
-    allowed: dict[str, SpecifierSet] = {}
-    queue = [(os.path.normpath(file), False) for file in files]
-    for file, is_constraint in queue:
-        for number, line in logical_lines(decode(read_saved(file, MAX_FILE_BYTES))):
-            if include := _OLD_INCLUDE.fullmatch(line):
-                path = os.path.normpath(Path(file).parent / include[4])
-                entry = (path, "c" in include.groups()[:3])
-                queue += [] if entry in queue else [entry]
-            elif requirement := _named_in(line, f"{file}, line {number}"):
-                name = canonicalize_name(requirement.name)
-                allowed[name] = allowed.get(name, SpecifierSet()) & requirement.specifier
-                asked |= set() if is_constraint else {name}
-    return {name: allowed[name] for name in asked}
-
-
-def _named_in(line: str, place: str) -> Requirement | None:
-    """None for an option, a path, a URL, and a requirement of another system."""
-    if re.match(r"[-.]|[^;\s]*([/\\]|\.whl\b|\.tar\.|\.zip\b)", line):
-        return None
-    try:
-        requirement = Requirement(re.split(r"\s-", line, maxsplit=1)[0])
-    except InvalidRequirement:
-        raise TierwheelError(f"{place} is not a requirement like numpy>=2. Correct it") from None
-    applies = not requirement.marker or requirement.marker.evaluate({"extra": ""})
-    return requirement if applies and not requirement.url else None
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -3,12 +3,10 @@
 import argparse
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
@@ -16,52 +14,57 @@ from builder.inputs.recipes.loader import find_recipe, load_recipe
 from builder.inputs.recipes.model import Package
 from builder.inputs.recipes.targets import LINUX, Target
 from builder.inputs.sources.locations import Download
-from builder.publishing.api import IndexApi
 from builder.publishing.remedies import remedy
 from builder.toolchain.interpreters import find_interpreter, version_of
-from tierwheel.console import CommandParser, print_json, print_table, printable
+from tierwheel.console import CommandParser, print_json, print_table, printable, warn
+from tierwheel.coverage.gaps import Fleet, Standing, Survey, python_of
+from tierwheel.coverage.needs import Needs
 from tierwheel.errors import UsageError
-from tierwheel.index.client import NotOnIndex, connect
+from tierwheel.files import read_saved
+from tierwheel.index.client import IndexClient, connect
 from tierwheel.index.options import add_index_arguments
-from tierwheel.requirements import read_requirements
-from tierwheel.status.gaps import Row, Survey, Wish
+from tierwheel.requirements import MAX_FILE_BYTES, is_web, read_lines
 from tierwheel.tiers import X86_64, tiers_for
-from tierwheel.wheels.tags import Platform
+from tierwheel.wheels.tags import Platform, dotted
 
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     recipe = _find(args.recipe)
-    packages = (
-        {canonicalize_name(each.name): each for each in load_recipe(recipe)} if recipe else {}
-    )
-    pins = read_requirements(args.requirement)
-    api = IndexApi(connect(args))
+    packages = {canonicalize_name(p.name): p for p in load_recipe(recipe)} if recipe else {}
+    client = connect(args)
+    needs = _read_needs(args.requirement, client)
     build_flags = ["--glibc", args.glibc] if args.glibc else []
     build_flags += [word for python in args.python if recipe for word in ("--python", python)]
-    index_flags = ["--index", api.client.access.root] if args.index else []
+    index_flags = ["--index", client.access.root] if args.index else []
 
-    hosts, gaps = [], {}
-    for name in sorted({*packages, *pins} or api.project_names()):
-        package = packages.get(canonicalize_name(name))
-        survey = _survey(api, name, package, _wish(args, package, pins.get(name, SpecifierSet())))
-        if not (packages or pins or survey.published.files or survey.published.overlay):
+    hosts, gaps = [], []
+    for name in sorted({*(packages or client.project_names()), *needs.names}):
+        package, published = packages.get(canonicalize_name(name)), client.published(name)
+        if not (package or name in needs.names or published.files or published.overlay):
             continue  # The index lists a public project that has a block.
-        for row in survey.rows():
-            hosts.append(_row_as_json(name, row))
-            if row.gap and (name, row.gap) not in gaps:
-                place = (str(recipe), package) if package else None
-                gaps[name, row.gap] = {
-                    "package": name,
-                    "version": row.gap.version and str(row.gap.version),
-                    "problem": row.gap.problem.value,
-                    "message": row.gap.message,
-                    "command": remedy(row.gap, survey, place, build_flags, index_flags),
-                }
+        # Asking for a private name that is not hosted yet would send it upstream.
+        may_ask = published.files or not package or isinstance(package.source, Download)
+        files = client.offered(name) if may_ask else []
+        survey = Survey(published, files, _fleet(args, package), needs)
+        standings = list(survey.standings())
+        hosts += [_as_json(name, standing) for standing in standings]
+        found = [standing.gap for standing in standings]
+        place = (str(recipe), package) if package else None
+        gaps += [
+            {
+                "package": name,
+                "version": gap.version and str(gap.version),
+                "problem": gap.problem.value,
+                "message": gap.message,
+                "command": remedy(gap, survey, place, build_flags, index_flags),
+            }
+            for gap in dict.fromkeys(filter(None, found))
+        ]
     if args.json:
-        print_json({"hosts": hosts, "gaps": list(gaps.values())})
+        print_json({"hosts": hosts, "gaps": gaps})
     else:
-        _print(hosts, list(gaps.values()))
+        _print(hosts, gaps)
     return int(bool(gaps))
 
 
@@ -108,47 +111,52 @@ def _find(given: Path | None) -> Path | None:
     return found
 
 
-def _wish(args: argparse.Namespace, package: Package | None, versions: SpecifierSet) -> Wish:
+def _read_needs(files: Sequence[str], client: IndexClient) -> Needs:
+    def read(name: str) -> bytes:
+        return client.fetch_file(name) if is_web(name) else read_saved(name, MAX_FILE_BYTES)
+
+    lines = list(read_lines([(file, False) for file in files], read))
+    for line in lines:
+        if re.match(r"-i|--index-url", line.text) and client.access.host not in line.text:
+            warn(f"{line.place} sets another index. This report is for {client.access.root}")
+    return Needs(lines)
+
+
+def _fleet(args: argparse.Namespace, package: Package | None) -> Fleet:
     target, python = Target.host(), find_interpreter(None)
     platforms = [tag.platform for tag in python.tags]
     here = next((tag for tag in platforms if Platform.parse(tag).oldest), platforms[0])
-    wish, glibc = Wish(python.version, here, versions), args.glibc
+    fleet, glibc, tag = Fleet(python.version, here), args.glibc, None
+    pythons = values.pythons(args.python) if args.python else ()
     if package:
         settings = package.settings(target)
         tiers = tuple(tier for tier in settings.tiers if tier in tiers_for(target.architecture))
-        pythons = tuple(map(version_of, settings.python))
-        wish = replace(wish, tiers=tiers, pythons=pythons, platform=settings.platform_tag)
-        wish = replace(wish, multi=settings.multi and target == Target(LINUX, X86_64))
-        glibc = glibc or settings.glibc
-    if args.python:
-        wish = replace(wish, pythons=tuple(map(version_of, values.pythons(args.python))))
-    tag = f"manylinux_{glibc.replace('.', '_')}_{target.architecture}" if glibc else wish.platform
-    return replace(wish, platform=tag)
+        wants_multi = settings.multi and target == Target(LINUX, X86_64)
+        fleet = replace(fleet, tiers=tiers, wants_multi=wants_multi)
+        pythons, glibc = pythons or settings.python, glibc or settings.glibc
+        tag = settings.platform_tag
+    if glibc:
+        tag = f"manylinux_{glibc.replace('.', '_')}_{target.architecture}"
+    return replace(fleet, pythons=tuple(map(version_of, pythons)), platforms=(tag,) if tag else ())
 
 
-def _survey(api: IndexApi, name: str, package: Package | None, wish: Wish) -> Survey:
-    published, files = api.published(name), []
-    # Asking for a private name that is not hosted yet would send it upstream.
-    if published.files or not package or isinstance(package.source, Download):
-        with suppress(NotOnIndex):
-            files = api.client.files_of(name)
-    return Survey(published, files, wish)
-
-
-def _row_as_json(name: str, row: Row) -> dict[str, Any]:
-    kind, gets = row.kind, row.gets
+def _as_json(name: str, standing: Standing) -> dict[str, Any]:
+    host, gets = standing.delivery.host, standing.delivery.gets
+    platform = Platform.parse(host.system.tag)
+    library = {"manylinux": "glibc", "musllinux": "musl"}.get(platform.system, platform.system)
+    since = f" {dotted(platform.oldest)}+" if platform.oldest else ""
     return {
         "package": name,
-        "tier": kind.tier.name,
-        "python": kind.python,
-        "platform": kind.platform,
-        "system": kind.system,
+        "tier": host.tier.name,
+        "python": python_of(host),
+        "platform": host.system.tag,
+        "system": f"{library}{since} {host.architecture or ''}".strip(),
         "version": gets and str(gets.name.version),
         "gets": gets and (gets.label if gets.name.is_wheel else "sdist"),
         "file": gets and gets.filename,
         "contains": list(map(str, gets.contains if gets else ())),
-        "gap": row.gap and row.gap.problem.value,
-        "note": row.note or None,
+        "gap": standing.gap and standing.gap.problem.value,
+        "note": standing.note or None,
     }
 
 

@@ -8,8 +8,9 @@ from builder.inputs.recipes.model import Package
 from builder.inputs.sources.locations import Download
 from builder.inputs.stock.finding import StockFinder, came_from_sdist, rivals_of
 from builder.inputs.stock.reach import with_stock_tags
+from tierwheel.coverage.gaps import Gap, Problem, Survey
+from tierwheel.coverage.rule import stranded
 from tierwheel.errors import TierwheelError
-from tierwheel.status.gaps import Gap, Problem, Survey
 from tierwheel.wheels.name import WheelName
 
 # Here a wheel of that tier and Python is out already, and its name is taken.
@@ -33,33 +34,36 @@ def remedy(
     def command(*words: str) -> str:
         return shlex.join(["tierwheel", *words, *index_flags])
 
-    if gap.problem is Problem.BLOCKED:
+    if gap.problem in (Problem.BLOCKED, Problem.RULED_OUT):
         return command("list", name)  # Never `unblock`: a script may run what it is given.
+    if gap.problem is Problem.HIDES_UPSTREAM:
+        return command("overlay", name)
     live = [file for file in release if not file.deleted]
     if gap.problem is Problem.NOTHING and live and all(file.yanked for file in live):
         # A file that joins a yanked release is yanked too.
         return command("unyank", name, str(gap.version))
     is_stuck = gap.problem is Problem.OUTRANKED and _wins_whatever_the_platform(gap, survey)
-    if survey.published.overlay and (
-        is_stuck or (gap.problem is Problem.NEWER_VERSION and not source)
-    ):
+    is_newer = gap.problem is Problem.NEWER_VERSION and not source
+    if survey.published.overlay and (is_stuck or is_newer) and _can_hide_upstream(gap, survey):
         return command("overlay", name, "--off")
+    if is_stuck:
+        return command("install", f"{name}=={gap.version}")
 
     is_withdrawn = gap.problem in _HAVE_NO_WHEEL and any(f.yanked or f.deleted for f in release)
     flags = ["--skip-published"]
     if gap.problem in (*_NEED_A_REBUILD, *_OF_THE_MULTI_WHEEL) or is_withdrawn:
         flags = ["--rebuild", str(max(file.listed.name.claim.rebuild for file in release) + 1)]
-    if survey.model and (not recipe or survey.tiers != list(survey.wish.tiers)):
+    if survey.model and (not recipe or survey.tiers != list(survey.fleet.tiers)):
         flags += ["--tier", ",".join(map(str, survey.tiers))]
     has_multi = any(file.name.claim.is_multi for file in survey.model)
-    if (has_multi or gap.problem is Problem.OLD_MULTI) and not survey.wish.multi:
+    if (has_multi or gap.problem is Problem.OLD_MULTI) and not survey.fleet.wants_multi:
         flags += ["--multi"]
     if not recipe:
         flags += [word for python in survey.pythons for word in ("--python", python)]
     folder = f"dist/{name}-{gap.version or 'new'}"
-    is_public = not survey.published.files and survey.files
+    overlay = ["--overlay"] if survey.files and not survey.published.files else []
     build = command("build", *(source or ["SOURCE"]), *flags, *build_flags, "-o", folder)
-    return f"{build} && {command('publish', folder, *['--overlay'] * bool(is_public))}"
+    return f"{build} && {command('publish', folder, *overlay)}"
 
 
 def _source(gap: Gap, survey: Survey, recipe: tuple[str, Package] | None) -> list[str] | None:
@@ -84,6 +88,12 @@ def _is_built_from_public_sdists(survey: Survey) -> bool:
             StockFinder().public(file.name, marker)
             return True
     return False
+
+
+def _can_hide_upstream(gap: Gap, survey: Survey) -> bool:
+    """Whether every host that can install the release could do with the hosted files alone."""
+    release = [file for file in survey.files if file.name.version == gap.version]
+    return not stranded(release, [file.listed for file in survey.published.offered])
 
 
 def _wins_whatever_the_platform(gap: Gap, survey: Survey) -> bool:

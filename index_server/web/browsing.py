@@ -12,19 +12,19 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Page(Generic[T]):
+class Slice(Generic[T]):
     items: Sequence[T]
     number: int
     last: int
     total: int
 
 
-def page_of(items: Sequence[T], typed_number: str, size: int) -> Page[T]:
+def page_of(items: Sequence[T], typed_number: str, size: int) -> Slice[T]:
     """A number that is not one gives the first page, and one past the end the last."""
     last = max(math.ceil(len(items) / size), 1)
     asked = int(typed_number) if re.fullmatch(r"[0-9]{1,9}", typed_number) else 1
     number = min(max(asked, 1), last)
-    return Page(items[(number - 1) * size : number * size], number, last, len(items))
+    return Slice(items[(number - 1) * size : number * size], number, last, len(items))
 
 
 def name_in(query: str) -> str:

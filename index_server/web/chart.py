@@ -58,7 +58,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Workload:
+class ChartGroup:
     """One command's charts. They share an axis, so that CPUs can be compared at a glance."""
 
     command: str
@@ -68,15 +68,15 @@ class Workload:
     other_runs: list[Chart]
 
 
-def workloads(measurements: Iterable[Results], release: Release) -> list[Workload]:
+def chart_groups(measurements: Iterable[Results], release: Release) -> list[ChartGroup]:
     """`measurements` come newest first."""
     by_command = defaultdict(list)
     for results in measurements:
         by_command[results.command].append(Chart(results, list(_bars(results, release))))
-    return [_workload(command, charts) for command, charts in by_command.items()]
+    return [_group(command, charts) for command, charts in by_command.items()]
 
 
-def _workload(command: str, charts: list[Chart]) -> Workload:
+def _group(command: str, charts: list[Chart]) -> ChartGroup:
     """Of one machine's runs, the newest with the fewest outdated wheels stands for it."""
     by_machine = defaultdict(list)
     for chart in charts:
@@ -85,7 +85,7 @@ def _workload(command: str, charts: list[Chart]) -> Workload:
         min(runs, key=lambda chart: sum(bar.is_outdated for bar in chart.bars))
         for runs in by_machine.values()
     ]
-    return Workload(command, _axis(charts), current, [c for c in charts if c not in current])
+    return ChartGroup(command, _axis(charts), current, [c for c in charts if c not in current])
 
 
 def _bars(results: Results, release: Release) -> Iterator[Bar]:

@@ -5,13 +5,15 @@ import logging
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from cachetools import TTLCache
 from packaging.metadata import RawMetadata, parse_email
 
+from index_server import lanes
+from index_server.cache import Cache
 from index_server.storage.interface import Store
 from index_server.storage.repository import Blob
 
@@ -21,7 +23,6 @@ FORMAT_SECONDS = 5
 MAX_LINKS = 12
 
 _MAX_CACHED_BYTES = 32 * 1024**2
-_ENTRY_BYTES = 4096
 # A description that ran out of time on a busy machine gets another try.
 _CACHE_SECONDS = 3600
 _FORMATTER = Path(__file__).with_name("markup.py")
@@ -66,41 +67,25 @@ class Description:
 class Descriptions:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._cache: TTLCache[str, Description] = TTLCache(
-            _MAX_CACHED_BYTES,
-            _CACHE_SECONDS,
-            getsizeof=lambda found: _ENTRY_BYTES + len(found.text) + len(found.html),
-        )
-        self._formatting: dict[str, asyncio.Task[Description]] = {}
-        # One formatter at a time, so that readers of pages never take every core from installers.
-        self._thread = ThreadPoolExecutor(1, "description")
+        self._cache = Cache[str, Description](_MAX_CACHED_BYTES, lambda d: len(d.text + d.html))
 
     async def of(self, metadata: Blob) -> Description:
         key = metadata.sha256
-        if cached := self._cache.get(key):
-            return cached
+        if kept := self._cache.peek(key, _CACHE_SECONDS):
+            return kept
         plain = await asyncio.to_thread(self._read, metadata)
-        if not plain.has_markup or key in self._cache:  # Another reader may have been quicker.
-            return self._cache.setdefault(key, plain)
-        if key not in self._formatting:
-            self._formatting[key] = asyncio.create_task(self._format_and_keep(key, plain))
-        task = self._formatting[key]
-        await asyncio.wait([task], timeout=FORMAT_SECONDS + 1)
-        if task.done():
-            return task.result()
+        if not plain.has_markup:
+            return plain
+        work = partial(lanes.DESCRIPTION.run, partial(formatted, plain))
+        with suppress(TimeoutError):  # The work goes on, for the next reader.
+            async with asyncio.timeout(FORMAT_SECONDS + 1):
+                return await self._cache.get(key, work, _CACHE_SECONDS)
         return replace(plain, unformatted_because="the server is busy. Load the page again later")
 
     def _read(self, metadata: Blob) -> Description:
         size = min(metadata.size, MAX_READ_BYTES)
         start = b"".join(self._store.chunks(metadata.key, 0, size))
         return Description.parse(start, is_cut=size < metadata.size)
-
-    async def _format_and_keep(self, key: str, plain: Description) -> Description:
-        try:
-            work = asyncio.get_running_loop().run_in_executor(self._thread, formatted, plain)
-            return self._cache.setdefault(key, await work)
-        finally:
-            del self._formatting[key]
 
 
 def formatted(plain: Description, seconds: float = FORMAT_SECONDS) -> Description:

@@ -1,12 +1,9 @@
 """The routes of the pages. The event loop only waits here: all that takes time is in a thread."""
 
 import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from packaging.utils import NormalizedName
 from packaging.version import Version
@@ -16,17 +13,17 @@ from starlette.responses import Response
 from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog.results import results_of
-from index_server.errors import NeedsUpgrade, NotFound, Unreadable
+from index_server.errors import NotFound, Unreadable
+from index_server.lanes import WEB
 from index_server.names import CLIENT, MAX_NAME_LENGTH, parse_project
 from index_server.options import Options
 from index_server.projects import Project, Projects
 from index_server.storage.documents import Snapshot
 from index_server.web.browsing import name_in, page_of, search
-from index_server.web.chart import workloads
+from index_server.web.chart import chart_groups
 from index_server.web.descriptions import Description, Descriptions
-from index_server.web.gaps import gaps_of
-from index_server.web.grid import Grid
-from index_server.web.offers import offers_of
+from index_server.web.grid import Grid, gaps_of
+from index_server.web.offers import Offers
 from index_server.web.releases import (
     Release,
     featured,
@@ -37,20 +34,17 @@ from index_server.web.releases import (
 )
 from index_server.web.rendering import render
 
-T = TypeVar("T")
-
 PROJECTS_PER_PAGE = 25
 FILES_PER_PAGE = 100
 
 
 @dataclass(frozen=True)
-class Entry:
+class ProjectEntry:
     """A project on the front page."""
 
     name: NormalizedName
     # None when it cannot be read.
     project: Project | None
-    needs_upgrade: bool = False
 
     @property
     def release(self) -> Release | None:
@@ -64,14 +58,12 @@ class WebPages:
         self._projects = projects
         self._options = options
         self._descriptions = Descriptions(projects.store)
-        # Pages must not take the threads that installers' reads need.
-        self._threads = ThreadPoolExecutor(2, "web")
 
     async def front(self, request: Request) -> Response:
         caller = request["caller"]
         query = request.query_params.get("q", "").strip()[:MAX_NAME_LENGTH]
         names = await self._projects.names(caller)
-        found = await self._in_thread(partial(search, names, query))
+        found = await WEB.run(partial(search, names, query))
         page = page_of(found, request.query_params.get("page", ""), PROJECTS_PER_PAGE)
         return await self._render(
             request,
@@ -89,17 +81,17 @@ class WebPages:
     async def project(self, request: Request) -> Response:
         name = parse_project(request.path_params["name"])
         project = await self._find(name, request["caller"])
-        releases = await self._in_thread(partial(releases_of, project))
+        releases = await WEB.run(partial(releases_of, project))
         version = request.path_params.get("version") or request.query_params.get("version", "")
-        held = await self._in_thread(partial(held_versions, project))
+        held = await WEB.run(partial(held_versions, project))
         about: dict[str, object] = {"project": project, "held": held, "query": ""}
         if not releases:
             return await self._render(request, "vacant.html", **about)
-        release = await self._in_thread(partial(_chosen, project, releases, version))
-        metadata = release.spokesfile.metadata
+        release = await WEB.run(partial(_chosen, project, releases, version))
+        metadata = release.metadata_file.metadata
         description = await self._descriptions.of(metadata) if metadata else Description()
         number = request.query_params.get("page", "")
-        answers = await self._in_thread(partial(_answers, project, releases, release, number))
+        answers = await WEB.run(partial(_answers, project, releases, release, number))
         return await self._render(
             request, "project.html", description=description, **about, **answers
         )
@@ -115,11 +107,11 @@ class WebPages:
         manifest = await self._projects.manifest(name, caller)
         return Project(name, Snapshot(manifest))
 
-    async def _entry(self, name: NormalizedName, caller: Caller) -> Entry:
+    async def _entry(self, name: NormalizedName, caller: Caller) -> ProjectEntry:
         try:
-            return Entry(name, await self._hosted(name, caller))
-        except (Unreadable, NotFound) as error:  # One manifest must not hide the other projects.
-            return Entry(name, None, isinstance(error, NeedsUpgrade))
+            return ProjectEntry(name, await self._hosted(name, caller))
+        except (Unreadable, NotFound):  # One manifest must not hide the other projects.
+            return ProjectEntry(name, None)
 
     def _upstream_name(self, query: str, found: list[NormalizedName], caller: Caller) -> str | None:
         """A name to offer a link for. A search itself never goes upstream."""
@@ -133,10 +125,7 @@ class WebPages:
     async def _render(self, request: Request, template: str, **context: object) -> Response:
         context["is_private"] = not self._options.anonymous_read
         context["has_upstream"] = bool(self._options.upstream)
-        return await self._in_thread(partial(render, request, template, 200, **context))
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        return await WEB.run(partial(render, request, template, 200, **context))
 
 
 def _chosen(project: Project, releases: list[Release], typed: str) -> Release:
@@ -173,9 +162,10 @@ def _answers(
         "preferred": unpinned_choice(releases),
         "is_overlay": bool(project.hosted.value.files and project.mirrored.files),
         "grid": grid,
-        "offers": offers_of(grid),
+        "offers": Offers(grid),
         "gaps": gaps_of(project, release, grid),
-        "workloads": workloads((each.results for each in measured), release),
+        "workloads": chart_groups((each.results for each in measured), release),
         "page": page_of(files, page_number, FILES_PER_PAGE),
-        "page_numbers": {file: place // FILES_PER_PAGE + 1 for place, file in enumerate(files)},
+        "shown": {file.listed: file for file in files},
+        "page_numbers": {file.listed: at // FILES_PER_PAGE + 1 for at, file in enumerate(files)},
     }

@@ -12,6 +12,7 @@ from packaging.version import Version
 from index_server.catalog.manifest import Action, Change, HostedFile
 from index_server.projects import Project
 from index_server.storage.repository import METADATA_SUFFIX, Blob
+from tierwheel.coverage.rule import build_of
 from tierwheel.ranking import ListedFile
 from tierwheel.tiers import in_order
 from tierwheel.wheels.marker import InvalidMarker, Marker
@@ -43,13 +44,6 @@ class ShownFile:
     def is_listed(self) -> bool:
         """Whether installers can see it, and fetch it."""
         return self.state in ("available", "yanked")
-
-    @property
-    def build(self) -> str:
-        """Such as stock, multi, avx2, avx2 r2 or sdist."""
-        name = self.listed.name
-        rebuild = f" r{name.claim.rebuild}" if name.claim.rebuild else ""
-        return self.listed.label + rebuild if name.is_wheel else "sdist"
 
     @property
     def reason(self) -> str:
@@ -103,9 +97,13 @@ class Release:
     def withdrawals(self) -> dict[tuple[str, str], list[str]]:
         """The builds that were yanked or deleted, by that state and its reason."""
         found = defaultdict(list)
+        offered = {build_of(file.listed) for file in self.files if file.state == "available"}
         for file in sorted(self.files, key=lambda file: file.listed.merit):
             if file.state in ("yanked", "deleted"):
-                found[file.state, file.reason].append(file.build)
+                # Where another Python or system still has that build, only the name tells which.
+                build = build_of(file.listed)
+                name = file.listed.filename if build in offered else build
+                found[file.state, file.reason].append(name)
         return {why: list(dict.fromkeys(builds)) for why, builds in found.items()}
 
     @property
@@ -122,7 +120,7 @@ class Release:
         return list(map(str, in_order(t for file in wheels for t in (file.tier, *file.contains))))
 
     @property
-    def spokesfile(self) -> ShownFile:
+    def metadata_file(self) -> ShownFile:
         """The file whose metadata speaks for the release."""
         return max(
             self.files,

@@ -18,6 +18,7 @@ from index_server.names import MAX_NAME_LENGTH, path_of
 from index_server.simple.negotiation import accepts_gzip
 from tierwheel import __version__
 from tierwheel.console import printable
+from tierwheel.coverage.rule import build_of
 from tierwheel.results import CONFIDENCE
 from tierwheel.tiers import TIER_BY_NAME
 from tierwheel.wheels.marker import UNTRAINED
@@ -110,6 +111,7 @@ def _environment() -> "Environment":
         "printable": printable,
         "utc": lambda moment: moment.astimezone(UTC),
         "path": path_of,
+        "build": build_of,
     }
     environment.globals |= {
         "style": _STYLE,

@@ -88,7 +88,7 @@ def test_a_yanked_wheel_goes_only_to_hosts_that_pin_it():
 def test_pip_takes_stock_in_place_of_a_yanked_tier():
     yanked = wheel("3avx2", yanked="wrong")
     found = delivery([wheel(platform=NEW), yanked], versions=PIN)
-    assert (build_of(found.gets), found.missed([yanked]).name) == ("stock", yanked.name)
+    assert (build_of(found.gets), found.missed) == ("stock", yanked)
 
 
 def test_stock_outranks_only_where_its_newer_tag_is_taken():

@@ -37,9 +37,6 @@ class Band:
     # None where every later version belongs to it.
     last: Number | None = None
 
-    def through(self, later: "Band") -> "Band":
-        return replace(self, last=later.last)
-
     def __str__(self) -> str:
         if not self.first:
             return self.family
@@ -59,6 +56,7 @@ class HostKind:
     # What it asks for. Hashes are `algorithm:digest`, and with none every file will do.
     versions: SpecifierSet = field(default_factory=SpecifierSet)
     hashes: frozenset[str] = frozenset()
+    takes_wheels: bool = True
 
     @property
     def tag(self) -> Tag:
@@ -120,6 +118,16 @@ def patch_levels(python: str, conditions: Iterable[str]) -> list[Band]:
     starts = {start for start in _mentioned_in(conditions) if start[:2] == minor}
     tag = _cpython(minor, is_free_threaded=python.endswith("t"))
     return _bands("Python", dict.fromkeys({minor, *starts, (3, minor[1] + 1)}, tag))[:-1]
+
+
+def joined(bands: Iterable[Band]) -> list[Band]:
+    """With each run of neighbours as one. They come oldest first."""
+    runs: list[Band] = []
+    for band in bands:
+        if runs and runs[-1].family == band.family and runs[-1].last == _before(band.first or (0,)):
+            band = replace(runs.pop(), last=band.last)
+        runs.append(band)
+    return runs
 
 
 def _pythons_for(files: Sequence[ListedFile]) -> list[Band]:

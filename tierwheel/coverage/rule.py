@@ -1,7 +1,7 @@
 """What each kind of host gets. `status`, the project's page, `build` and `publish` all ask here."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cache
 
 from packaging.tags import Tag
@@ -14,11 +14,15 @@ from tierwheel.wheels.tags import tags_taken_by
 
 @dataclass(frozen=True)
 class Delivery:
-    host: HostKind
+    """Two are equal where their hosts fare alike."""
+
+    host: HostKind = field(compare=False)
     # By plain pip and uv, from the view of the host's tier. Where they disagree, pip's is first.
     taken: tuple[ListedFile, ...]
     # What `tierwheel install` ends with.
     best: ListedFile | None
+    # A better wheel than that, which was yanked or deleted.
+    missed: ListedFile | None
 
     @property
     def gets(self) -> ListedFile | None:
@@ -41,16 +45,19 @@ class Delivery:
     def has_yanked(self) -> bool:
         return any(file.yanked is not None for file in self.taken)
 
-    def missed(self, withdrawn: Iterable[ListedFile]) -> ListedFile | None:
-        """The best of these yanked or deleted wheels, if the host would be better off with it."""
-        offered = [replace(file, yanked=None) for file in withdrawn if file.name.is_wheel]
-        lost = next(coverage(offered, [self.host])).best if offered else None
-        return lost if lost and (not self.best or lost.merit > self.best.merit) else None
+    @property
+    def is_sure(self) -> bool:
+        """Every installer takes one file, and it is the right one."""
+        return len(self.taken) == 1 and not self.has_yanked and not self.rival
 
 
-def coverage(files: Sequence[ListedFile], hosts: Iterable[HostKind]) -> Iterator[Delivery]:
+def coverage(
+    files: Sequence[ListedFile], hosts: Iterable[HostKind], deleted: Sequence[ListedFile] = ()
+) -> Iterator[Delivery]:
     """`files` are all that the index lists of a project, or of one release, with the yanked."""
-    platforms = {tag.platform for file in files for tag in file.name.tags}
+    known = [*files, *deleted]
+    platforms = {tag.platform for file in known for tag in file.name.tags}
+    offered = {file.filename for file in files if file.yanked is None}
 
     @cache
     def names_in_view(tier: Tier) -> set[str]:
@@ -59,15 +66,17 @@ def coverage(files: Sequence[ListedFile], hosts: Iterable[HostKind]) -> Iterator
     @cache
     def fitting(tag: Tag) -> tuple[list[Tag], list[ListedFile]]:
         taken = set(tags := tags_taken_by(tag, among=platforms))
-        return tags, [f for f in files if not f.name.is_wheel or taken & f.name.tags]
+        return tags, [f for f in known if not f.name.is_wheel or taken & f.name.tags]
 
     for kind in hosts:
         tags, candidates = fitting(kind.tag)
-        listed = (file for file in candidates if file.filename in names_in_view(kind.tier))
-        release = _newest([file for file in listed if _accepts(kind, file)], kind)
-        host = Host(kind.tier, tags)
+        host, usable = Host(kind.tier, tags), [f for f in candidates if _accepts(kind, f)]
+        release = _release_for(kind, [f for f in usable if f.filename in names_in_view(kind.tier)])
         taken = pinned_choices(release, host)
-        yield Delivery(kind, tuple(taken), best_choice(release, host) or next(iter(taken), None))
+        best = best_choice(release, host) or next(iter(taken), None)
+        gone = (f for f in usable if f.filename not in offered and f not in taken and host.takes(f))
+        better = (f for f in gone if not best or _is_better_build(f, best))
+        yield Delivery(kind, tuple(taken), best, max(better, key=lambda f: f.merit, default=None))
 
 
 def stranded(before: Sequence[ListedFile], after: Sequence[ListedFile]) -> list[HostKind]:
@@ -90,15 +99,21 @@ def in_words(files: Iterable[ListedFile]) -> str:
 
 
 def _accepts(kind: HostKind, file: ListedFile) -> bool:
-    """Installers take a yanked file only for a pin. They try a file whose hash is not listed."""
-    is_pinned = any(s.operator in ("==", "===") and "*" not in s.version for s in kind.versions)
+    """Where the page states no hash, an installer tries the file."""
     return (
-        (file.yanked is None or is_pinned)
+        (kind.takes_wheels or not file.name.is_wheel)
         and (not kind.hashes or not file.sha256 or f"sha256:{file.sha256}" in kind.hashes)
         and (not kind.python_version or file.suits(kind.python_version))
     )
 
 
-def _newest(files: Sequence[ListedFile], kind: HostKind) -> list[ListedFile]:
+def _release_for(kind: HostKind, files: Sequence[ListedFile]) -> list[ListedFile]:
+    """The newest that it allows. Installers take a yanked file only for a pin."""
+    is_pinned = any(s.operator in ("==", "===") and "*" not in s.version for s in kind.versions)
+    files = [file for file in files if file.yanked is None or is_pinned]
     version = max(kind.versions.filter({file.name.version for file in files}), default=None)
     return [file for file in files if file.name.version == version]
+
+
+def _is_better_build(file: ListedFile, other: ListedFile) -> bool:
+    return file.name.version == other.name.version and file.merit > other.merit

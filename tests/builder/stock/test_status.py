@@ -3,15 +3,12 @@
 import json
 
 import pytest
-from packaging.specifiers import SpecifierSet
 
 from tests.builder.building.harness import write
 from tests.client_plugin.environments import needs_linux_x86_64, platform_tag
 from tests.support.programs import refusal, tierwheel
 from tests.support.results import make_results, save_results
 from tests.support.wheels import make_release, make_sdist, make_wheel
-from tierwheel.errors import TierwheelError
-from tierwheel.requirements import read_requirements
 
 pytestmark = [pytest.mark.slow, needs_linux_x86_64]
 
@@ -113,22 +110,3 @@ def test_a_requirement_with_no_tiers_is_a_gap_only_if_hosts_cannot_get_it(index,
         ("demo", "stock", None),
     ]
     assert "--glibc is a version" in refusal("status", "--glibc", "rhel8", exit_code=2)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_requirements_are_read_as_people_save_them(tmp_path, encoding):
-    lines = [
-        *("-i https://example.com/simple", "-r more.txt", "--constraint=limits.txt", ""),
-        *("My_Lib[fast] >= 1 \\", "  --hash=sha256:00  # why", "./vendor/a.whl", "-e ."),
-        *("old; python_version < '3'", "direct @ https://example.com/direct.zip"),
-    ]
-    (tmp_path / "r.txt").write_text("\r\n".join(lines), encoding)
-    (tmp_path / "more.txt").write_text("other\n-r r.txt\n")
-    (tmp_path / "limits.txt").write_text("my.lib<2\nunasked==1\n")
-    assert read_requirements([str(tmp_path / "r.txt")]) == {
-        "my-lib": SpecifierSet(">=1,<2"),
-        "other": SpecifierSet(),
-    }
-    (tmp_path / "more.txt").write_text("\nnumpy=1.0\n")
-    with pytest.raises(TierwheelError, match=r"more\.txt, line 2 is not a requirement"):
-        read_requirements([str(tmp_path / "r.txt")])

@@ -134,5 +134,5 @@ def test_any_host_has_at_most_one_row_and_it_is_the_rankings_answer(wheels, mino
     ]
     tags = tags_taken_by(Tag(f"cp3{minor}", f"cp3{minor}", f"manylinux_2_{glibc}_x86_64"))
     answers = [pinned_choices(view(files, tier), Host(tier, tags)) for tier in table.tiers]
-    shown = [[[file.listed for file in cell.taken] for cell in row.cells] for row in rows]
+    shown = [[list(cell.taken) for cell in row.cells] for row in rows]
     assert shown == [answers] * any(answers)

@@ -63,7 +63,8 @@ def test_a_wheel_shows_its_audit_and_provenance(client, tmp_path):
         (None, "Unaudited", "Nobody has checked"),
     ],
 )
-def test_only_a_passing_audit_reads_as_audited(client, tmp_path, audit, badge, sentence):
+def test_only_a_passing_audit_reads_as_audited(serve, store, tmp_path, audit, badge, sentence):
+    client = serve(store, allow_unaudited=True)
     (wheel,) = client.published(make_wheel(tmp_path, tier="avx2", marker={"audit": audit}))
     page = visit(client)
     assert texts(page, ".files .badge") == [badge]
@@ -223,9 +224,9 @@ def test_a_mistake_gets_a_page_in_a_browser_and_a_line_elsewhere(client, tmp_pat
     assert cause in response.text
 
 
-def test_an_unknown_address_is_a_page_and_for_released_clients_the_line_that_they_know(client):
-    assert "nothing at this address" in text(visit(client, "/nowhere/at/all", 404), "main")
-    assert client.get("/nowhere/at/all").text == "Not Found\n"
+def test_an_unknown_address_is_a_page_that_says_what_other_clients_are_told(client):
+    line = client.get("/nowhere/at/all").text.strip()
+    assert text(visit(client, "/nowhere/at/all", 404), ".sentence") == f"{line}."
 
 
 def test_a_hidden_project_answers_exactly_as_an_absent_one(client, store, tmp_path):

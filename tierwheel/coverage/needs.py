@@ -1,0 +1,98 @@
+"""What requirements files make each kind of host ask for."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from tierwheel.coverage.hosts import HostKind
+from tierwheel.errors import TierwheelError
+from tierwheel.requirements import Line
+from tierwheel.wheels.tags import Platform, dotted
+
+_PATH_OR_URL = re.compile(r"\.|[^;@\s]*([/\\]|\.whl\b|\.tar\.|\.zip\b)")
+_SYSTEM_MARKERS = ("sys_platform", "platform_system", "os_name")
+_SYSTEMS = {"macosx": ("darwin", "Darwin", "posix"), "win": ("win32", "Windows", "nt")}
+
+
+class Needs:
+    def __init__(self, lines: Iterable[Line] = ()) -> None:
+        self._named: dict[str, list[tuple[Requirement, Line]]] = defaultdict(list)
+        self._from_source: set[str] = set()
+        self._any_version = SpecifierSet()
+        for line in lines:
+            if line.text.startswith("-"):
+                for names in re.findall(r"--no-binary[=\s]+[\"']?([^\s\"']+)", line.text):
+                    self._from_source |= set(map(canonicalize_name, names.split(",")))
+                if "--pre" in line.text.split():
+                    self._any_version = SpecifierSet(prereleases=True)
+            elif not _PATH_OR_URL.match(line.text):
+                requirement = _requirement_in(line)
+                self._named[canonicalize_name(requirement.name)].append((requirement, line))
+
+    @property
+    def names(self) -> list[str]:
+        """Those that are required, and not only constrained."""
+        return [n for n, named in self._named.items() if not all(x.is_constraint for _, x in named)]
+
+    def markers(self, name: str) -> list[str]:
+        return [str(each.marker) for each, _ in self._named[name] if each.marker]
+
+    def versions(self, name: str) -> SpecifierSet:
+        """Those that the lines with no marker allow."""
+        return self._allowed_by(each for each, _ in self._named[name] if not each.marker)
+
+    def asking(self, name: str, kind: HostKind, *, is_wanted_anyway: bool) -> HostKind | None:
+        """None where such a host does not ask an index for the project."""
+        facts = _marker_values(kind)
+        ours = [(r, x) for r, x in self._named[name] if not r.marker or r.marker.evaluate(facts)]
+        is_required = is_wanted_anyway or not all(line.is_constraint for _, line in ours)
+        if not is_required or any(requirement.url for requirement, _ in ours):
+            return None
+        return replace(
+            kind,
+            versions=self._allowed_by(requirement for requirement, _ in ours),
+            hashes=frozenset().union(*(line.hashes for _, line in ours)),
+            takes_wheels=self._from_source.isdisjoint([name, ":all:"]),
+        )
+
+    def _allowed_by(self, requirements: Iterable[Requirement]) -> SpecifierSet:
+        allowed = self._any_version
+        for requirement in requirements:
+            allowed &= requirement.specifier
+        return allowed
+
+
+def _requirement_in(line: Line) -> Requirement:
+    if line.hashes and not any(each.startswith("sha256:") for each in line.hashes):
+        raise TierwheelError(f"{line.place} has no sha256 hash, which the index goes by. Add one")
+    try:
+        requirement = Requirement(line.text)
+        # Both can parse and still have no meaning.
+        _ = [specifier.contains("0") for specifier in requirement.specifier]
+        _ = requirement.marker and requirement.marker.evaluate({"extra": ""})
+    except (ValueError, KeyError, RecursionError):
+        raise TierwheelError(
+            f"{line.place} is not a requirement like numpy>=2. Correct it"
+        ) from None
+    return requirement
+
+
+def _marker_values(kind: HostKind) -> dict[str, str]:
+    system = Platform.parse(kind.system.tag).system.removesuffix("32")
+    machine = kind.system.tag.rpartition("_")[2].upper() if system == "win" else kind.architecture
+    full_version = dotted((*kind.python.first, 0)[:3])
+    return {
+        **dict(
+            zip(_SYSTEM_MARKERS, _SYSTEMS.get(system, ("linux", "Linux", "posix")), strict=True)
+        ),
+        "platform_machine": "arm64" if kind.system.tag.endswith("arm64") else machine or "",
+        "python_version": dotted(kind.python.first[:2]),
+        "python_full_version": full_version,
+        "implementation_version": full_version,
+        "extra": "",
+    }
