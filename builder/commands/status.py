@@ -127,7 +127,7 @@ def _fleet(args: argparse.Namespace, package: Package | None) -> Fleet:
     platforms = [tag.platform for tag in python.tags]
     here = next((tag for tag in platforms if Platform.parse(tag).oldest), platforms[0])
     fleet, glibc, tag = Fleet(python.version, here), args.glibc, None
-    pythons = values.pythons(args.python) if args.python else ()
+    pythons: Sequence[str | None] = values.pythons(args.python) if args.python else ()
     if package:
         settings = package.settings(target)
         tiers = tuple(tier for tier in settings.tiers if tier in tiers_for(target.architecture))
