@@ -229,7 +229,7 @@ class Survey:
             problem, cause = _why_none_fits(built, host)
             return problem, f"{cause}, so such hosts get {instead}"
         if found.rival:
-            return Problem.OUTRANKED, f"installers prefer {found.rival.name} to {best.name}"
+            return Problem.OUTRANKED, f"installers prefer {found.rival.name} to its tiers"
         marker = self.marker_of(gets)
         if missing := marker.stock.missing_modules if marker and marker.stock else ():
             return Problem.MISSING_MODULE, f"it lacks stock's {', '.join(missing)}"
@@ -267,7 +267,7 @@ class Survey:
         tier, gets = found.host.tier, found.gets
         if not gets or (found.code == tier and not gets.is_stock):
             return ""
-        every = msgspec.convert(self.published.results, list[Results])
+        every = results_in(self.published)
         results = current(each for each in every if Version(each.version) == gets.name.version)
         offered = {file.sha256 for file in self.published.offered}
         for build in (build for each in results for build in each.tiers):
@@ -277,6 +277,12 @@ class Survey:
 
     def _tiers_of(self, version: Version | None) -> list[ListedFile]:
         return [file for file in self.files if file.name.version == version and not file.is_stock]
+
+
+def results_in(project: PublishedProject) -> list[Results]:
+    """The index adds who sent them, and when."""
+    own = ({k: v for k, v in r.items() if k in Results.__struct_fields__} for r in project.results)
+    return [msgspec.convert(fields, Results) for fields in own]
 
 
 def python_of(host: HostKind) -> str:
