@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from urllib.parse import urlencode
 
 from tierwheel.console import progress
@@ -19,6 +18,11 @@ _OURS = "TIERWHEEL_ID_TOKEN"
 _GITHUB_URL, _GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 # Ours, or the one that uv reads on GitLab, which is named after the audience.
 _VARIABLE = re.compile(r"TIERWHEEL_(\w+_)?ID_TOKEN")
+# How a job gets an identity, by the variable that tells its service.
+_WAYS = {
+    "GITHUB_ACTIONS": "`permissions: id-token: write`",
+    "GITLAB_CI": f"{_OURS} under `id_tokens`",
+}
 
 
 @contextmanager
@@ -27,48 +31,39 @@ def as_this_job(client: IndexClient) -> Iterator[None]:
 
     A job often has a token that reads as well, for its other commands.
     """
-    given = client.access
-    if not _has_identity() or (given.token and client.whoami().get("scope") != "read"):
-        with _explaining_a_missing_identity(client):
-            yield
-        return
-    client.access = replace(given, token=None)
+    minted = _mint(client) if _should_mint(client) else None
+    try:
+        yield
+    except TokenRefused as error:
+        way = next((way for service, way in _WAYS.items() if os.environ.get(service)), None)
+        if minted:
+            raise TierwheelError(
+                "the index no longer accepts this job's token: it has expired, or its rule was "
+                "removed. Run the job again, which sends only what is missing"
+            ) from error
+        if way and not client.access.token:
+            raise TokenRefused(f"{error}; or, under a trust rule, give this job {way}") from error
+        raise
+    finally:
+        if minted:
+            with suppress(IndexRequestFailed):  # It expires in minutes anyway.
+                client.call("POST", "_/oidc/burn-token", "success", {"token": minted})
+
+
+def _should_mint(client: IndexClient) -> bool:
+    names = (name for name, value in os.environ.items() if value.strip())
+    has_identity = any(name == _GITHUB_URL or _VARIABLE.fullmatch(name) for name in names)
+    return has_identity and (not client.access.token or client.whoami()["scope"] == "read")
+
+
+def _mint(client: IndexClient) -> str:
+    client.access = IndexAccess(client.access.root)
     audience = str(client.call("GET", "_/oidc/audience", "audience")["audience"])
     identity = _identity_token(audience, client.network)
-    minted = client.call("POST", "_/oidc/mint-token", "token", {"token": identity})["token"]
-    with client.reading():
-        client.access = IndexAccess.parse(given.root, minted)
+    minted = str(client.call("POST", "_/oidc/mint-token", "token", {"token": identity})["token"])
+    client.access = IndexAccess.parse(client.access.root, minted)
     progress("publishing with this job's identity")
-    try:
-        yield
-    except TokenRefused as error:
-        raise TierwheelError(
-            "the index no longer accepts this job's token: it has expired, or its rule was "
-            "removed. Run the job again, which sends only what is missing"
-        ) from error
-    finally:
-        with suppress(IndexRequestFailed):  # It expires in minutes anyway.
-            client.call("POST", "_/oidc/burn-token", "success", {"token": minted})
-
-
-def _has_identity() -> bool:
-    names = (name for name, value in os.environ.items() if value.strip())
-    return any(name == _GITHUB_URL or _VARIABLE.fullmatch(name) for name in names)
-
-
-@contextmanager
-def _explaining_a_missing_identity(client: IndexClient) -> Iterator[None]:
-    ways = {
-        "GITHUB_ACTIONS": "`permissions: id-token: write`",
-        "GITLAB_CI": f"{_OURS} under `id_tokens`",
-    }
-    try:
-        yield
-    except TokenRefused as error:
-        way = next((way for service, way in ways.items() if os.environ.get(service)), None)
-        if way is None or client.access.token:
-            raise
-        raise TokenRefused(f"{error}; or, under a trust rule, give this job {way}") from error
+    return minted
 
 
 def _identity_token(audience: str, network: Network) -> str:

@@ -25,7 +25,8 @@ def main(argv: list[str]) -> int:
         print_json(client.details(args.name) if args.name else client.project_names())
     elif args.name:
         with client.reading():
-            _print(PublishedProject.from_json(client.details(args.name)))
+            project = PublishedProject.from_json(client.details(args.name))
+        _print(project)
     else:
         for name in client.project_names():
             print(printable(name))

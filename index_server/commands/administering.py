@@ -8,44 +8,19 @@ import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from index_server.commands.values import operator
 from index_server.errors import NameInUse, NotFound
-from tierwheel.console import CommandParser, warn
+from tierwheel.console import CommandParser, progress
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.index.client import IndexClient, Json, api_path, connect
+from tierwheel.index.client import IndexClient, Json, connect
 from tierwheel.index.options import add_token_argument, chosen_index
 from tierwheel.quantities import parse_duration
 from tierwheel.settings import setting
 
 if TYPE_CHECKING:
     from index_server.access.administration import Administration
-
-
-class RemoteAdministration(NamedTuple):
-    """`Administration`, through the routes."""
-
-    client: IndexClient
-
-    def tokens(self) -> Json:
-        return self.client.call("GET", api_path("tokens"), "tokens")
-
-    def create_token(self, fields: Json) -> Json:
-        return self.client.call("POST", api_path("tokens"), "token", fields)
-
-    def revoke_token(self, name: str, cascade: bool) -> Json:
-        path = f"{api_path('tokens', name)}?cascade={str(cascade).lower()}"
-        return self.client.call("DELETE", path, "revoked")
-
-    def rules(self) -> Json:
-        return self.client.call("GET", api_path("trust"), "rules")
-
-    def add_rule(self, fields: Json) -> Json:
-        return self.client.call("POST", api_path("trust"), "audience", fields)
-
-    def remove_rule(self, name: str) -> Json:
-        return self.client.call("DELETE", api_path("trust", name), "name")
 
 
 def run_action(
@@ -79,10 +54,10 @@ def place_flags(args: argparse.Namespace) -> str:
 
 def administration(
     args: argparse.Namespace, *, create: bool = False
-) -> "Administration | RemoteAdministration":
+) -> "Administration | IndexClient":
     """TIERWHEEL_INDEX does not choose: it is often set where the first token is being made."""
     if args.index is not None:
-        return RemoteAdministration(connect(args))
+        return connect(args)
     if args.token:
         raise UsageError("--token is for an index. Add --index URL")
     try:
@@ -94,9 +69,13 @@ def administration(
             "Pass --index URL, or run: pip install 'tierwheel[server]'"
         ) from error
     location = store_location(args)
-    is_named = setting("store", args.store) or Path(location).exists()
-    if not is_named and (index := setting("index")):
-        warn(f"this works on the store ./{location}. To ask the index, pass --index {index}")
+    if not setting("store", args.store) and (index := setting("index")):
+        if not Path(location).exists():
+            raise UsageError(
+                f"there is no store here. To ask the index, add --index {shlex.quote(index)}; "
+                f"to make a new store, add --store {location}"
+            )
+        progress(f"working on the store ./{location}")
     return Administration(open_store(location, create=create), operator())
 
 

@@ -10,6 +10,7 @@ import pytest
 from tests.support.cpus import host_tier
 from tests.support.downloads import wheelhouse
 from tests.support.programs import ROOT, make_environment, program, run
+from tests.support.wheels import make_wheel
 
 pytestmark = pytest.mark.slow
 
@@ -70,20 +71,38 @@ def install(folder, requirement, offline):
     return python.with_name("tierwheel")
 
 
-def test_the_base_install_is_the_client_alone(tmp_path, sources, offline):
+def test_the_base_install_is_the_client_alone(tmp_path, sources, offline, index):
     command = install(tmp_path, f"tierwheel @ {sources['wheel']}", offline)
     installed = {path.name.split("-")[0] for path in tmp_path.glob("tool/lib/*/*/*.dist-info")}
     assert installed == {"tierwheel", "packaging", "py_cpuinfo", "urllib3"}
     assert run(command, "detect", cwd=tmp_path).stdout.strip() == host_tier()
-    for name in ("url", "install", "run", "check", "configure", "doctor", "token", "trust"):
+    for name in ("url", "install", "run", "check", "configure", "doctor"):
         run(command, name, "--help", cwd=tmp_path)
     for name, extra in {"serve": "server", "build": "build"}.items():
         assert f"tierwheel[{extra}]" in run(command, name, check=False, cwd=tmp_path).stderr
 
+    index.upload(make_wheel(tmp_path))
+    for line in (
+        "overlay demo --off",
+        "yank demo 1.0",
+        "unyank demo 1.0",
+        "block demo==1.0 --reason bad",
+        "unblock demo",
+        "allow demo==2.0",
+        "delete demo 1.0",
+        "list demo",
+        "token list",
+        "trust list",
+    ):
+        run(command, *line.split(), "--index", index.url, env=index.env, cwd=tmp_path)
+    history = index.http.get("api/v1/projects/demo").json()["history"]
+    done = {change["action"] for change in history}
+    assert done > {"yank", "unyank", "block", "unblock", "allow", "delete"}
+
 
 @pytest.mark.parametrize(
     ("extra", "commands"),
-    [("server", "serve token trust store"), ("build", "build audit adopt bench publish list yank")],
+    [("server", "serve token trust store"), ("build", "build audit adopt bench publish")],
 )
 def test_each_extra_is_enough_for_its_commands(tmp_path, sources, offline, extra, commands):
     command = install(tmp_path, f"tierwheel[{extra}] @ {sources['wheel']}", offline)

@@ -284,6 +284,14 @@ def test_damaged_rules_are_not_taken_for_none(store, capsys):
     assert [token.state for token in Tokens(store).all()] == ["revoked"]
 
 
+def test_no_stray_store_is_made_where_an_index_is_set(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TIERWHEEL_INDEX", "https://index.invalid")
+    command = ["token", "create", "ci", "--scope", "read"]
+    assert (cli.main(command), list(tmp_path.glob("tierwheel-store"))) == (2, [])
+    assert cli.main([*command, *capsys.readouterr().err.split()[-2:]]) == 0
+
+
 def test_keys_come_over_https_or_from_this_machine():
     assert all(map(is_private_channel, [ISSUER, "http://127.0.0.1:1/", "http://[::1]/"]))
     others = ["http://issuer.invalid", "http://127.0.0.1.invalid/", "file:///keys", "/keys"]

@@ -76,11 +76,11 @@ class IndexClient:
 
     def whoami(self) -> Json:
         """The token's name, scope, projects and expiry. It proves that index and token work."""
-        return self.call("GET", "api/v1/whoami", "scope")
+        return self.call("GET", api_path("whoami"), "scope")
 
     def project_names(self) -> list[str]:
         """Those that are hosted or blocked."""
-        return list(self.call("GET", "api/v1/projects", "projects")["projects"])
+        return list(self.call("GET", api_path("projects"), "projects")["projects"])
 
     def mirrored_names(self) -> list[str]:
         """Those that the index has served from upstream."""
@@ -135,13 +135,31 @@ class IndexClient:
     def is_damaged(self, file: "ListedFile") -> bool:
         """Has the index hold its own copy of a published file to the hash."""
         url = f"{self.access.root}files/{file.name.project}/{file.sha256}/{quote(file.filename)}"
-        request = {"method": "HEAD", "timeout": _UPLOAD_SECONDS}
-        answers = (
-            self._send(url + suffix, headers={"Cache-Control": "no-cache"}, **request)
-            for suffix in ("", ".metadata")
-        )
-        # Not any refusal: an sdist has no metadata, and a blocked file is forbidden.
-        return any(answer.status == 500 for answer in answers)
+        request = {"headers": {"Cache-Control": "no-cache"}, "timeout": _UPLOAD_SECONDS}
+        # A 4xx is no damage: an sdist has no metadata, and a blocked file is forbidden.
+        worst = max(self._send(url + s, method="HEAD", **request).status for s in ("", ".metadata"))
+        if worst > 500:
+            raise Unreachable(f"the index cannot check {file.filename} (status {worst}). Try again")
+        return worst == 500
+
+    def tokens(self) -> Json:
+        return self.call("GET", api_path("tokens"), "tokens")
+
+    def create_token(self, fields: Json) -> Json:
+        return self.call("POST", api_path("tokens"), "token", fields)
+
+    def revoke_token(self, name: str, cascade: bool) -> Json:
+        query = "?cascade=true" if cascade else ""
+        return self.call("DELETE", api_path("tokens", name) + query, "revoked")
+
+    def rules(self) -> Json:
+        return self.call("GET", api_path("trust"), "rules")
+
+    def add_rule(self, fields: Json) -> Json:
+        return self.call("POST", api_path("trust"), "audience", fields)
+
+    def remove_rule(self, name: str) -> Json:
+        return self.call("DELETE", api_path("trust", name), "name")
 
     def fetch_file(self, url: str) -> bytes:
         """A requirements file that the user named by its URL, on any server."""

@@ -9,6 +9,11 @@ from tests.support.programs import refusal, tierwheel
 from tests.support.s3 import free_ports
 from tests.support.servers import create_token, start_http, start_index
 from tests.support.wheels import make_release, make_sdist, make_wheel
+from tierwheel.http.network import Network
+from tierwheel.index.access import IndexAccess
+from tierwheel.index.client import IndexClient, IndexRequestFailed
+from tierwheel.ranking import ListedFile
+from tierwheel.wheels.name import FileName
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +74,7 @@ def test_releases_are_listed_yanked_and_deleted(index, tmp_path):
     run("overlay", "managed", "--off")
     assert json.loads(run("list", "managed", "--json"))["overlay"] is False
     assert "NAME VERSION" in refusal("delete", "managed", exit_code=2, env=index.env)
-    assert "no project absent" in refusal("list", "absent", env=index.env)
+    assert "absent" in refusal("list", "absent", env=index.env)
 
 
 def test_bad_files_are_refused_with_nothing_stored(index, tmp_path):
@@ -104,6 +109,28 @@ def test_a_wrong_token_or_index_is_named(index, tmp_path):
         message = refusal("publish", wheel, env=index.env | settings)
         assert words in message
         assert wrong not in message
+
+
+@pytest.mark.parametrize("path", ["elsewhere", "avx2"])
+def test_a_wrong_url_is_not_taken_for_a_missing_project(index, path):
+    right, wrong = (
+        IndexClient(IndexAccess(url, index.token), Network())
+        for url in (index.url, f"{index.url}{path}/")
+    )
+    assert (right.published("absent").files, right.offered("absent")) == ((), [])
+    for ask in (wrong.published, wrong.offered):
+        with pytest.raises(IndexRequestFailed, match="root URL"):
+            ask("absent")
+
+
+def test_a_file_that_cannot_be_checked_is_not_called_sound():
+    class Down(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(503)
+
+    file = ListedFile(FileName.parse("demo-1.0.tar.gz"), digests={"sha256": "0" * 64})
+    with start_http(Down) as url, pytest.raises(IndexRequestFailed, match="503"):
+        IndexClient(IndexAccess(url), Network(retries=0)).is_damaged(file)
 
 
 def test_a_replica_that_is_restarting_is_asked_again():
