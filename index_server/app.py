@@ -106,7 +106,7 @@ def routes(
         ),
         _route("api", "GET", tokens, partial(access.show, what=Administration.tokens)),
         _route("api", "POST", tokens, partial(access.add, how=Administration.create_token)),
-        _route("api", "DELETE", token, partial(access.end, how=Administration.revoke_token)),
+        _route("api", "DELETE", token, access.revoke),
         _route("api", "GET", rules, partial(access.show, what=Administration.rules)),
         _route("api", "POST", rules, partial(access.add, how=Administration.add_rule)),
         _route("api", "DELETE", rule, partial(access.end, how=Administration.remove_rule)),
