@@ -1,12 +1,14 @@
 """Finds the wheels and sdists to publish, and reads each before anything is sent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tierwheel.errors import InvalidDistribution, TierwheelError
 from tierwheel.files import sha256_of
 from tierwheel.ranking import ListedFile
+from tierwheel.tiers import BASELINE
+from tierwheel.wheels.marker import Marker
 from tierwheel.wheels.name import SUFFIXES, FileName
 from tierwheel.wheels.reader import Wheel, read_wheel
 
@@ -22,7 +24,27 @@ class LocalFile:
     @property
     def listed(self) -> ListedFile:
         """As an index would list it."""
-        return ListedFile(self.name, digests={"sha256": self.sha256})
+        return ListedFile(
+            self.name,
+            digests={"sha256": self.sha256},
+            requires_python=self.wheel.metadata.requires_python if self.wheel else "",
+            contains=self._marker.contains,
+        )
+
+    @property
+    def parts(self) -> Mapping[str, str]:
+        """The hashes of the wheels that went into a multi wheel, by name."""
+        return self._marker.combined_from
+
+    @property
+    def origin(self) -> dict[str, str | None]:
+        """What an index needs to tell whether it is a build of a public project."""
+        source = {"source": self._marker.source, "source_sha256": self._marker.source_sha256}
+        return {"filename": self.path.name, "sha256": self.sha256, **source}
+
+    @property
+    def _marker(self) -> Marker:
+        return (self.wheel and self.wheel.marker) or Marker(BASELINE)
 
 
 def collect(paths: Iterable[Path]) -> list[LocalFile]:

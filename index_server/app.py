@@ -95,6 +95,8 @@ def routes(
         _route("api", "GET", "/api/v1/projects", api.names),
         _route("api", "GET", project, api.details),
         _route("api", "PUT", f"{project}/overlay", api.overlay),
+        _route("api", "POST", f"{project}/preview", api.preview),
+        _route("api", "GET", f"{project}/hidden", api.hidden),
         _route("api", "POST", f"{project}/block", api.block),
         _route("api", "POST", f"{project}/unblock", api.unblock),
         _route("api", "GET", release, api.details),

@@ -1,12 +1,13 @@
 """tierwheel publish"""
 
 from argparse import BooleanOptionalAction
-from dataclasses import asdict
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
-from builder.publishing.api import IndexApi
 from builder.publishing.identity import as_this_job
 from builder.publishing.publish import publish
+from builder.publishing.shipment import Policy
 from builder.saved_results import gather
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.index.client import connect
@@ -21,44 +22,31 @@ def main(argv: list[str]) -> int:
         "It is safe to repeat. In CI, a trust rule lets it publish with no token.",
         "tierwheel publish dist --index https://wheels.example.com",
     )
-    parser.add_argument(
-        "paths",
-        metavar="FILE_OR_DIR",
-        nargs="+",
-        type=Path,
-        help="wheels, sdists, or folders of them",
-    )
-    parser.add_argument(
+    add, flag = parser.add_argument, partial(parser.add_argument, action="store_true")
+    add("paths", metavar="FILE_OR_DIR", nargs="+", type=Path, help="wheels, sdists, or folders")
+    add(
         "--overlay",
         action=BooleanOptionalAction,
-        help="whether upstream's files of the same project are served beside these",
+        help="serve upstream's files beside these (default: if these were made from upstream's)",
     )
-    parser.add_argument(
-        "--include-slower",
-        action="store_true",
-        help="send a tier that was measured slower (never one whose results differ)",
-    )
-    parser.add_argument(
-        "--strict",
-        action="store_true",
-        help="refuse a release that lacks a module of the stock wheel, or that stock would outrank",
-    )
+    flag("--include-slower", help="send a tier that was measured slower (never a wrong one)")
+    flag("--allow-lacking", help="send a wheel that lacks part of the stock wheel")
+    flag("--allow-outranked", help="send a wheel though installers would prefer stock")
+    flag("--strict", help="refuse a release with no measured gain")
     add_index_arguments(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
-    api = IndexApi(connect(args))
+    client, receipts = connect(args), []
     files, saved = gather(args.paths)
-    with as_this_job(api.client):
-        outcomes = publish(
-            api, files, args.overlay, saved, include_slower=args.include_slower, strict=args.strict
-        )
-        if args.json:
-            print_json(
-                [{k: v for k, v in asdict(each).items() if v is not None} for each in outcomes]
-            )
-        else:
-            for outcome in outcomes:
-                reason = f": {outcome.reason}" if outcome.reason else ""
-                print(printable(f"{outcome.status:<9}  {outcome.filename}{reason}"), flush=True)
-    return 0
+    policy = Policy(**{field.name: getattr(args, field.name) for field in fields(Policy)})
+    with as_this_job(client):
+        for receipt in publish(client, files, saved, policy):
+            receipts.append(receipt)
+            if not args.json:
+                reason = f": {receipt.reason}" if receipt.reason else ""
+                print(printable(f"{receipt.status:<9}  {receipt.filename}{reason}"), flush=True)
+    if args.json:
+        keys = ("filename", "status", "reason")
+        print_json([{key: vars(r)[key] for key in keys if vars(r)[key]} for r in receipts])
+    return int(any(receipt.is_failure for receipt in receipts))

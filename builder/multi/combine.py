@@ -30,8 +30,8 @@ from builder.saved_results import gather
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.files import atomic_write
+from tierwheel.objections import current, leave_out
 from tierwheel.results import Results
-from tierwheel.status.objections import current, leave_out
 from tierwheel.tiers import BASELINE, X86_64, Tier
 from tierwheel.wheels.marker import Waiver
 from tierwheel.wheels.name import WheelName

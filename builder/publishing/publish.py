@@ -3,58 +3,113 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from builder.audit.guard import AuditFailed, refuse_violation
 from builder.audit.wheel import audit_wheel
 from builder.dist import LocalFile
-from builder.publishing.advice import warnings_for
-from builder.publishing.api import IndexApi
-from builder.publishing.plan import Plan, plan_for
-from builder.publishing.rivals import check_beside_stock
+from builder.publishing.gaps import outranked, refusals, unserved
+from builder.publishing.rivals import lacks, page_after
+from builder.publishing.shipment import Policy, Shipment, without_other_multi
 from builder.saved_results import SavedResults
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
+from tierwheel.index.client import IndexClient, api_path
+from tierwheel.index.published import PublishedProject
+from tierwheel.objections import Entrant, held_back, results_in
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Receipt:
     filename: str
+    # published, unchanged, repaired, left out, or wrong.
     status: str
-    # Why it is left out.
     reason: str | None = None
+    # Nothing of its project went up, or hosts get a wrong answer.
+    is_failure: bool = False
 
 
 def publish(
-    api: IndexApi,
-    files: Sequence[LocalFile],
-    overlay: bool | None,
-    saved: Sequence[SavedResults] = (),
-    *,
-    include_slower: bool = False,
-    strict: bool = False,
-) -> Iterator[Outcome]:
-    _check_allowed(api, files)
-    projects = {*(file.name.project for file in files), *(each.results.project for each in saved)}
-    plans = [
-        plan_for(api.published(name), files, saved, include_slower) for name in sorted(projects)
-    ]
-    for plan in plans:
-        check_beside_stock(api, plan, overlay, strict=strict)
-        for file in plan.to_send:
+    client: IndexClient, files: Sequence[LocalFile], saved: Sequence[SavedResults], policy: Policy
+) -> Iterator[Receipt]:
+    """A refusal of any project comes before the first byte of any is sent."""
+    _check_token(client, files)
+    checked = []
+    for name in sorted({*(f.name.project for f in files), *(s.results.project for s in saved)}):
+        shipment = Shipment(
+            client.published(name),
+            [file for file in files if file.name.project == name],
+            [each for each in saved if each.results.project == name],
+            policy,
+        )
+        shipment.check_results()
+        overlay = _overlay_after(client, shipment)
+        if found := list(_judge(client, shipment, overlay)):
+            others = f" ({len(found) - 1} more such faults)" if found[1:] else ""
+            raise TierwheelError(f"{found[0]}{others}. Nothing was published")
+        for file in shipment.to_send:
             _audit(file)
-    for plan in plans:
-        added = _send_files(api, plan, overlay)
+        checked.append((shipment, overlay))
+
+    for shipment, overlay in checked:
+        added = _send_files(client, shipment, overlay)
         # Read again, since a file that joins a yanked release is yanked too.
-        after = api.published(plan.before.name) if added else plan.before
-        for warning in warnings_for(plan, after):
-            warn(warning)
-        for file in plan.files:
-            outcome = _outcome_of(file, plan, added)
-            if outcome.status == "unchanged" and api.is_damaged(file):
-                api.publish([file])
-                outcome = Outcome(file.path.name, "repaired")
-            yield outcome
+        after = client.published(shipment.before.name)
+        yield from (_receipt(client, shipment, file, added) for file in shipment.files)
         # After the wheels, which the index checks them against. A repeat makes up for a failure.
-        yield from (_send_results(api, plan, each) for each in plan.saved)
+        yield from (_send_results(client, each, after) for each in shipment.saved)
+        yield from _doubts(shipment, after)
+
+
+def _check_token(client: IndexClient, files: Sequence[LocalFile]) -> None:
+    """The index checks all this too, but only after the bytes have travelled."""
+    token = client.whoami()
+    if token["name"] is None:
+        raise client.token_refused()
+    if token["scope"] == "read":
+        raise TierwheelError(
+            f"the token {token['name']} can only read. "
+            "Make one with: tierwheel token create NAME --scope publish"
+        )
+    for file in files:
+        if file.path.stat().st_size > token["max_file_size"]:
+            raise TierwheelError(
+                f"{file.path} is above this index's limit of {token['max_file_size']:,} bytes "
+                "for a file. Make it smaller, or raise the index's --max-file-size"
+            )
+
+
+def _overlay_after(client: IndexClient, shipment: Shipment) -> bool | None:
+    """The index decides, since it alone knows its upstream."""
+    body = {"files": [file.origin for file in shipment.to_send], "overlay": shipment.policy.overlay}
+    path = api_path("projects", shipment.before.name, "preview")
+    overlay: bool | None = client.call("POST", path, "overlay", body)["overlay"]
+    return overlay
+
+
+def _judge(client: IndexClient, shipment: Shipment, overlay: bool | None) -> Iterator[str]:
+    """Yields the reasons to refuse it, and warns of what only costs speed."""
+    policy = shipment.policy
+    # Tiers that are up already meet stock for the first time when the overlay goes on.
+    arriving = shipment.files if overlay and not shipment.before.overlay else shipment.to_send
+    judged = {file.name.version for file in arriving if file.name.claim.tier}
+    try:
+        page = page_after(client, shipment, overlay)
+    except TierwheelError as error:
+        if judged and not (policy.allow_lacking and policy.allow_outranked):
+            yield (
+                f"could not tell which stock wheels {shipment.before.name} has: {error}. "
+                "To publish it unchecked, pass --allow-lacking --allow-outranked"
+            )
+        return
+    if not policy.allow_lacking:
+        yield from lacks(client, shipment, page, is_private=overlay is False)
+    for version in sorted({file.name.version for file in page}):
+        release = [file for file in page if file.name.version == version]
+        found = list(refusals(shipment, release)) if version in judged else []
+        yield from found
+        for sentence in [] if found else [*unserved(release), *outranked(release).values()]:
+            warn(sentence)
 
 
 def _audit(file: LocalFile) -> None:
@@ -72,48 +127,59 @@ def _audit(file: LocalFile) -> None:
         ) from failure
 
 
-def _send_files(api: IndexApi, plan: Plan, overlay: bool | None) -> list[str]:
-    if plan.to_send:
-        size = sum(file.path.stat().st_size for file in plan.to_send)
-        count = f"{len(plan.to_send)} of {len(plan.files)} files"
-        progress(f"{plan.before.name}: sending {count}, {size / 1e6:,.1f} MB")
-        return api.publish(plan.to_send, overlay)
-    if overlay is not None and overlay != plan.before.overlay:
-        api.set_overlay(plan.before.name, overlay)
-    return []
+def _send_files(client: IndexClient, shipment: Shipment, overlay: bool | None) -> list[str]:
+    name, asked, added = shipment.before.name, shipment.policy.overlay, []
+    if files := shipment.to_send:
+        size = sum(file.path.stat().st_size for file in files) / 1e6
+        progress(f"{name}: sending {len(files)} of {len(shipment.files)} files, {size:,.1f} MB")
+        fields = {} if asked is None else {"overlay": str(asked).lower()}
+        added = client.upload({file.path: file.sha256 for file in files}, **fields)
+    elif overlay != shipment.before.overlay:
+        client.call("PUT", api_path("projects", name, "overlay"), "overlay", {"enabled": asked})
+    if overlay != shipment.before.overlay:
+        progress(f"{name}: upstream's files are {'served too' if overlay else 'not served'}")
+    return added
 
 
-def _outcome_of(file: LocalFile, plan: Plan, added: list[str]) -> Outcome:
-    if objection := plan.left_out.get(file.sha256):
-        usual = "Fix the build" if objection.is_wrong else "--include-slower sends it anyway"
-        reason = f"{objection.reason}. {objection.way_out or usual}"
-        return Outcome(file.path.name, "left out", reason)
-    return Outcome(file.path.name, "published" if file.path.name in added else "unchanged")
+def _receipt(client: IndexClient, shipment: Shipment, file: LocalFile, added: list[str]) -> Receipt:
+    if objection := shipment.left_out.get(file.sha256):
+        are_all = all(each.sha256 in shipment.left_out for each in shipment.files if each.wheel)
+        reason = f"{objection.reason}. {objection.way_out}"
+        return Receipt(file.path.name, "left out", reason, is_failure=are_all)
+    if file.path.name in added:
+        return Receipt(file.path.name, "published")
+    if client.is_damaged(file.listed):
+        client.upload({file.path: file.sha256})
+        return Receipt(file.path.name, "repaired")
+    return Receipt(file.path.name, "unchanged")
 
 
-def _send_results(api: IndexApi, plan: Plan, saved: SavedResults) -> Outcome:
-    on_index = {file.sha256 for file in plan.to_send}
-    on_index |= {file.sha256 for file in plan.before.files if not file.deleted}
-    if not any(build.sha256 in on_index for build in saved.results.tiers):
-        return Outcome(saved.path.name, "left out", "none of its wheels is published")
-    new_runs = api.add_results(saved.results).runs - plan.before.runs
-    is_new = (saved.results.experiment, saved.results.date) in new_runs
-    return Outcome(saved.path.name, "published" if is_new else "unchanged")
+def _send_results(client: IndexClient, saved: SavedResults, project: PublishedProject) -> Receipt:
+    hashes = {file.sha256 for file in project.files if not file.deleted}
+    results = without_other_multi(saved.results, hashes)
+    if not any(build.sha256 in hashes for build in results.tiers):
+        return Receipt(saved.path.name, "left out", "none of its wheels is published")
+    route = ("releases", results.version, "results")
+    stored = results_in(client.change(project.name, *route, body=msgspec.to_builtins(results)))
+    is_new = results in stored and results not in results_in(project)
+    return Receipt(saved.path.name, "published" if is_new else "unchanged")
 
 
-def _check_allowed(api: IndexApi, files: Sequence[LocalFile]) -> None:
-    """The index checks all this too, but only after the bytes have travelled."""
-    identity = api.whoami()
-    if identity.name is None:
-        raise api.client.token_refused()
-    if identity.scope == "read":
-        raise TierwheelError(
-            f"the token {identity.name} can only read. "
-            "Make one with: tierwheel token create NAME --scope publish"
-        )
-    for file in files:
-        if file.path.stat().st_size > identity.max_file_size:
-            raise TierwheelError(
-                f"{file.path} is above this index's limit of {identity.max_file_size:,} bytes "
-                "for a file. Make it smaller, or raise the index's --max-file-size"
-            )
+def _doubts(shipment: Shipment, after: PublishedProject) -> Iterator[Receipt]:
+    """What keeps hosts from a published file, and what the results hold against one they get."""
+    for version in sorted(shipment.versions):
+        if block := after.block_of(version):
+            warn(f"{after.name} {version} is blocked ({block.reason}), so no host can get it")
+    for file in after.files:
+        if file.yanked and any(file.sha256 == ours.sha256 for ours in shipment.files):
+            warn(f"{file.filename} is yanked. To offer it, run `tierwheel unyank`")
+    offered = [file for file in after.offered if file.listed.name.version in shipment.versions]
+    held = held_back([Entrant(f.listed.name, f.sha256) for f in offered], shipment.measurements)
+    for file in offered:
+        if objection := held.get(file.sha256):
+            yank = f"tierwheel yank {after.name} {file.version} --file {file.filename}"
+            reason = f"is offered, though {objection.reason}. To withdraw it, run: {yank}"
+            if objection.is_wrong:
+                yield Receipt(file.filename, "wrong", f"it {reason}", is_failure=True)
+            else:
+                warn(f"{file.filename} {reason}")

@@ -1,85 +1,63 @@
-"""How a release will fare beside the stock wheels, asked before it is sent."""
+"""Finds the files that a shipment will stand beside, and what its wheels lack of stock's."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
-from builder.dist import LocalFile
 from builder.inputs.stock.comparison import compare, summary
 from builder.inputs.stock.finding import NotPublic, StockFinder, closest, rivals_of
-from builder.publishing.advice import outranked_tiers
-from builder.publishing.api import IndexApi
-from builder.publishing.plan import Plan
-from tierwheel.console import warn
+from builder.publishing.shipment import Shipment
 from tierwheel.errors import TierwheelError
-from tierwheel.index.client import NotOnIndex
+from tierwheel.index.client import IndexClient
 from tierwheel.ranking import ListedFile
-from tierwheel.wheels.marker import StockRecord
 from tierwheel.wheels.reader import Wheel
 
 
-def check_beside_stock(api: IndexApi, plan: Plan, overlay: bool | None, *, strict: bool) -> None:
-    """Warns. If `strict`, a missing module, a win for stock or no answer refuses the release."""
-    faults: list[str] = []
-    try:
-        stock = _stock_on_the_page(api, plan, overlay)
-        faults += _wins_of(stock, plan)
-        for wheel in (file.wheel for file in plan.to_send if file.wheel and file.wheel.marker):
-            record = wheel.marker and wheel.marker.stock
-            record = record or (_compare_now(wheel, stock, api) if strict else None)
-            if record and record.missing_modules:
-                way_out = "Build it with its libraries, or waive that in the recipe's 'may-lack'"
-                faults.append(f"{wheel.name}: {summary(record)}. {way_out}")
-            elif record and summary(record):
-                warn(f"{wheel.name}: {summary(record)}")
-    except TierwheelError as error:
-        faults.append(f"{plan.before.name} could not be set beside its stock wheels: {error}")
-    if faults and strict:
-        others = f" ({len(faults) - 1} more such faults)" if faults[1:] else ""
-        raise TierwheelError(f"{faults[0]}{others}. With --strict, nothing was published")
-    for fault in faults:
-        warn(fault)
+def page_after(client: IndexClient, shipment: Shipment, overlay: bool | None) -> list[ListedFile]:
+    """What the index would list of the shipment's versions."""
+    before = shipment.before
+    # To ask for a new private name would make the index fetch upstream's project of that name.
+    listed = client.offered(before.name) if before.files or overlay else []
+    if not overlay:
+        hosted = {file.filename for file in before.files}
+        listed = [file for file in listed if file.filename in hosted]
+    elif not before.overlay and (before.files or before.overlay is False):
+        # The index hides upstream's files until this very publish.
+        finder = StockFinder()
+        listed += [rival for file in shipment.files for rival in finder.by_name(file.name)]
+    page = {file.filename: file for file in [*listed, *(f.listed for f in shipment.to_send)]}
+    return [file for file in page.values() if file.name.version in shipment.versions]
 
 
-def _stock_on_the_page(api: IndexApi, plan: Plan, overlay: bool | None) -> list[ListedFile]:
-    """Those that will stand beside the tiers."""
-    before, tiers = plan.before, _tiers_of(plan)
-    files = [file.listed for file in plan.to_send] + [file.listed for file in before.offered]
-    if tiers and (before.overlay if overlay is None else overlay):
-        if before.overlay or (before.overlay is None and not before.files):
-            with suppress(NotOnIndex):
-                files += api.client.files_of(before.name)
-        else:  # The index hides upstream's files until this very publish.
-            finder = StockFinder()
-            files += [rival for tier in tiers for rival in finder.by_name(tier.name)]
-    return [file for file in files if file.is_stock and file.yanked is None]
+def lacks(
+    client: IndexClient, shipment: Shipment, page: Sequence[ListedFile], *, is_private: bool
+) -> Iterator[str]:
+    """A wheel that was adopted, or built where no index answered, is compared now."""
+    finder = StockFinder(client.access)
+    with tempfile.TemporaryDirectory() as scratch:
+        fetch = cache(partial(finder.fetch, folder=Path(scratch)))
+        for wheel in (file.wheel for file in shipment.to_send if file.wheel):
+            record = wheel.marker.stock if wheel.marker else None
+            try:
+                if wheel.marker and not record and (found := _stock_of(wheel, page, finder)):
+                    stock = fetch(found).wheel
+                    record = compare(wheel, stock, {}) if stock else None
+            except TierwheelError as error:
+                # A private project's release must not wait for a public index.
+                if not is_private or shipment.policy.strict:
+                    yield f"could not tell what {wheel.name} lacks: {error}. Pass --allow-lacking"
+            if record and summary(record):
+                yield (
+                    f"{wheel.name}: {summary(record)}. Build it with that, name it in the "
+                    "recipe's 'may-lack', or pass --allow-lacking"
+                )
 
 
-def _tiers_of(plan: Plan) -> list[LocalFile]:
-    return [f for f in plan.files if not f.listed.is_stock and f.sha256 not in plan.left_out]
-
-
-def _wins_of(stock: list[ListedFile], plan: Plan) -> Iterator[str]:
-    tiers = {file.listed for file in _tiers_of(plan)}
-    for version in sorted({tier.name.version for tier in tiers}):
-        ours = [tier for tier in tiers if tier.name.version == version]
-        theirs = [file for file in stock if file.name.version == version]
-        earlier = (file.listed for file in plan.before.offered)
-        ours += [file for file in earlier if file.name.version == version and not file.is_stock]
-        rivals = {rival for tier in ours for rival in rivals_of(tier.name, theirs)}
-        found = outranked_tiers([*ours, *rivals]) if rivals else {}
-        yield from (warning for (taken, _), warning in found.items() if taken.is_stock)
-
-
-def _compare_now(wheel: Wheel, on_the_page: list[ListedFile], api: IndexApi) -> StockRecord | None:
-    """For a wheel that was adopted, or built where no index answered."""
-    same_release = (file for file in on_the_page if file.name.version == wheel.name.version)
-    finder = StockFinder(api.client.access)
-    rivals = [file for file in rivals_of(wheel.name, same_release) if file.url]
+def _stock_of(wheel: Wheel, page: Sequence[ListedFile], finder: StockFinder) -> ListedFile | None:
+    release = (f for f in page if f.name.version == wheel.name.version and f.yanked is None)
+    rivals = [file for file in rivals_of(wheel.name, release) if file.url]
     with suppress(NotPublic):
         rivals = rivals or finder.public(wheel.name, wheel.marker)
-    with tempfile.TemporaryDirectory() as scratch:
-        found = closest(rivals, wheel.name)
-        stock = finder.fetch(found, Path(scratch)).wheel if found else None
-        return compare(wheel, stock, {}) if stock else None
+    return closest(rivals, wheel.name)

@@ -8,9 +8,11 @@ from packaging.version import Version
 
 from index_server.catalog.distributions import Distribution, identity
 from index_server.catalog.manifest import HostedFile, Manifest
+from index_server.catalog.results import results_of
 from index_server.errors import BadRequest, Conflict
 from index_server.options import Options
 from index_server.storage.repository import Blob
+from tierwheel.objections import Entrant, held_back
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.metadata import CoreMetadata
@@ -19,14 +21,18 @@ from tierwheel.wheels.specifiers import parse_requires_python
 from tierwheel.wheels.tags import architectures_of, overlap
 
 
-def new_among(manifest: Manifest, uploads: Sequence[Distribution]) -> list[Distribution]:
+def new_among(
+    manifest: Manifest, uploads: Sequence[Distribution], options: Options
+) -> list[Distribution]:
     """The uploads that the manifest lacks. Raises if any of them may not join it."""
     versions = {upload.version for upload in uploads}
     published = [file for file in manifest.files if Version(file.version) in versions]
     fresh = _unbound(published, uploads)
+    _check_answers(manifest, fresh)
     wheels = (file for file in published if file.is_wheel and not file.deleted)
     siblings = [_Sibling(WheelName.parse(f.filename), bool(f.marker), f) for f in wheels]
     for upload in fresh:
+        _check_audited(upload, options)
         if upload.filename.endswith(".whl"):
             name = WheelName.parse(upload.filename)
             newcomer = _Sibling(name, bool(upload.marker), upload.metadata)
@@ -36,7 +42,7 @@ def new_among(manifest: Manifest, uploads: Sequence[Distribution]) -> list[Distr
     return fresh
 
 
-def check_audited(upload: Distribution, options: Options) -> None:
+def _check_audited(upload: Distribution, options: Options) -> None:
     """It goes by the marker's record. Only x86-64 has code that an audit can judge."""
     audit = upload.marker and upload.marker.audit
     if audit and audit.verdict is Verdict.VIOLATES:
@@ -52,6 +58,22 @@ def check_audited(upload: Distribution, options: Options) -> None:
             f"{upload.filename} has no passing audit, so it could crash a host. Audit it with "
             f"`tierwheel adopt`, and --waive what cannot be judged, or run the index {flag}"
         )
+
+
+def _check_answers(manifest: Manifest, uploads: Sequence[Distribution]) -> None:
+    """`publish` leaves such a wheel out, but twine knows nothing of results."""
+    stored = results_of(manifest, *{upload.version for upload in uploads})
+    if measurements := [each.results for each in stored]:
+        entrants = [
+            Entrant(
+                FileName.parse(u.filename), u.sha256, u.marker.combined_from if u.marker else {}
+            )
+            for u in uploads
+        ]
+        held = held_back(entrants, measurements, include_slower=True)
+        for upload in uploads:
+            if found := held.get(upload.sha256):
+                raise Conflict(f"{upload.filename} is refused: {found.reason}. {found.way_out}")
 
 
 def check_not_served(cached: Mapping[str, Blob], uploads: Iterable[Distribution]) -> None:

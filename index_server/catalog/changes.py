@@ -100,12 +100,6 @@ def _was_yanked_alone(multi: HostedFile, parts: set[str], history: Sequence[Chan
     return alone
 
 
-def set_overlay(manifest: Manifest, enabled: bool, by: str) -> Manifest:
-    if manifest.overlay == enabled:
-        return manifest
-    return record(manifest, by, Action.OVERLAY_ON if enabled else Action.OVERLAY_OFF)
-
-
 def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) -> Manifest:
     """Take in another store's changes. Replayed in order, the latest one wins."""
     manifest = replace(manifest, files=(*manifest.files, *new_files))

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import NormalizedName
 from packaging.version import Version
 
+from index_server.catalog.overlays import Origin
 from index_server.errors import NotFound
 from index_server.names import parse_project
 from tierwheel.errors import InvalidDistribution
@@ -37,6 +38,11 @@ class Distribution:
     @property
     def tier(self) -> Tier:
         return self.marker.tier if self.marker else BASELINE
+
+    @property
+    def origin(self) -> Origin:
+        marker = self.marker or Marker(BASELINE)
+        return Origin(self.filename, self.sha256, marker.source, marker.source_sha256)
 
 
 def parse_filename(filename: str) -> tuple[NormalizedName, Version]:

@@ -10,8 +10,8 @@ from packaging.version import Version
 from index_server.catalog import admission, changes
 from index_server.catalog.distributions import Distribution
 from index_server.catalog.manifest import Action, HostedFile, Manifest
-from index_server.errors import BadRequest, Conflict
-from index_server.names import CLIENT, matches
+from index_server.catalog.overlays import Overlays, Publisher
+from index_server.errors import BadRequest
 from index_server.options import Options
 from index_server.storage.interface import Store
 from index_server.storage.repository import Repository
@@ -30,63 +30,45 @@ class HostedProjects:
         self.repository = hosted_repository(store)
         self._upstream = upstream_repository(store)
         self._options = options or Options()
+        self.overlays = Overlays(store, self._options)
 
     def publish(
-        self, uploads: Sequence[Distribution], by: str, overlay: bool | None = None
+        self,
+        uploads: Sequence[Distribution],
+        by: str,
+        overlay: bool | None = None,
+        *,
+        is_minted: bool = False,
     ) -> list[str]:
         """Commit one project's files, all or none. Returns the names of those that are new."""
-        project = _only_project(uploads)
+        project, publisher = _only_project(uploads), Publisher(by, overlay, is_minted)
+
+        def admit(manifest: Manifest) -> tuple[Manifest, list[Distribution]]:
+            fresh = admission.new_among(manifest, uploads, self._options)
+            origins = [upload.origin for upload in fresh]
+            manifest = self.overlays.settle(project, manifest, origins, publisher)
+            if manifest.overlay:
+                admission.check_not_served(self._upstream.read(project).value.cached, fresh)
+            return manifest, fresh
+
         read = self.repository.read(project)
-        seen = read.value
-        self._check_overlay_choice(project, seen, overlay)
-        fresh = admission.new_among(seen, uploads)
-        if seen.overlay if overlay is None else overlay:
-            admission.check_not_served(self._upstream.read(project).value.cached, fresh)
-        for upload in fresh:
-            admission.check_audited(upload, self._options)
-        self._heal(seen, uploads)
-        stored = {upload.filename: self._store(upload, by) for upload in fresh}
+        admitted = admit(read.value)
+        self._heal(read.value, uploads)
+        stored = {upload.filename: self._store(upload, by) for upload in admitted[1]}
 
         def commit(manifest: Manifest) -> Manifest:
             # Another publish may have come first, so the rules run again.
-            still_fresh = fresh if manifest == seen else admission.new_among(manifest, uploads)
-            if overlay is not None:
-                manifest = changes.set_overlay(manifest, overlay, by)
-            return _join_releases(manifest, [stored[new.filename] for new in still_fresh], by)
+            manifest, fresh = admitted if manifest == read.value else admit(manifest)
+            return _join_releases(manifest, [stored[upload.filename] for upload in fresh], by)
 
         self.repository.commit(project, read, commit)
         return list(stored)
-
-    def set_overlay(self, project: NormalizedName, enabled: bool, by: str) -> None:
-        self._check_overlay_choice(project, self.repository.read(project).value, enabled)
-        self.repository.update(project, lambda manifest: changes.set_overlay(manifest, enabled, by))
 
     def admits_upstream(self, project: NormalizedName, manifest: Manifest) -> bool:
         return manifest.admits_upstream and not self.is_reserved(project)
 
     def is_reserved(self, project: NormalizedName) -> bool:
-        return project == CLIENT or matches(project, self._options.reserved)
-
-    def _check_overlay_choice(
-        self, project: NormalizedName, manifest: Manifest, choice: bool | None
-    ) -> None:
-        if choice and self.is_reserved(project):
-            way_out = "" if project == CLIENT else ", or change the index's --reserve"
-            raise Conflict(
-                f"{project} is reserved, so nothing of it comes from upstream. "
-                f"Leave the overlay off{way_out}"
-            )
-        is_undecided = choice is None and manifest.overlay is None
-        if (
-            is_undecided
-            and self.admits_upstream(project, manifest)
-            and self._upstream.read(project).version is not None
-        ):
-            raise Conflict(
-                f"this index has served {project} from upstream, and hosting it would cut off "
-                f"upstream's other versions and platforms. To keep them, run `tierwheel overlay "
-                f"{project}`; to serve your files alone, `tierwheel overlay {project} --off`"
-            )
+        return self.overlays.is_reserved(project)
 
     def _heal(self, manifest: Manifest, uploads: Sequence[Distribution]) -> None:
         """A file that is published again replaces the store's copy, if that is damaged."""

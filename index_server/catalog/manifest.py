@@ -39,6 +39,7 @@ class Change(Record, frozen=True):
     at: datetime
     by: str
     action: Action
+    # Where the index set an overlay by itself, a file whose origin decided it.
     files: tuple[str, ...] = ()
     reason: str = ""
     # Of a block, an unblock or an allow.
@@ -129,7 +130,7 @@ class StoredResults(Record, frozen=True):
 
 class Manifest(ProjectDocument, frozen=True):
     files: tuple[HostedFile, ...] = ()
-    # Whether upstream's files are listed beside these. None until someone chooses.
+    # Whether upstream's files are listed beside these. None until that is settled.
     overlay: bool | None = None
     history: tuple[Change, ...] = ()
     # Of every release. `results_of` picks those that still hold.
@@ -183,6 +184,12 @@ class Manifest(ProjectDocument, frozen=True):
             for file in self.live_files
             for suffix, blob in (("", file.content), (METADATA_SUFFIX, file.metadata))
         }
+
+    @property
+    def overlay_is_chosen(self) -> bool:
+        """By someone, and not by the index."""
+        switches = [c for c in self.history if c.action in (Action.OVERLAY_ON, Action.OVERLAY_OFF)]
+        return self.overlay is not None and not (switches and switches[-1].files)
 
     @property
     def admits_upstream(self) -> bool:

@@ -10,12 +10,15 @@ from packaging.version import InvalidVersion, Version
 from starlette.requests import Request
 from starlette.responses import Response
 
+from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog import blocks
 from index_server.catalog.changes import Selection, withdraw
 from index_server.catalog.manifest import Action, HostedFile, Manifest
+from index_server.catalog.overlays import Origin, Publisher, needs_a_person
 from index_server.catalog.results import add_results, results_of
 from index_server.errors import BadRequest, NotFound, TooLarge
+from index_server.lanes import UPSTREAM_PAGE
 from index_server.names import parse_project, path_of
 from index_server.projects import Project, Projects, no_such_project
 from tierwheel.index.blocks import parse_versions
@@ -46,7 +49,13 @@ class _Blocking(_Explained):
 
 
 class _Overlay(msgspec.Struct, forbid_unknown_fields=True):
-    enabled: bool
+    # None leaves it to the index.
+    enabled: bool | None
+
+
+class _Preview(msgspec.Struct, forbid_unknown_fields=True):
+    files: list[Origin]
+    overlay: bool | None = None
 
 
 class Api:
@@ -134,12 +143,40 @@ class Api:
         return await self._apply(request, change, selection)
 
     async def overlay(self, request: Request) -> Response:
-        name = _name_in(request)
-        by = request["caller"].require(Scope.PUBLISH, name)
+        name, caller, hosted = _name_in(request), request["caller"], self._projects.hosted
+        caller.require(Scope.UPLOAD, name)
         enabled = (await read_json(request, _Overlay)).enabled
-        update = partial(self._projects.hosted.set_overlay, name, enabled, by)
-        await self._projects.write(name, update)
-        return json_response({"name": name, "overlay": enabled})
+        # Turning it off withdraws files from hosts, as a yank does.
+        author = caller.require(Scope.PUBLISH if enabled is False else Scope.UPLOAD, name)
+        by = Publisher(author, enabled, is_minted(caller))
+        settle = partial(hosted.overlays.settle, name, new=(), by=by)
+        settled = await self._projects.write(name, lambda: hosted.repository.update(name, settle))
+        if by.overlay and not settled.overlay:
+            raise needs_a_person(name, by, "this index has no upstream to ask")
+        return json_response({"name": name, "overlay": settled.overlay})
+
+    async def preview(self, request: Request) -> Response:
+        """The overlay that a publish of these files would leave, or its refusal."""
+        name, caller, hosted = _name_in(request), request["caller"], self._projects.hosted
+        if not caller.sees(name):
+            raise no_such_project(name)
+        body = await read_json(request, _Preview)
+        by = Publisher("", body.overlay, is_minted(caller))
+        settle = partial(hosted.overlays.settle, name, new=body.files, by=by)
+        settled = await UPSTREAM_PAGE.run(lambda: settle(hosted.repository.read(name).value))
+        return json_response({"name": name, "overlay": settled.overlay})
+
+    async def hidden(self, request: Request) -> Response:
+        name = _name_in(request)
+        manifest = await self._projects.manifest(name, request["caller"])
+        files = await UPSTREAM_PAGE.run(
+            partial(self._projects.hosted.overlays.hidden, name, manifest)
+        )
+        offered = (file for file in files if file.yanked is None)
+        described = [
+            {"filename": f.filename, "requires_python": f.requires_python} for f in offered
+        ]
+        return json_response({"name": name, "files": described})
 
     async def _apply(
         self,
@@ -152,6 +189,10 @@ class Api:
         await self._projects.write(name, update)
         project = await self._projects.stored(name, request["caller"])
         return json_response(details_of(project, selection))
+
+
+def is_minted(caller: Caller) -> bool:
+    return not (caller.token and caller.token.scope.includes(Scope.PUBLISH))
 
 
 def json_response(content: object) -> Response:

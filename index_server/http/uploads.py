@@ -8,6 +8,7 @@ from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog.distributions import inspect, parse_filename
 from index_server.errors import BadRequest
+from index_server.http.api import is_minted
 from index_server.http.forms import MAX_FIELD_BYTES, Form, file_too_large, read_form
 from index_server.projects import Projects
 
@@ -45,7 +46,9 @@ class Uploads:
         def check_and_publish() -> list[str]:
             _check_digests(form)
             uploads = [inspect(name, spool.path, spool.sha256) for name, spool in form.files]
-            return self._projects.hosted.publish(uploads, by, _OVERLAY_CHOICES[overlay])
+            return self._projects.hosted.publish(
+                uploads, by, _OVERLAY_CHOICES[overlay], is_minted=is_minted(caller)
+            )
 
         return await self._projects.write(project, check_and_publish)
 

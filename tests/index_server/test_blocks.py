@@ -168,4 +168,8 @@ def test_status_and_publish_name_a_block(index, tmp_path, monkeypatch, capsys):
     assert "demo 2.0 is blocked (steals keys)" in capsys.readouterr().err
     assert status() == (0, {("1.0", "2.0 is blocked")}, [])
     assert status("demo==2.0") == (1, {(None, None)}, [("blocked", "tierwheel list demo")])
-    assert status("public") == (1, {(None, None)}, [("blocked", "tierwheel list public")])
+    assert status("public") == (
+        1,
+        {("1.0", "2.0 is blocked"), (None, None)},
+        [("blocked", "tierwheel list public")],
+    )

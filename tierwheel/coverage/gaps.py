@@ -7,7 +7,6 @@ from enum import StrEnum
 from functools import cached_property
 from itertools import groupby, product
 
-import msgspec
 from packaging.version import Version
 
 from tierwheel.coverage.hosts import Band, HostKind, joined, patch_levels, systems_for
@@ -15,9 +14,8 @@ from tierwheel.coverage.needs import Needs
 from tierwheel.coverage.rule import Delivery, build_of, coverage, in_words, stranded
 from tierwheel.errors import InvalidDistribution
 from tierwheel.index.published import PublishedProject
+from tierwheel.objections import current, objection_to, results_in
 from tierwheel.ranking import ListedFile
-from tierwheel.results import Results
-from tierwheel.status.objections import current, objection_to
 from tierwheel.tiers import BASELINE, Tier, in_order
 from tierwheel.wheels.marker import InvalidMarker, Marker
 from tierwheel.wheels.name import FileName
@@ -277,12 +275,6 @@ class Survey:
 
     def _tiers_of(self, version: Version | None) -> list[ListedFile]:
         return [file for file in self.files if file.name.version == version and not file.is_stock]
-
-
-def results_in(project: PublishedProject) -> list[Results]:
-    """The index adds who sent them, and when."""
-    own = ({k: v for k, v in r.items() if k in Results.__struct_fields__} for r in project.results)
-    return [msgspec.convert(fields, Results) for fields in own]
 
 
 def python_of(host: HostKind) -> str:

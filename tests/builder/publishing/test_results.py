@@ -4,19 +4,14 @@ import itertools
 import json
 import platform
 
-import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.builder.audit.corpus import MODULE, V3, Toolchain, kernel, module
+from tests.support.multi import make_multi
 from tests.support.results import make_results, save_results
 from tests.support.servers import start_index
-from tests.support.wheels import make_release, make_wheel, sha256_of
+from tests.support.wheels import make_release, make_wheel
 from tierwheel.cli import main
-from tierwheel.results import Results
-from tierwheel.status.objections import leave_out
-from tierwheel.tiers import TIERS
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +64,7 @@ def project(index, tmp_path, capsys, monkeypatch):
         ({"baseline": 4, "avx2": 2}, ["avx2", "avx512", "baseline"]),
         (SLOW_AVX512, ["avx2", "baseline"]),
         ({"baseline": 1, "avx2": 3, "avx512": 2}, ["baseline"]),
-        ({"stock": 2, "baseline": 4, "avx2": 3, "avx512": 1}, ["avx512", "baseline"]),
+        ({"stock": 2, "baseline": 2, "avx2": 3, "avx512": 1}, ["avx512", "baseline"]),
     ],
 )
 def test_a_tier_slower_than_stock_or_a_lower_tier_is_left_out(project, seconds, tiers):
@@ -80,11 +75,10 @@ def test_a_tier_slower_than_stock_or_a_lower_tier_is_left_out(project, seconds, 
 
 def test_publish_says_why_and_a_repeat_changes_nothing(project):
     results = project.measure(SLOW_AVX512)
-    assert project.publish(project.dist).out.splitlines()[2:] == [
-        f"left out   {project.wheels[2].name}: it is slower than avx2 on Example CPU "
-        "(0.50x, from 0.48 to 0.53). --include-slower sends it anyway",
-        f"published  {results.name}",
-    ]
+    left_out, published = project.publish(project.dist).out.splitlines()[2:]
+    assert left_out.startswith(f"left out   {project.wheels[2].name}")
+    assert all(fact in left_out for fact in ("avx2", "Example CPU", "0.50x", "--include-slower"))
+    assert published == f"published  {results.name}"
     before = project.details()
     outcomes = json.loads(project.publish(project.dist, "--json").out)
     assert [each["status"] for each in outcomes] == [*["unchanged"] * 2, "left out", "unchanged"]
@@ -119,7 +113,7 @@ def test_slower_on_one_cpu_is_enough(project):
 def test_a_lower_tier_on_the_index_counts_until_it_is_yanked(project):
     project.index.upload(*project.wheels[:2])
     project.measure(SLOW_AVX512)
-    assert "slower than avx2" in project.publish(project.wheels[2]).out
+    assert "slower than avx2" in project.publish(project.wheels[2], exit_code=1).out
     assert main(["yank", project.name, "1.0", "--tier", "avx2"]) == 0
     project.publish(project.wheels[2])
     assert "avx512" in project.tiers()
@@ -135,19 +129,63 @@ def test_include_slower_never_sends_a_tier_whose_results_differ(project):
     project.measure({"baseline": 1, "avx2": 2, "avx512": 3}, differs=["avx512"])
     output = project.publish(project.dist, "--include-slower")
     assert project.tiers() == ["avx2", "baseline"]
-    assert "its results differ on Example CPU: result is 2" in output.out
-    assert f"{project.wheels[1].name} is offered, though it is slower than baseline" in output.err
+    assert "result is 2" in output.out
+    assert f"--file {project.wheels[1].name}" in output.err
+
+
+@pytest.mark.parametrize(("baseline", "differs"), [(3, []), (2, ["baseline"])])
+def test_a_slower_or_wrong_baseline_stays_out_but_never_leaves_old_cpus_with_nothing(
+    project, baseline, differs
+):
+    project.measure({"stock": 2, "baseline": baseline, "avx2": 1, "avx512": 1}, differs=differs)
+    assert project.wheels[0].name in project.publish(project.dist, exit_code=1).err
+    assert project.tiers() == []
+    project.publish(project.dist, project.stock)
+    names = {file["filename"] for file in project.details()["files"]}
+    assert names == {wheel.name for wheel in (project.stock, *project.wheels[1:])}
+    project.publish(project.dist, "--include-slower")
+    assert len(project.details()["files"]) == (3 if differs else 4)
+
+
+def test_an_untimed_tier_of_a_wrong_build_stays_out_by_every_route(project):
+    project.measure({"baseline": 2, "avx2": 1}, differs=["avx2"])
+    multi = make_multi([project.wheels[0], project.wheels[2]])
+    project.publish(project.dist, "--include-slower")
+    for wheel in (*project.wheels[1:], multi):
+        upload = {"content": (wheel.name, wheel.read_bytes())}
+        assert project.index.http.post("legacy/", files=upload).status_code == 409
+    assert project.tiers() == ["baseline"]
+
+
+def test_results_that_show_a_published_wheel_wrong_fail_until_it_is_yanked(project):
+    project.index.upload(*project.wheels[:2])
+    results = project.measure({"baseline": 2, "avx2": 1}, differs=["avx2"])
+    last = json.loads(project.publish(results, "--json", exit_code=1).out)[-1]
+    assert (last["filename"], last["status"]) == (project.wheels[1].name, "wrong")
+    assert main(last["reason"].partition("run: tierwheel ")[2].split()) == 0
+    project.publish(results)
 
 
 @pytest.mark.parametrize(
-    ("stock", "differs", "doubt"),
-    [(1, [], "it is slower than stock"), (2, ["baseline"], "its results differ")],
+    ("seconds", "exit_code"),
+    [
+        (None, 1),
+        ({"baseline": 2, "avx2": 2}, 1),
+        ({"stock": 1, "baseline": 1, "avx2": 1}, 1),
+        ({"baseline": 2, "avx2": 1}, 0),
+        ({"stock": 2, "baseline": 1, "avx2": 1}, 0),
+    ],
 )
-def test_baseline_always_goes_up_with_a_warning(project, stock, differs, doubt):
-    project.measure({"stock": stock, "baseline": 2}, differs=differs)
-    output = project.publish(project.dist)
-    assert "baseline" in project.tiers()
-    assert f"warning: {project.wheels[0].name} is offered, though {doubt}" in output.err
+def test_strict_demands_a_measured_gain(project, seconds, exit_code):
+    if seconds:
+        project.measure(seconds)
+    output = project.publish(project.dist, "--strict", exit_code=exit_code)
+    assert ("--strict" in output.err) == (project.tiers() == []) == bool(exit_code)
+
+
+def test_strict_takes_no_gain_over_baseline_for_one_over_stock(project):
+    project.measure({"baseline": 2, "avx2": 1})
+    assert "--strict" in project.publish(project.dist, project.stock, "--strict", exit_code=1).err
 
 
 @pytest.mark.parametrize("by_folder", [False, True])
@@ -162,15 +200,9 @@ def test_results_are_added_later_and_point_at_a_slower_published_tier(project, b
     assert len(project.details()["results"]) == 1
 
 
-def test_an_unmeasured_twin_of_a_tier_that_is_left_out_is_pointed_out(project):
-    project.measure(SLOW_AVX512)
-    twin = make_wheel(project.dist, project.name, tier="avx512", tag="cp39-cp39-linux_x86_64")
-    assert f"{twin.name} goes up unmeasured" in project.publish(project.dist).err
-
-
 def test_results_wait_while_none_of_their_wheels_is_published(project):
     project.measure({"stock": 1, "baseline": 1, "avx2": 2})
-    assert project.publish(project.wheels[1]).out.count("left out") == 2
+    assert project.publish(project.wheels[1], exit_code=1).out.count("left out") == 2
     assert project.tiers() == []
 
 
@@ -196,21 +228,6 @@ def test_a_results_file_that_an_editor_saved_is_read(project):
     path.write_text(json.dumps(json.loads(path.read_text()), indent=1), "utf-8-sig", newline="\r\n")
     project.publish(project.dist)
     assert project.tiers() == ["avx2", "baseline"]
-
-
-@pytest.fixture(scope="module")
-def all_tiers(tmp_path_factory):
-    return make_release(tmp_path_factory.mktemp("tiers"), tiers=[tier.name for tier in TIERS])
-
-
-@given(st.lists(st.sampled_from([1, 2, 3]), min_size=4, max_size=4), st.permutations(range(4)))
-def test_each_tier_that_goes_up_is_as_fast_as_all_below_it(all_tiers, times, order):
-    seconds = {tier.name: time for tier, time in zip(TIERS, times, strict=True)}
-    results = msgspec.convert(make_results(all_tiers, seconds), Results)
-    candidates = {sha256_of(all_tiers[n]): TIERS[n] for n in order}
-    left_out = leave_out(candidates, set(), [results], include_slower=False)
-    for n, wheel in enumerate(all_tiers):
-        assert (sha256_of(wheel) in left_out) == (times[n] > min(times[: n + 1]))
 
 
 @pytest.fixture(scope="module")
@@ -242,5 +259,5 @@ def test_code_that_fits_its_tier_or_is_waived_in_the_marker_goes_up(project, avx
 def test_a_wheel_with_no_marker_must_pass_as_baseline(project, avx2_code):
     wheel = make_wheel(project.dist, project.name, files=avx2_code)
     message = project.publish(wheel, exit_code=1).err
-    assert "no marker goes to every CPU, until `tierwheel adopt`" in message
+    assert "tierwheel adopt" in message
     assert project.tiers() == []

@@ -24,7 +24,7 @@ def parts(index, tmp_path):
 
 def publish(*paths):
     """The status of each wheel, by its build tag, with the reason if it has one."""
-    outcomes = json.loads(tierwheel("publish", *paths, "--json").stdout)
+    outcomes = json.loads(tierwheel("publish", *paths, "--json", check=False).stdout)
     wheels = (each for each in outcomes if each["filename"].endswith(".whl"))
     return {each["filename"].split("-")[2]: each.get("reason", each["status"]) for each in wheels}
 

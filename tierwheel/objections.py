@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+import msgspec
+
+from tierwheel.index.published import PublishedProject
 from tierwheel.results import STOCK, Build, Results, SpeedVerdict
 from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.name import MULTI, FileName
@@ -24,6 +27,12 @@ class Objection:
     # Its answers may be wrong, and no flag overrules that. Otherwise it is only slower.
     is_wrong: bool
     way_out: str
+
+
+def results_in(project: PublishedProject) -> list[Results]:
+    """The index adds who sent them, and when."""
+    own = ({k: v for k, v in r.items() if k in Results.__struct_fields__} for r in project.results)
+    return [msgspec.convert(fields, Results) for fields in own]
 
 
 def current(measurements: Iterable[Results]) -> list[Results]:
