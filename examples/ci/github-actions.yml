@@ -106,7 +106,7 @@ jobs:
           name: release
           path: dist
       - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - run: tierwheel publish --strict dist
+      - run: tierwheel publish dist
 
   status:
     needs: publish

@@ -63,7 +63,7 @@ publish:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - if ls dist/*.whl; then tierwheel combine --if-multi dist; fi
-    - if ls dist/*.whl; then tierwheel publish --strict dist; fi
+    - if ls dist/*.whl; then tierwheel publish dist; fi
 
 status:
   stage: status

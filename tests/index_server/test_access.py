@@ -47,6 +47,8 @@ ROUTES = {
     ("GET", "/api/v1/projects"): "read",
     ("GET", PROJECT): "read",
     ("GET", RELEASE): "read",
+    ("GET", f"{PROJECT}/hidden"): "read",
+    ("POST", f"{PROJECT}/preview"): "read",
     ("POST", "/legacy/"): "upload",
     ("POST", "/legacy"): "upload",
     ("POST", "/api/v1/publish"): "upload",
@@ -80,6 +82,8 @@ def call(client, method, template, wheel, token, identity="", **headers):
         body = {"files": {"content": (wheel.name, wheel.read_bytes())}}
     elif path.endswith("overlay"):
         body = {"json": {"enabled": False}}
+    elif path.endswith("preview"):
+        body = {"json": {"files": []}}
     elif path.endswith("block"):
         body = {"json": {"versions": "==1.0", "reason": "bad"}}
     elif path.endswith("results"):
