@@ -25,7 +25,7 @@ import psutil
 
 from index_server.catalog.hosted import hosted_repository
 from index_server.maintenance.repairing import Repairer
-from index_server.maintenance.sources import Folder, Upstream
+from index_server.maintenance.sources import Upstream, WheelFolder
 from index_server.maintenance.verifying import verify
 from index_server.names import NO_DIGEST
 from index_server.storage.opening import open_store
@@ -210,7 +210,7 @@ class Chaos(ExitStack):
     def _check_store(self):
         for replica in self.replicas:
             replica.process.kill()
-        sources = [Folder(self.folder / "wheels"), Upstream(Remote(self.upstream.url))]
+        sources = [WheelFolder(self.folder / "wheels"), Upstream(Remote(self.upstream.url))]
         self.repaired = Repairer(self.store, sources).repair()
         self.violations += self.repaired.problems + verify(self.store).problems
         hosted, hashes = hosted_repository(self.store), {}

@@ -45,16 +45,6 @@ class Unreadable(ServerError):
     """One document or blob cannot be used. The rest of the store can."""
 
 
-class NeedsUpgrade(Unreadable):
-    code = "needs_upgrade"
-
-    def __init__(self, key: str, what: str) -> None:
-        super().__init__(
-            f"{key} in the store has {what}, from a newer Tierwheel. "
-            "Nothing is lost: upgrade this server, as docs/reference/upgrading.md describes"
-        )
-
-
 class Damaged(Unreadable):
     """Something in the store is not what was written there."""
 

@@ -1,7 +1,7 @@
 """Reads of the store, which are trusted for a second."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar, cast
 
@@ -74,13 +74,3 @@ class FreshReads(Generic[K, T]):
     async def _match(self, key: K, version: str) -> bool:
         hollow = Snapshot(cast(T, None), version)
         return await within(READ_SECONDS, asyncio.to_thread(self._read, key, hollow)) is hollow
-
-
-class FreshCache(FreshReads[K, T]):
-    """Until its callers have moved to FreshReads."""
-
-    def __init__(self, load: Callable[[K, Snapshot[T] | None], Awaitable[Snapshot[T]]]) -> None:
-        super().__init__(lambda key, known: asyncio.run(load(key, known)))  # type: ignore[arg-type]
-
-
-FreshDocuments = FreshCache

@@ -22,19 +22,18 @@ from index_server.options import Options
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
 from index_server.storage.repository import METADATA_SUFFIX, Blob
-from index_server.upstream.download import Download
+from index_server.upstream.download import UpstreamDownload
 from index_server.upstream.listing import Listing, UpstreamFile
-from index_server.upstream.mirror import Mirror, Mirrored
-from index_server.upstream.notes import Notes
+from index_server.upstream.mirror import Mirror
 from index_server.upstream.remote import Remote
 from tierwheel.errors import InvalidDistribution
 from tierwheel.index.blocks import covers
-from tierwheel.index.pages import ACTIVE, QUARANTINED, listed_name
+from tierwheel.index.pages import QUARANTINED, listed_name
 from tierwheel.ranking import ListedFile
 
 T = TypeVar("T")
 
-_NOTHING = Mirrored()
+_NOTHING = Snapshot(Listing())
 # Upstream may state any time, and a cooldown is added to it.
 _FAR_FUTURE = datetime(3000, 1, 1, tzinfo=UTC)
 
@@ -43,29 +42,26 @@ _FAR_FUTURE = datetime(3000, 1, 1, tzinfo=UTC)
 class Project:
     name: NormalizedName
     hosted: Snapshot[Manifest]
-    upstream: Snapshot[Listing] = _NOTHING.listing
-    notes: Snapshot[Notes] = _NOTHING.notes
+    upstream: Snapshot[Listing] = _NOTHING
     cooldown: timedelta = timedelta()
     is_mirrored: bool = False
 
     @property
     def revision(self) -> tuple[str | None, ...]:
         """Changes whenever a page of the project could, but for the end of a cooldown."""
-        theirs = (self.upstream.version, self.notes.version) if self.is_mirrored else ()
+        theirs = (self.upstream.version,) if self.is_mirrored else ()
         return self.hosted.version, *theirs
 
     @property
-    def mirrored(self) -> Mirrored:
-        return Mirrored(self.upstream, self.notes)
+    def mirrored(self) -> Listing:
+        return self.upstream.value
 
     @property
     def status(self) -> tuple[str, str]:
         """As PEP 792 has it, with the reason."""
         if block := next((block for block in self.blocks if not block.versions), None):
             return QUARANTINED, block.reason
-        notes = self.notes.value
-        # It is the listing that says whether a quarantine holds.
-        return (ACTIVE, "") if notes.status == QUARANTINED else (notes.status, notes.status_reason)
+        return self.mirrored.status, self.mirrored.status_reason
 
     @property
     def blocks(self) -> list[Block]:
@@ -90,7 +86,7 @@ class Project:
         """The end of its cooldown, if that is still to come."""
         if not self.cooldown:
             return None
-        arrival = min(self.notes.value.arrival_of(file), _FAR_FUTURE)
+        arrival = min(self.mirrored.arrival_of(file), _FAR_FUTURE)
         if arrival + self.cooldown <= datetime.now(UTC):
             return None
         is_allowed = any(covers(each, Version(file.version)) for each in self.hosted.value.allowed)
@@ -116,12 +112,8 @@ class Project:
         return [file for file in files if not block_of(file.name.version)]
 
     def _upstream_files(self) -> list[ListedFile]:
-        listing, provenance = self.upstream.value, self.notes.value.provenance
-        files = [
-            listing.listed(self.name, file, provenance.get(file.filename, ""))
-            for file in self.mirrored.files
-            if not self.held_until(file)
-        ]
+        listing = self.mirrored
+        files = [listing.listed(self.name, f) for f in listing.files if not self.held_until(f)]
         # A name that was ours never comes back with upstream's bytes.
         ours = {identity(file.filename) for file in self.hosted.value.files} if files else set()
         return [file for file in files if not ours or identity_of(file.name) not in ours]
@@ -188,7 +180,7 @@ class Projects:
 
     async def locate(
         self, name: NormalizedName, digest: str, requested: str, caller: Caller
-    ) -> Blob | Download:
+    ) -> Blob | UpstreamDownload:
         """The bytes behind a file's URL, or the download that is fetching them."""
         if caller.sees(name):
             found = await self._locate(name, await self._manifests.get(name), digest, requested)
@@ -200,14 +192,16 @@ class Projects:
                 return found
         raise NotFound("there is no such file here, or this token does not cover it")
 
-    async def refetch(self, name: NormalizedName, requested: str, lost: Blob) -> Download | None:
+    async def refetch(
+        self, name: NormalizedName, requested: str, lost: Blob
+    ) -> UpstreamDownload | None:
         """A new download of a blob that `locate` gave. None unless upstream still offers it."""
         if not self._mirror or not lost.key.startswith("upstream/"):
             return None
         filename = requested.removesuffix(METADATA_SUFFIX)
-        if not (file := (await self._mirror.recent(name)).file(filename)):
+        if not (file := (await self._mirror.recent(name)).value.file(filename)):
             return None
-        return self._mirror.download(name, file, metadata=filename != requested, lost=lost)
+        return self._mirror.download(name, file, requested, lost)
 
     async def write(self, name: NormalizedName, work: Callable[[], T]) -> T:
         """Run a blocking change of a project, and show it at once in this process."""
@@ -222,15 +216,15 @@ class Projects:
         self,
         name: NormalizedName,
         hosted: Snapshot[Manifest],
-        look: Callable[[Mirror, NormalizedName], Awaitable[Mirrored]],
+        look: Callable[[Mirror, NormalizedName], Awaitable[Snapshot[Listing]]],
     ) -> Project:
         if self._mirror and self.hosted.admits_upstream(name, hosted.value):
-            return Project(name, hosted, *await look(self._mirror, name), self._cooldown, True)
+            return Project(name, hosted, await look(self._mirror, name), self._cooldown, True)
         return Project(name, hosted)
 
     async def _locate(
         self, name: NormalizedName, hosted: Snapshot[Manifest], digest: str, requested: str
-    ) -> Blob | Download | None:
+    ) -> Blob | UpstreamDownload | None:
         filename = requested.removesuffix(METADATA_SUFFIX)
         try:
             version = listed_name(filename, name).version
@@ -261,4 +255,4 @@ class Projects:
             return cached[requested]
         if not offered or (filename != requested and offered.metadata_digests is None):
             return None
-        return self._mirror.download(name, offered, metadata=filename != requested)
+        return self._mirror.download(name, offered, requested)

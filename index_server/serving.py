@@ -19,7 +19,9 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from index_server.app import create_app
+from index_server.errors import DiskFull, Unavailable
 from index_server.http.connections import KEEP_ALIVE_SECONDS, Connections
+from index_server.maintenance.migrating import migrate
 from index_server.options import Options
 from index_server.storage.opening import open_store
 from tierwheel.errors import TierwheelError
@@ -50,6 +52,11 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve(listener: socket.socket, location: str, options: Options, workers: int) -> None:
     """Until SIGTERM or SIGINT. Requests that are running then get time to end."""
+    try:
+        migrate(open_store(location))
+    except (DiskFull, Unavailable):
+        if options.upstream:  # Hosted projects need no migration, so a read-only store serves them.
+            raise
     with ExitStack() as cleanup:
         if workers > 1:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tierwheel-"))

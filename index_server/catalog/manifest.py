@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from index_server.storage.documents import Record
-from index_server.storage.encoding import check_depth
+from index_server.storage.documents import Record, check_depth
 from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument
 from tierwheel.index.blocks import covers
 from tierwheel.ranking import ListedFile

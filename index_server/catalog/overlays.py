@@ -129,7 +129,7 @@ class Overlays:
         takes_403 = self._options.upstream_403_means_absent
         is_new = takes_403 and not self._listings.read(project).value.files
         page = self._remote.page_of(project, (403, 404) if is_new else (404,))
-        return [UpstreamFile.of(file, file.url) for file in page.files]
+        return [UpstreamFile.of(file) for file in page.files]
 
     def _not_among(
         self, page: Sequence[UpstreamFile], files: Mapping[Origin, datetime]

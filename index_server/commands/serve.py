@@ -6,7 +6,7 @@ import shlex
 
 from index_server.access.tokens import Tokens
 from index_server.commands.values import parse_count
-from index_server.errors import NeedsUpgrade, Unavailable
+from index_server.errors import Unavailable, Unreadable
 from index_server.names import parse_patterns
 from index_server.options import Options
 from index_server.serving import listen, serve
@@ -116,5 +116,5 @@ def _advise(store: Store, location: str, options: Options) -> None:
         if not any(token.state == "active" for token in Tokens(store).all()):
             command = f"tierwheel token create admin --scope admin --store {shlex.quote(location)}"
             progress(f"This store has no token yet. Make one with:\n  {command}")
-    except NeedsUpgrade as error:
+    except Unreadable as error:
         warn(f"every token will be refused: {error}")

@@ -11,17 +11,18 @@ from index_server.maintenance.client import add_client
 from index_server.maintenance.collecting import DEFAULT_GRACE, collect
 from index_server.maintenance.copying import Copier
 from index_server.maintenance.importing import import_folder
+from index_server.maintenance.migrating import migrate
 from index_server.maintenance.repairing import Repairer
-from index_server.maintenance.sources import Backup, Folder, Source, Upstream
+from index_server.maintenance.sources import Backup, BlobSource, Upstream, WheelFolder
 from index_server.maintenance.verifying import verify
+from index_server.options import Options
 from index_server.storage.interface import FORMAT_KEY
-from index_server.storage.migrations import current_format, migrate
-from index_server.storage.opening import add_store_argument, open_store, store_location
+from index_server.storage.opening import FORMAT, add_store_argument, open_store, store_location
 from index_server.upstream.remote import Remote
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.quantities import megabytes, parse_duration
-from tierwheel.settings import setting
+from tierwheel.settings import setting, switch
 
 # The result as JSON, with a list of `problems`, and as lines of text.
 Report = tuple[dict[str, Any], list[str]]
@@ -67,9 +68,6 @@ def _parser() -> CommandParser:
         help="a backup store, or a folder of wheels; repeat it for several",
     )
     repair.add_argument(
-        "--upstream", metavar="URL", help="where the server's cached files came from, or `pypi`"
-    )
-    repair.add_argument(
         "--roll-back",
         action="store_true",
         help="replace a damaged manifest by the backup's, which forgets what happened since",
@@ -80,14 +78,19 @@ def _parser() -> CommandParser:
     gc.add_argument(
         "--upstream-unused",
         metavar="TIME",
-        help="also drop upstream's files that nobody has asked for in this time, such as 90d",
+        help="also drop files that upstream still has, if unused for this time, such as 90d",
     )
     copy = add("copy s3://backups/index", _copy, "merge this store into another")
     copy.add_argument("to", metavar="TO", help="a folder, or s3://BUCKET/PREFIX")
     bring = add("import ~/packages", _import, "publish a pypiserver folder or a wheelhouse")
     bring.add_argument("folder", metavar="DIR", type=Path, help="its folders are read too")
+    bring.add_argument(
+        "--allow-unaudited", action="store_true", help="take tiers that have no passing audit"
+    )
+    for action in (repair, gc, bring):
+        action.add_argument("--upstream", metavar="URL", help="the servers' upstream, or `pypi`")
     add("add-client", _add_client, "publish this Tierwheel, for hosts to install")
-    add("migrate", _migrate, "bring an older store to this format; stop its servers first")
+    add("migrate", _migrate, "bring an older store to this format, as `serve` does")
     return parser
 
 
@@ -116,21 +119,23 @@ def _repair(args: argparse.Namespace) -> Report:
     ]
 
 
-def _source_at(place: str) -> Source:
+def _source_at(place: str) -> BlobSource:
     folder = Path(place).expanduser()
     if "://" in place or (folder / FORMAT_KEY).exists():
         return Backup(open_store(place))
     if not folder.is_dir():
         raise TierwheelError(f"{place} is not a folder. Name a store, or a folder of wheels")
-    return Folder(folder)
+    return WheelFolder(folder)
 
 
 def _gc(args: argparse.Namespace) -> Report:
     grace = DEFAULT_GRACE if args.grace is None else parse_duration("--grace", args.grace)
     typed = args.upstream_unused
     unused = None if typed is None else parse_duration("--upstream-unused", typed)
-    store = open_store(store_location(args))
-    found = collect(store, grace, upstream_unused=unused, dry_run=args.dry_run)
+    store, upstream = open_store(store_location(args)), setting("upstream", args.upstream)
+    found = collect(
+        store, grace, upstream_unused=unused, upstream_url=upstream, dry_run=args.dry_run
+    )
     keys, size = [entry.key for entry in found.removed], sum(entry.size for entry in found.removed)
     result = {"removed": keys, "bytes": size, "dry_run": args.dry_run, "problems": found.problems}
     verb = "would remove" if args.dry_run else "removed"
@@ -145,7 +150,12 @@ def _copy(args: argparse.Namespace) -> Report:
 def _import(args: argparse.Namespace) -> Report:
     if not args.folder.is_dir():
         raise TierwheelError(f"{args.folder} is not a folder. Name one that holds wheels or sdists")
-    found = import_folder(open_store(store_location(args), create=True), args.folder, operator())
+    options = Options(
+        upstream=setting("upstream", args.upstream),
+        allow_unaudited=switch("allow-unaudited", args.allow_unaudited),
+    )
+    store = open_store(store_location(args), create=True)
+    found = import_folder(store, args.folder, operator(), options)
     for path in found.ignored:
         warn(f"ignored {path}: it is not a wheel or an sdist")
     return asdict(found), [f"added: {len(found.added):,}, already there: {len(found.existing):,}"]
@@ -158,5 +168,5 @@ def _add_client(args: argparse.Namespace) -> Report:
 
 
 def _migrate(args: argparse.Namespace) -> Report:
-    migrate(open_store(store_location(args), outdated=True))
-    return {"format": current_format(), "problems": []}, [f"format: {current_format()}"]
+    migrate(open_store(store_location(args)))
+    return {"format": FORMAT, "problems": []}, [f"format: {FORMAT}"]

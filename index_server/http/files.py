@@ -16,7 +16,7 @@ from index_server.projects import Projects
 from index_server.storage.blob_cache import CHUNK_SECONDS, SMALL_BYTES, BlobCache
 from index_server.storage.interface import DamagedBlob
 from index_server.storage.repository import METADATA_SUFFIX, Blob
-from index_server.upstream.download import Download
+from index_server.upstream.download import UpstreamDownload
 from index_server.upstream.usage import Usage
 
 # A download from upstream that takes longer is passed on as it arrives, or installers time out.
@@ -50,10 +50,9 @@ class Files:
                 if (again := await self._projects.refetch(project, filename, found)) is None:
                     raise
                 found = again
-        await asyncio.wait([found.stored], timeout=PATIENCE_SECONDS)
-        if found.size is not None and not found.stored.done():
+        if not await found.ends_within(PATIENCE_SECONDS) and found.size is not None:
             return _arriving(request, found)
-        return await self._stored(request, await asyncio.shield(found.stored), filename)
+        return await self._stored(request, await found.result(), filename)
 
     async def _stored(self, request: Request, blob: Blob, filename: str) -> Response:
         etag = f'"{blob.sha256}"'
@@ -63,7 +62,7 @@ class Files:
         headers |= _BYTES | {"accept-ranges": "bytes", "content-length": str(blob.size)}
         if request.method == "HEAD":  # Never redirected: a URL signed for GET refuses HEAD.
             if "no-cache" in request.headers.get("cache-control", "").lower():
-                await within(CHECK_SECONDS, self._blobs.check(blob))
+                await within(CHECK_SECONDS, self._blobs.check(blob).result())
             else:
                 await self._blobs.look(blob)
             return Response(headers=headers)
@@ -112,7 +111,7 @@ async def _joined(chunk: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[byt
         chunk = await anext(rest, b"")
 
 
-def _arriving(request: Request, download: Download) -> Response:
+def _arriving(request: Request, download: UpstreamDownload) -> Response:
     """Whole, whatever range was asked for, and not to be cached before its hash is checked."""
     headers = _BYTES | {"content-length": str(download.size), "cache-control": "no-store"}
     if request.method == "HEAD":

@@ -13,6 +13,10 @@ def matches_etag(if_none_match: bytes, etag: bytes) -> bool:
     return etag in if_none_match or if_none_match.strip() == b"*"
 
 
+def is_uv(user_agent: bytes) -> bool:
+    return user_agent.startswith(b"uv/")
+
+
 def requested_range(header: str, size: int) -> range | None:
     """Empty when it lies outside the file. None to send the whole file, which is always allowed."""
     found = re.fullmatch(r"bytes=(\d{0,20})-(\d{0,20})", header.strip().lower(), re.ASCII)

@@ -1,27 +1,23 @@
 """The routes for operators."""
 
-import asyncio
-
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from index_server.access.tokens import Tokens, TokenTable
 from index_server.errors import Forbidden, Unavailable, Unreadable
-from index_server.freshness import FreshCache
+from index_server.freshness import FreshReads
 from index_server.http.metrics import Metrics
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import FORMAT_KEY, Store
-from index_server.storage.migrations import stored_format
+from index_server.storage.opening import stored_format
 
 
 class Operations:
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self._metrics = metrics
         # Anyone may ask, so askers share one check a second.
-        self._tokens = FreshCache[None, TokenTable](
-            lambda _, known: asyncio.to_thread(_check, store, known)
-        )
+        self._tokens = FreshReads[None, TokenTable](lambda _, known: _check(store, known))
 
     async def health(self, request: Request) -> Response:
         return PlainTextResponse("ok\n")

@@ -4,13 +4,16 @@ A fleet that deploys asks for the same few pages with the same token, thousands 
 """
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
+from functools import partial
 from time import monotonic
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Caller
+from index_server.cache import Cache, Flight
 from index_server.http.gate import Recorders
+from index_server.http.headers import is_uv
 
 # On top of FRESH_SECONDS, this is still within the two seconds that a change may take to show.
 CACHE_SECONDS = 0.5
@@ -27,12 +30,12 @@ class ResponseCache:
         self._recorders = recorders
         self._answers: dict[Hashable, tuple[Message, Message, Caller]] = {}
         self._expires = 0.0
-        # For each answer of the table before this one: None, until a request renews it.
-        self._renewals: dict[Hashable, asyncio.Event | None] = {}
+        self._expired: Container[Hashable] = ()
+        self._renewals = Cache[Hashable, None]()
 
     def forget(self) -> None:
         """A request that is still running adds its answer to the old table, and so to none."""
-        self._renewals, self._answers = dict.fromkeys(self._answers), {}
+        self._expired, self._answers, self._renewals = self._answers, {}, Cache()
         self._expires = monotonic() + CACHE_SECONDS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -49,10 +52,15 @@ class ResponseCache:
             header(b"accept"),
             header(b"accept-encoding"),
             header(b"if-none-match"),
+            is_uv(header(b"user-agent", b"")),
         )
-        renewal = self._renewals.get(key)
-        if renewal and key not in answers:
-            await renewal.wait()
+        renewed: asyncio.Future[None] | None = None
+        if key not in answers and key in self._expired:
+            # The first to ask renews it in its own task, since a new task would cost it a turn.
+            renewed = asyncio.Future()
+            renewal = self._renewals.start(key, partial(Flight, renewed))
+            if renewal.task is not renewed:
+                await renewal.ends_within(renewal.started + RENEWAL_SECONDS - started)
         if answer := answers.get(key):
             start, body, scope["caller"] = answer
             scope["label"] = "simple"
@@ -61,12 +69,11 @@ class ResponseCache:
             for recorder in self._recorders:
                 recorder.record(scope, start["status"], len(body["body"]), monotonic() - started)
             return None
-        if not renewal and key in self._renewals:
-            renewal = self._renewals[key] = asyncio.Event()
-            asyncio.get_running_loop().call_later(RENEWAL_SECONDS, renewal.set)
-        await self._app(scope, receive, send)
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            if renewed:
+                renewed.set_result(None)
         if "cacheable" in scope and len(answers) < MAX_ANSWERS:
             answers[key] = (*scope["cacheable"], scope["caller"])
-        if renewal:
-            renewal.set()
         return None

@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from index_server.catalog.hosted import hosted_repository
-from index_server.maintenance.evicting import evict, unused
-from index_server.maintenance.outcome import Outcome
+from index_server.maintenance.evicting import evict, evictable
+from index_server.maintenance.problems import Problems
 from index_server.storage.folder import SPOOL_PREFIX
-from index_server.storage.interface import PROBE_PREFIX, Entry, Store
+from index_server.storage.interface import PROBE_PREFIX, Store, StoreEntry
 from index_server.upstream.listing import upstream_repository
+from index_server.upstream.remote import Remote
+from index_server.upstream.usage import origin_of
 
 DEFAULT_GRACE = timedelta(hours=24)
 
 
 @dataclass
-class Collection(Outcome):
-    removed: list[Entry] = field(default_factory=list)
+class Collection(Problems):
+    removed: list[StoreEntry] = field(default_factory=list)
 
 
 def collect(
@@ -25,18 +27,21 @@ def collect(
     grace: timedelta = DEFAULT_GRACE,
     *,
     upstream_unused: timedelta | None = None,
+    upstream_url: str | None = None,
     dry_run: bool = False,
 ) -> Collection:
     """A publish that takes longer than `grace` can fail by it, but no file is ever lost."""
     now, found = datetime.now(UTC), Collection()
 
-    def remove(entries: Iterable[Entry]) -> None:
+    def remove(entries: Iterable[StoreEntry]) -> None:
         for entry in entries:
             if not dry_run:
                 store.delete(entry.key)
             found.removed.append(entry)
 
-    upstream = upstream_repository(store)
+    upstream, remote = upstream_repository(store), None
+    if upstream_unused is not None and (url := upstream_url or origin_of(store)):
+        remote = Remote(url)
     for repository in (hosted_repository(store), upstream):
         by_project = defaultdict(list)
         for entry in store.entries(repository.blob_prefix):
@@ -46,9 +51,11 @@ def collect(
             with found.noting_problems():
                 unnamed = repository.unnamed(name, {entry.key for entry in entries})
                 if repository is upstream and upstream_unused is not None:
-                    unnamed |= (idle := unused(store, name, entries, upstream_unused))
-                    if idle and not dry_run:
-                        evict(store, name, idle)
+                    with found.noting_problems():
+                        idle = evictable(store, name, entries, upstream_unused, remote)
+                        if idle and not dry_run:
+                            evict(store, name, idle)
+                        unnamed |= idle
                 if unnamed and not dry_run:
                     unnamed = repository.release(name, unnamed)
                 remove(entry for entry in entries if entry.key in unnamed)

@@ -16,21 +16,19 @@ from index_server.catalog import changes
 from index_server.catalog.distributions import identity
 from index_server.catalog.hosted import hosted_repository
 from index_server.catalog.manifest import HostedFile, Manifest
-from index_server.errors import Conflict, NeedsUpgrade
+from index_server.errors import Conflict
 from index_server.maintenance.batches import batches
-from index_server.maintenance.outcome import Outcome
-from index_server.storage.documents import Snapshot
-from index_server.storage.encoding import UnknownFields
+from index_server.maintenance.migrating import migrate, migrated
+from index_server.maintenance.problems import Problems
 from index_server.storage.interface import Store
 from index_server.storage.repository import Blob, Repository
 from index_server.storage.spool import Spool
 from index_server.upstream.listing import Listing, upstream_repository
-from index_server.upstream.notes import Notebook
 from tierwheel.console import progress
 
 
 @dataclass
-class Copied(Outcome):
+class Copied(Problems):
     files: int = 0
     bytes: int = 0
 
@@ -44,6 +42,7 @@ class Copier:
 
     def copy(self) -> Copied:
         """What is damaged or in conflict is reported and skipped; the rest is still copied."""
+        migrate(self._target)
         with self._copied.noting_problems():
             Tokens(self._target).merge(Tokens(self._source).read())
         with self._copied.noting_problems():
@@ -52,20 +51,19 @@ class Copier:
         for name in manifests.names():
             problems = len(self._copied.problems)
             with self._copied.noting_problems():
-                self._copy_hosted(name, manifests.read(name))
+                self._copy_hosted(name, manifests.read(name).value)
             if len(self._copied.problems) > problems:
                 with self._copied.noting_problems():
                     self._manifests.update(name, _closed_to_upstream)
         for name in listings.names():
             with self._copied.noting_problems():
-                self._copy_upstream(name, listings.read(name))
-                Notebook(self._target).copy_from(Notebook(self._source), name)
+                self._copy_upstream(name, migrated(self._source, name, listings.read(name).value))
         return self._copied
 
-    def _copy_hosted(self, name: NormalizedName, document: Snapshot[Manifest]) -> None:
-        source = document.value
+    def _copy_hosted(self, name: NormalizedName, source: Manifest) -> None:
         # Yanks and deletions go first: they need no bytes, and must not wait for any.
-        target = self._manifests.update(name, lambda manifest: changes.merge(manifest, source, []))
+        target = self._manifests.update(name, lambda manifest: _merged(manifest, source, []))
+        self._mend(self._manifests, name, target.blobs, source.blobs)
         known = _hashes(target)
         releases = defaultdict(list)
         for file in source.files:
@@ -73,10 +71,6 @@ class Copier:
                 releases[Version(file.version)].append(file)
         for batch in batches(releases.values(), lambda file: file.content.size, growing=True):
             self._copy_releases(name, source, batch)
-        # What is said of the source's file does not hold for other bytes of that name.
-        clashes = {f.filename for f in chain(*releases.values()) if identity(f.filename) in known}
-        unknown = {path: each for path, each in document.unknown.items() if not clashes & {*path}}
-        _copy_unknown(self._manifests, name, unknown)
 
     def _copy_releases(
         self, name: NormalizedName, source: Manifest, releases: list[list[HostedFile]]
@@ -87,7 +81,7 @@ class Copier:
             with self._copied.noting_problems():
                 moved += [self._copy_file(name, file) for file in _lacking(known, files)]
         self._manifests.commit(
-            name, seen, lambda old: changes.merge(old, source, _lacking(_hashes(old), moved))
+            name, seen, lambda old: _merged(old, source, _lacking(_hashes(old), moved))
         )
 
     def _copy_file(self, name: NormalizedName, file: HostedFile) -> HostedFile:
@@ -98,21 +92,16 @@ class Copier:
         self._count(file.filename, content)
         return replace(file, content=content, metadata=metadata)
 
-    def _copy_upstream(self, name: NormalizedName, document: Snapshot[Listing]) -> None:
-        source = document.value
-        target = self._listings.update(
-            name,
-            lambda ours: replace(
-                ours,
-                files=ours.files or source.files,
-                # One that has ended is lifted at the next look at upstream.
-                quarantine=ours.quarantine or source.quarantine,
-            ),
-        )
-        lacking = ([item] for item in source.cached.items() if item[0] not in target.cached)
+    def _copy_upstream(self, name: NormalizedName, source: Listing) -> None:
+        target = self._listings.update(name, lambda ours: ours.merging(source))
+        self._mend(self._listings, name, target.blobs, source.blobs)
+        lacking = []
+        for filename, blob in source.cached.items():
+            with self._copied.noting_problems():
+                if _lacks(target, filename, blob):
+                    lacking.append([(filename, blob)])
         for batch in batches(lacking, lambda item: item[1].size, growing=True):
             self._copy_cached(name, dict(chain(*batch)))
-        _copy_unknown(self._listings, name, document.unknown)
 
     def _copy_cached(self, name: NormalizedName, blobs: dict[str, Blob]) -> None:
         seen = self._listings.read(name)
@@ -122,7 +111,28 @@ class Copier:
             with self._copied.noting_problems():
                 moved[filename] = self._copy_blob(self._listings, name, blobs[filename])
                 self._count(filename, moved[filename])
-        self._listings.commit(name, seen, lambda old: replace(old, cached=moved | old.cached))
+
+        def keep(old: Listing) -> Listing:
+            new = {each: blob for each, blob in moved.items() if _lacks(old, each, blob)}
+            return replace(old, cached=old.cached | new)
+
+        self._listings.commit(name, seen, keep)
+
+    def _mend(
+        self,
+        repository: Repository[Any],
+        name: NormalizedName,
+        ours: dict[str, Blob],
+        theirs: dict[str, Blob],
+    ) -> None:
+        """Copies again what the target has lost, or holds cut short."""
+        stored = repository.stored(name) if ours else {}
+        for filename, blob in ours.items():
+            is_there = blob.key in stored and stored[blob.key].size == blob.size
+            if not is_there and filename in theirs:
+                with self._copied.noting_problems():
+                    if repository.restore(blob, theirs[filename].chunks_from(self._source)):
+                        self._count(filename, blob)
 
     def _copy_blob(self, repository: Repository[Any], name: NormalizedName, blob: Blob) -> Blob:
         with Spool(self._target) as spool:
@@ -135,11 +145,24 @@ class Copier:
         self._copied.bytes += blob.size
 
 
-def _copy_unknown(target: Repository[Any], name: NormalizedName, unknown: UnknownFields) -> None:
-    if unknown:
-        target.update(name, lambda document: document, unknown)
-    if f"{target.blob_prefix}{name}/" in str([*unknown.values()]):
-        raise NeedsUpgrade(name, "a field whose blob could not be copied")
+def _lacks(listing: Listing, filename: str, blob: Blob) -> bool:
+    if (ours := listing.cached.get(filename)) and ours.sha256 != blob.sha256:
+        raise Conflict(f"upstream's {filename} has other bytes in the target, which keeps its own")
+    return not ours or (ours.evicted and not blob.evicted)
+
+
+def _merged(manifest: Manifest, source: Manifest, new_files: list[HostedFile]) -> Manifest:
+    merged = changes.merge(manifest, source, new_files)
+    # A deleted file takes no more changes, so one that waited for its release would miss it.
+    yanks = {file.filename: file.yanked for file in source.files if file.deleted}
+    files = [
+        replace(file, yanked=yanks.get(file.filename, file.yanked)) if file.deleted else file
+        for file in merged.files
+    ]
+    # Files come a release at a time, and keep the source's order.
+    places = {file.filename: place for place, file in enumerate(source.files)}
+    files.sort(key=lambda file: places.get(file.filename, len(places)))
+    return replace(merged, files=tuple(files))
 
 
 def _hashes(manifest: Manifest) -> dict[Hashable, str]:

@@ -10,9 +10,10 @@ from packaging.version import Version
 
 from index_server.catalog.distributions import Distribution, inspect, parse_filename
 from index_server.catalog.hosted import HostedProjects
-from index_server.errors import BadRequest, Conflict, Unreadable
+from index_server.errors import BadRequest, Conflict, Unreadable, UpstreamFailed
 from index_server.maintenance.batches import batches
-from index_server.maintenance.outcome import Outcome
+from index_server.maintenance.problems import Problems
+from index_server.options import Options
 from index_server.storage.interface import Store
 from index_server.storage.spool import Spool, chunks_of_file
 from tierwheel.console import progress
@@ -21,14 +22,14 @@ from tierwheel.wheels.name import SUFFIXES
 
 
 @dataclass
-class Imported(Outcome):
+class Imported(Problems):
     added: list[str] = field(default_factory=list)
     existing: list[str] = field(default_factory=list)
     # Eggs, signatures and other files that the index does not host.
     ignored: list[str] = field(default_factory=list)
 
 
-def import_folder(store: Store, folder: Path, by: str) -> Imported:
+def import_folder(store: Store, folder: Path, by: str, options: Options | None = None) -> Imported:
     """A release with a bad file is reported and left out whole. The folder is only read."""
     found = Imported()
     projects: dict[str, dict[Version, list[Path]]] = defaultdict(lambda: defaultdict(list))
@@ -46,7 +47,7 @@ def import_folder(store: Store, folder: Path, by: str) -> Imported:
     if not projects and not found.problems:
         raise TierwheelError(f"{folder} holds no wheel or sdist. Check the path")
 
-    hosted = HostedProjects(store)
+    hosted = HostedProjects(store, options)
 
     def publish(releases: list[list[Path]]) -> None:
         paths = list(chain(*releases))
@@ -55,7 +56,14 @@ def import_folder(store: Store, folder: Path, by: str) -> Imported:
                 added = hosted.publish(
                     [read_distribution(store, path, spools) for path in paths], by
                 )
-        except (InvalidDistribution, BadRequest, Conflict, Unreadable, OSError) as error:
+        except (
+            InvalidDistribution,
+            BadRequest,
+            Conflict,
+            Unreadable,
+            UpstreamFailed,
+            OSError,
+        ) as error:
             if half := len(releases) // 2:  # Narrows it down to the releases that are at fault.
                 publish(releases[:half])
                 publish(releases[half:])

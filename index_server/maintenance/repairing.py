@@ -11,10 +11,12 @@ from packaging.utils import NormalizedName
 
 from index_server.catalog.hosted import hosted_repository
 from index_server.errors import Conflict
-from index_server.maintenance.outcome import Outcome
-from index_server.maintenance.sources import Backup, Lost, OwnFiles, Source
+from index_server.maintenance.migrating import migrate_listing
+from index_server.maintenance.problems import Problems
+from index_server.maintenance.sources import Backup, BlobSource, Lost, OwnFiles
 from index_server.maintenance.verifying import check_access, damaged_blobs, without_manifest
 from index_server.storage.interface import DamagedDocument, LostRace, Store
+from index_server.storage.opening import FORMAT, stored_format
 from index_server.storage.repository import Repository
 from index_server.storage.spool import Spool
 from index_server.upstream.listing import upstream_repository
@@ -26,13 +28,15 @@ SET_ASIDE_PREFIX = "damaged/"
 
 
 @dataclass
-class Repaired(Outcome):
+class Repaired(Problems):
     restored: list[str] = field(default_factory=list)
     set_aside: list[str] = field(default_factory=list)
 
 
 class Repairer:
-    def __init__(self, store: Store, sources: Sequence[Source], *, roll_back: bool = False) -> None:
+    def __init__(
+        self, store: Store, sources: Sequence[BlobSource], *, roll_back: bool = False
+    ) -> None:
         self._store, self._roll_back = store, roll_back
         self._sources = [OwnFiles(store), *sources]
         self._backups = [source.store for source in sources if isinstance(source, Backup)]
@@ -40,17 +44,21 @@ class Repairer:
 
     def repair(self) -> Repaired:
         check_access(self._store, self._repaired)
-        hosted = hosted_repository(self._store)
+        hosted, upstream = hosted_repository(self._store), upstream_repository(self._store)
+        is_migrated = stored_format(self._store) == FORMAT
         for name in without_manifest(hosted):
             # With no backup that knows it, this is a first publish that failed or is running.
             if any(backup.read(hosted.key(name)) for backup in self._backups):
                 with self._repaired.noting_problems():
                     self._restore_document(hosted, name)
-        for repository in (hosted, upstream_repository(self._store)):
+        for repository in (hosted, upstream):
             for name in repository.names():
                 progress(f"verifying {repository.blob_prefix}{name}")
                 with self._repaired.noting_problems():
                     self._repair_project(repository, name)
+                    if repository is upstream and is_migrated:
+                        # The migration passed over what was damaged.
+                        migrate_listing(self._store, name)
         return self._repaired
 
     def _repair_project(self, repository: Repository[Any], name: NormalizedName) -> None:
@@ -106,12 +114,12 @@ class Repairer:
         self, repository: Repository[Any], name: NormalizedName, known: set[str]
     ) -> None:
         """They may be of later releases, and gc would take them once no document names them."""
-        for entry in list(self._store.entries(f"{repository.blob_prefix}{name}/")):
+        for key in repository.stored(name):
             digest = hashlib.sha256()
-            for chunk in self._store.chunks(entry.key):
+            for chunk in self._store.chunks(key):
                 digest.update(chunk)
             if digest.hexdigest() not in known:
-                self._set_aside(entry.key, self._store.chunks(entry.key))
+                self._set_aside(key, self._store.chunks(key))
 
     def _set_aside(self, key: str, chunks: Iterable[bytes]) -> None:
         with Spool(self._store) as spool:

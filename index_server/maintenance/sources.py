@@ -24,11 +24,11 @@ class Lost(NamedTuple):
     blob: Blob
 
 
-class Source(Protocol):
+class BlobSource(Protocol):
     def candidates(self, lost: Lost) -> Iterator[Iterable[bytes]]: ...
 
 
-class Backup(Source):
+class Backup(BlobSource):
     def __init__(self, store: Store) -> None:
         self.store = store
         self._blobs = lru_cache(maxsize=1)(self._blobs_of)
@@ -48,7 +48,7 @@ class Backup(Source):
         return by_hash
 
 
-class Folder(Source):
+class WheelFolder(BlobSource):
     """Its files may have any names."""
 
     def __init__(self, root: Path) -> None:
@@ -65,7 +65,7 @@ class Folder(Source):
         return map(chunks_of_file, paths)
 
 
-class Upstream(Source):
+class Upstream(BlobSource):
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
         self._page_of = lru_cache(maxsize=1)(remote.page_of)
@@ -86,7 +86,7 @@ class Upstream(Source):
             yield from chunks
 
 
-class OwnFiles(Source):
+class OwnFiles(BlobSource):
     """Metadata is part of the file that it describes."""
 
     def __init__(self, store: Store) -> None:

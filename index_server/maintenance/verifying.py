@@ -8,7 +8,7 @@ from packaging.utils import NormalizedName
 from index_server.access.tokens import Tokens
 from index_server.access.trust import Trust
 from index_server.catalog.hosted import hosted_repository
-from index_server.maintenance.outcome import Outcome
+from index_server.maintenance.problems import Problems
 from index_server.storage.interface import DamagedBlob, Store
 from index_server.storage.repository import Blob, Repository
 from index_server.upstream.listing import upstream_repository
@@ -16,7 +16,7 @@ from tierwheel.console import progress
 
 
 @dataclass
-class Verification(Outcome):
+class Verification(Problems):
     projects: int = 0
     blobs: int = 0
     bytes: int = 0
@@ -38,7 +38,7 @@ def verify(store: Store) -> Verification:
     return found
 
 
-def check_access(store: Store, outcome: Outcome) -> None:
+def check_access(store: Store, outcome: Problems) -> None:
     for table in (Tokens(store), Trust(store)):
         with outcome.noting_problems():
             table.read()

@@ -8,18 +8,19 @@ import gzip
 import hashlib
 import math
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from time import time
+from typing import NamedTuple
 
-from cachetools import LRUCache
 from packaging.utils import NormalizedName
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Caller
+from index_server.cache import Cache, Flight
 from index_server.errors import NotFound
-from index_server.http.headers import audience, matches_etag
+from index_server.http.headers import audience, is_uv, matches_etag
 from index_server.names import parse_project
 from index_server.projects import Project, Projects
 from index_server.simple.negotiation import JSON, accepts_gzip, media_type_for
@@ -30,15 +31,24 @@ from tierwheel.tiers import BASELINE, TIER_BY_NAME, parse_tier
 
 ALL = "all"
 MAX_CACHED_BYTES = 64 * 1024**2
-_ENTRY_BYTES = 2048
 
 _ROUTE = re.compile(r"/(?:(?P<view>[^/]+)/)??simple(?:/(?P<project>[^/]+))?/?")
 # A project may be named "simple".
 _NOT_VIEWS = ("project",)
 
 
+class Variant(NamedTuple):
+    """All that a project's page depends on, beside the project."""
+
+    view: str | None
+    media_type: str
+    compress: bool
+    # It needs no Vary: caches ask again each time, and the tag is of the content.
+    for_uv: bool
+
+
 @dataclass(frozen=True, slots=True)
-class Page:
+class RenderedPage:
     body: bytes
     etag: bytes
     # For a 304, and for a 200.
@@ -63,10 +73,7 @@ class SimplePages:
         self._app = app
         self._projects = projects
         self._cache_control = f"{audience(anonymous_read)}, no-cache".encode()
-        self._pages: LRUCache[Hashable, Page] = LRUCache(
-            MAX_CACHED_BYTES, lambda page: min(_ENTRY_BYTES + len(page.body), MAX_CACHED_BYTES)
-        )
-        self._rendering: dict[Hashable, asyncio.Task[Page]] = {}
+        self._pages = Cache[Hashable, RenderedPage](MAX_CACHED_BYTES, lambda page: len(page.body))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = _ROUTE.fullmatch(scope["path"]) if scope["type"] == "http" else None
@@ -80,29 +87,28 @@ class SimplePages:
 
         scope["label"] = "simple"
         headers = scope["header_map"]
-        media_type = media_type_for(headers.get(b"accept", b""))
-        compress = accepts_gzip(headers.get(b"accept-encoding", b""))
+        variant = Variant(
+            view,
+            media_type_for(headers.get(b"accept", b"")),
+            accepts_gzip(headers.get(b"accept-encoding", b"")),
+            is_uv(headers.get(b"user-agent", b"")),
+        )
         if name is None:
             names = await self._projects.names(scope["caller"])
             page = await asyncio.to_thread(
-                self._prepare, lambda: render_root(names, media_type), media_type, compress
+                lambda: self._prepare(render_root(names, variant.media_type), variant)
             )
         else:
-            page = await self._page_of(name, scope["caller"], view, media_type, compress)
+            page = await self._page_of(name, scope["caller"], variant)
         scope["cacheable"] = page.messages(headers.get(b"if-none-match", b""))
         for message in scope["cacheable"]:
             await send(message)
         return None
 
     async def _page_of(
-        self,
-        name: NormalizedName,
-        caller: Caller,
-        view: str | None,
-        media_type: str,
-        compress: bool,
-    ) -> Page:
-        key = (name, view, media_type, compress)
+        self, name: NormalizedName, caller: Caller, variant: Variant
+    ) -> RenderedPage:
+        key = (name, variant)
         kept = self._kept(key)
         if kept and await self._projects.is_at(name, kept.revision, caller):
             return kept
@@ -110,23 +116,22 @@ class SimplePages:
         if (kept := self._kept(key)) and kept.revision == project.revision:
             return kept
 
-        def prepare() -> Page:
+        def prepare() -> RenderedPage:
             expires = project.next_change()
-            page = self._prepare(lambda: _render(project, view, media_type), media_type, compress)
+            page = self._prepare(_render(project, variant), variant)
             return replace(page, expires=expires, revision=project.revision)
 
-        if (job := (key, project.revision)) not in self._rendering:
-            self._rendering[job] = asyncio.create_task(asyncio.to_thread(prepare))
-            self._rendering[job].add_done_callback(lambda _: self._rendering.pop(job))
-        page = self._pages[key] = await asyncio.shield(self._rendering[job])
-        return page
+        page = await self._pages.start(key, lambda: Flight(asyncio.to_thread(prepare))).result()
+        # It may have joined the rendering of another revision.
+        is_right = page.revision == project.revision
+        return page if is_right else await self._page_of(name, caller, variant)
 
-    def _kept(self, key: Hashable) -> Page | None:
-        page = self._pages.get(key)
+    def _kept(self, key: Hashable) -> RenderedPage | None:
+        page = self._pages.peek(key)
         return page if page and page.expires > time() else None
 
-    def _prepare(self, render: Callable[[], bytes], media_type: str, compress: bool) -> Page:
-        plain = render()
+    def _prepare(self, plain: bytes, variant: Variant) -> RenderedPage:
+        media_type, compress = variant.media_type, variant.compress
         body = gzip.compress(plain, compresslevel=6, mtime=0) if compress else plain
         # From the content alone, so that every replica gives the same tag.
         digest = hashlib.sha256(f"{media_type} {compress} ".encode() + plain).hexdigest()
@@ -141,9 +146,10 @@ class SimplePages:
             *validators,
             (b"content-type", content_type.encode()),
             (b"content-length", b"%d" % len(body)),
-            *([(b"content-encoding", b"gzip")] if compress else []),
         ]
-        return Page(body, etag, validators, headers)
+        if compress:
+            headers.append((b"content-encoding", b"gzip"))
+        return RenderedPage(body, etag, validators, headers)
 
 
 def _parse_view(typed: str) -> str:
@@ -161,11 +167,12 @@ def _redirect(path: str, view: str | None, name: NormalizedName | None) -> Redir
     return RedirectResponse("../" * (path.count("/") - 1) + target, status_code=301)
 
 
-def _render(project: Project, view: str | None, media_type: str) -> bytes:
-    files = project.files()
+def _render(project: Project, variant: Variant) -> bytes:
+    files, view = project.files(), variant.view
     if view == ALL:
         listed = ranking.best_first(files)
     else:
         listed = ranking.view(files, TIER_BY_NAME[view] if view else BASELINE)
     root = "../../../" if view else "../../"
-    return render_project(project.name, listed, root, media_type, project.status)
+    spellings = ranking.names_for_uv(listed) if variant.for_uv else {}
+    return render_project(project.name, listed, root, variant.media_type, project.status, spellings)

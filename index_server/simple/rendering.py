@@ -24,9 +24,14 @@ def render_root(names: Sequence[str], media_type: str) -> bytes:
 
 
 def render_project(
-    name: str, files: Sequence[ListedFile], root: str, media_type: str, status: tuple[str, str]
+    name: str,
+    files: Sequence[ListedFile],
+    root: str,
+    media_type: str,
+    status: tuple[str, str],
+    spellings: Mapping[str, str],
 ) -> bytes:
-    """`root` is the relative way from the page to the index's root."""
+    """`root` is the way from the page to the index's root. `spellings` rename files in JSON."""
     stated = {key: text for key, text in zip(("status", "reason"), status, strict=True) if text}
     stated = {} if status[0] == ACTIVE else stated
     if media_type != JSON:
@@ -39,7 +44,7 @@ def render_project(
             "name": name,
             **({"project-status": stated} if stated else {}),
             "versions": list(map(str, sorted({file.name.version for file in files}))),
-            "files": [_entry(file, _url(root, file)) for file in files],
+            "files": [_entry(file, _url(root, file), spellings) for file in files],
         }
     )
 
@@ -48,12 +53,12 @@ def _url(root: str, file: ListedFile) -> str:
     return root + path_of(file).replace("+", "%2B")  # Some proxies take a bare + for a space.
 
 
-def _entry(file: ListedFile, url: str) -> dict[str, object]:
+def _entry(file: ListedFile, url: str, spellings: Mapping[str, str]) -> dict[str, object]:
     sha256 = (file.metadata_digests or {}).get("sha256")
     metadata = {"sha256": sha256} if sha256 else file.metadata_digests is not None
     uploaded_at = file.uploaded_at and file.uploaded_at.astimezone(UTC)
     entry = {
-        "filename": file.filename,
+        "filename": spellings.get(file.filename, file.filename),
         "url": url,
         "hashes": {"sha256": file.sha256} if file.sha256 else {},
         "requires-python": file.requires_python or None,

@@ -4,21 +4,20 @@ SHA-256 is slower than a network. So a large blob is held to its hash once, whic
 checksum for each of its chunks, and every later read is held to those.
 """
 
-import asyncio
 import io
 import os
 import tempfile
 import threading
 from array import array
-from collections.abc import AsyncGenerator, Callable
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from time import monotonic
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 from xxhash import xxh3_64_intdigest
 
+from index_server.cache import ENTRY_BYTES, Cache, Flight
 from index_server.lanes import CHECK, DOWNLOAD, within
 from index_server.storage.interface import CHUNK_BYTES, ChangedBlob, Chunks, DamagedBlob, Store
 from index_server.storage.repository import Blob
@@ -32,8 +31,7 @@ PATIENCE_SECONDS = 2.0
 
 _PRESENT_SECONDS = 1
 _FULL_SECONDS = 60
-_ENTRY_BYTES = 256
-_CHECKSUMS_BYTES = 8 * 1024**2
+_MAX_BLOBS = 32_000
 # Each copy on disk is an open file, and a process may have only so many.
 _MAX_COPIES = 256
 
@@ -51,56 +49,36 @@ class _Copy:
             self.file.close()
 
 
-@dataclass(frozen=True)
-class _Checked:
-    checksums: "array[int]"
-    copy: _Copy | None
-
-
 class BlobCache:
     """Small blobs stay in memory. Large ones of a remote store get a copy on this disk."""
 
     def __init__(self, store: Store, disk_bytes: int) -> None:
         self._store = store
-        self._small: LRUCache[str, bytes] = LRUCache(
-            MEMORY_BYTES, lambda content: _ENTRY_BYTES + len(content)
-        )
-        self._checksums: LRUCache[str, array[int]] = LRUCache(
-            _CHECKSUMS_BYTES, lambda sums: _ENTRY_BYTES + sums.itemsize * len(sums)
-        )
+        self._small = Cache[str, bytes](MEMORY_BYTES, len)
+        self._checksums = Cache[str, "array[int]"](_MAX_BLOBS * ENTRY_BYTES, lambda s: 8 * len(s))
+        self._last_bytes = Cache[str, bytes](_MAX_BLOBS * ENTRY_BYTES)
         self._disk_bytes = 0 if store.spool_folder else disk_bytes
         self._copies: LRUCache[str, _Copy] = LRUCache(
             self._disk_bytes, lambda copy: max(copy.size, disk_bytes // _MAX_COPIES)
         )
         self._copying_bytes = 0
         self._full_until = 0.0
-        self._present: TTLCache[str, bool] = TTLCache(10_000, _PRESENT_SECONDS)
         # Found damaged. None of these is sent again before all of it has passed a check.
-        self._suspects: LRUCache[str, bool] = LRUCache(10_000)
-        self._checks: dict[str, asyncio.Task[None]] = {}
+        self._suspects: LRUCache[str, bool] = LRUCache(_MAX_BLOBS)
 
     async def small(self, blob: Blob) -> bytes:
-        if (content := self._small.get(blob.key)) is None:
-            read = partial(b"".join, blob.chunks_from(self._store))
-            try:
-                content = self._small[blob.key] = await _in_time(read)
-            except DamagedBlob:
-                self._suspect(blob)
-                raise
-            self._suspects.pop(blob.key, None)
-        return content
+        return await self._small.get(blob.key, partial(self._read_whole, blob))
 
     async def large(self, blob: Blob, part: range) -> AsyncGenerator[bytes, None]:
         """Raises, in place of a chunk that is wrong. Close it, to free the store's connection."""
         is_whole = len(part) == blob.size
         if (copy := self._copies.get(blob.key)) and copy.is_damaged:
             del self._copies[blob.key]
-        if blob.key not in self._checksums:
-            await self._first_check(blob, may_go_ahead=is_whole)
-        elif is_whole and blob.key not in self._copies and self._has_room_for(blob):
-            await self._first_check(blob, may_go_ahead=True)
-        if checksums := self._checksums.get(blob.key):
-            chunks = self._read(blob, part, _Checked(checksums, self._copies.get(blob.key)))
+        lacks_copy = is_whole and blob.key not in self._copies and self._has_room_for(blob)
+        if lacks_copy or not self._checksums.peek(blob.key):
+            await self._first_check(blob, may_go_ahead=is_whole, may_copy=True)
+        if checksums := self._checksums.peek(blob.key):
+            chunks = self._read(blob, part, checksums, self._copies.get(blob.key))
         else:
             chunks = blob.chunks_from(self._store)
         # A generator cannot be closed while a thread is in it.
@@ -111,11 +89,9 @@ class BlobCache:
                 return next(chunks, b"")
 
         try:
-            while chunk := await _in_time(step):
-                yield chunk
-        except DamagedBlob:
-            self._suspect(blob)
-            raise
+            with self._watching(blob):
+                while chunk := await _in_time(step):
+                    yield chunk
         finally:
             if turn.acquire(blocking=False):
                 chunks.close()
@@ -124,63 +100,65 @@ class BlobCache:
     async def look(self, blob: Blob) -> None:
         """For an answer with no body: raises if the blob is gone, cut, or known to be damaged."""
         if blob.key in self._suspects:
-            await within(CHUNK_SECONDS, self.check(blob))
-        elif not any(blob.key in held for held in (self._small, self._copies, self._present)):
+            await within(CHUNK_SECONDS, self.check(blob).result())
+        elif blob.key not in self._copies and not self._small.peek(blob.key):
             last_byte = self._store.chunks(blob.key, max(blob.size - 1, 0), blob.size)
-            await _in_time(partial(b"".join, last_byte))
-            self._present[blob.key] = True
+            read = partial(_in_time, partial(b"".join, last_byte))
+            await self._last_bytes.get(blob.key, read, _PRESENT_SECONDS)
 
     async def look_closely(self, blob: Blob) -> None:
         """For a client that will read the store itself: this process checks each blob once."""
-        if blob.key in self._checksums:
+        if self._checksums.peek(blob.key):
             await self.look(blob)
         else:
             await self._first_check(blob, may_go_ahead=True, may_copy=False)
 
-    async def check(self, blob: Blob, *, may_copy: bool = False) -> None:
+    def check(self, blob: Blob, *, may_copy: bool = False) -> "Flight[array[int]]":
         """Hold the store's bytes to the hash. Callers share one check, which outlasts them."""
-        if blob.key not in self._checks:
-            task = self._checks[blob.key] = asyncio.create_task(self._check(blob, may_copy))
-            task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        await asyncio.shield(self._checks[blob.key])
+        return self._checksums.start(blob.key, lambda: Flight(self._check(blob, may_copy)))
 
-    async def _first_check(self, blob: Blob, *, may_go_ahead: bool, may_copy: bool = True) -> None:
+    async def _first_check(self, blob: Blob, *, may_go_ahead: bool, may_copy: bool) -> None:
         check = self.check(blob, may_copy=may_copy)
-        if may_go_ahead and blob.key not in self._suspects:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(check, PATIENCE_SECONDS)
-        else:
-            await within(CHUNK_SECONDS, check)
+        may_go_ahead = may_go_ahead and blob.key not in self._suspects
+        if not may_go_ahead or await check.ends_within(PATIENCE_SECONDS):
+            await within(CHUNK_SECONDS, check.result())
 
-    async def _check(self, blob: Blob, may_copy: bool) -> None:
+    async def _read_whole(self, blob: Blob) -> bytes:
+        with self._watching(blob):
+            content = await _in_time(partial(b"".join, blob.chunks_from(self._store)))
+        self._suspects.pop(blob.key, None)
+        return content
+
+    async def _check(self, blob: Blob, may_copy: bool) -> "array[int]":
         copied_bytes = blob.size if may_copy and self._has_room_for(blob) else 0
         self._copying_bytes += copied_bytes
         try:
-            work = CHECK.threads.submit(self._read_through, blob, bool(copied_bytes))
-            checked = await asyncio.wrap_future(work)
-        except DamagedBlob:
-            self._suspect(blob)
-            raise
+            with self._watching(blob):
+                checksums, copy = await CHECK.run(partial(self._read_all, blob, copied_bytes > 0))
         finally:
             self._copying_bytes -= copied_bytes
-            del self._checks[blob.key]
         self._suspects.pop(blob.key, None)
-        self._checksums[blob.key] = checked.checksums
-        if checked.copy:
-            self._copies[blob.key] = checked.copy
+        if copy:
+            self._copies[blob.key] = copy
         elif copied_bytes:
             self._full_until = monotonic() + _FULL_SECONDS
+        return checksums
 
     def _has_room_for(self, blob: Blob) -> bool:
         return (
             blob.size + self._copying_bytes <= self._disk_bytes and monotonic() > self._full_until
         )
 
-    def _suspect(self, blob: Blob) -> None:
-        self._suspects[blob.key] = True
-        self._checksums.pop(blob.key, None)
+    @contextmanager
+    def _watching(self, blob: Blob) -> Iterator[None]:
+        try:
+            yield
+        except DamagedBlob:
+            self._suspects[blob.key] = True
+            self._checksums.forget(blob.key)
+            raise
 
-    def _read_through(self, blob: Blob, makes_copy: bool) -> _Checked:
+    def _read_all(self, blob: Blob, makes_copy: bool) -> "tuple[array[int], _Copy | None]":
         """A full disk costs the copy, and not the download."""
         checksums, copy = array("Q"), None
         with suppress(OSError):
@@ -192,17 +170,17 @@ class BlobCache:
                     copy = None
             except OSError:
                 copy = None
-        return _Checked(checksums, copy)
+        return checksums, copy
 
-    def _read(self, blob: Blob, part: range, checked: _Checked) -> Chunks:
+    def _read(self, blob: Blob, part: range, checksums: "array[int]", kept: _Copy | None) -> Chunks:
         """From the copy for as long as that is right, and then from the store."""
         at = part.start - part.start % CHUNK_BYTES
         stop = min(part.stop + -part.stop % CHUNK_BYTES, blob.size)
-        for copy in (checked.copy, None) if checked.copy else (None,):
+        for copy in (kept, None) if kept else (None,):
             source = _chunks_of(copy, at, stop) if copy else self._store.chunks(blob.key, at, stop)
             with closing(source):
                 for chunk in source:
-                    if xxh3_64_intdigest(chunk) != checked.checksums[at // CHUNK_BYTES]:
+                    if xxh3_64_intdigest(chunk) != checksums[at // CHUNK_BYTES]:
                         break
                     yield chunk[max(part.start - at, 0) : part.stop - at]
                     at += len(chunk)

@@ -4,14 +4,13 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from index_server.errors import TooLarge, Unavailable
-from index_server.storage.encoding import UnknownFields, decode, encode
 from index_server.storage.interface import MAX_DOCUMENT_BYTES, DamagedDocument, LostRace, Store
 from tierwheel.errors import InvalidDistribution
 
@@ -22,10 +21,11 @@ V = TypeVar("V")
 NONSENSE = (msgspec.DecodeError, ValueError, TypeError, RecursionError, InvalidDistribution)
 
 CONTENTION_SECONDS = 20.0
+MAX_DEPTH = 64
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A field is stored only once it is used. In a list, a record's first field identifies it."""
+    """A field is stored only once it is used. An unknown one is damage, and is never dropped."""
 
     def validate(self) -> None:
         """Raise if a document that has the right types still makes no sense."""
@@ -37,7 +37,6 @@ class Snapshot(Generic[V]):
     # None while the document does not exist.
     version: str | None = None
     size: int = 0
-    unknown: UnknownFields = field(default_factory=dict)
 
 
 class Documents(Generic[T]):
@@ -63,7 +62,7 @@ class Documents(Generic[T]):
             return self._empty
         content, version = found
         try:
-            value, unknown = decode(key, content, type(self._empty.value))
+            value = msgspec.json.decode(content, type=type(self._empty.value))
             if version not in self._valid:
                 value.validate()
         except NONSENSE as error:
@@ -73,18 +72,11 @@ class Documents(Generic[T]):
         if len(self._valid) > 10_000:
             self._valid.clear()
         self._valid.add(version)
-        return Snapshot(value, version, len(content), unknown)
+        return Snapshot(value, version, len(content))
 
-    def update(
-        self,
-        key: str,
-        change: Callable[[T], T],
-        *copied: UnknownFields,
-        known: Snapshot[T] | None = None,
-    ) -> T:
+    def update(self, key: str, change: Callable[[T], T], known: Snapshot[T] | None = None) -> T:
         """`change` may run again on its own result, if the answer to a write gets lost.
 
-        The document keeps its unknown fields, and gains those of `copied` that it lacks.
         `known` is a recent read, which saves another unless the document has changed since.
         """
         deadline = time.monotonic() + CONTENTION_SECONDS
@@ -95,9 +87,9 @@ class Documents(Generic[T]):
                 while time.monotonic() < deadline:
                     before, is_current, known = known or self.read(key), known is None, None
                     after = change(before.value)
-                    content = encode(after, *copied, before.unknown)
+                    content = msgspec.json.encode(after)
                     try:
-                        if content != encode(before.value, before.unknown):
+                        if content != msgspec.json.encode(before.value):
                             _check_fits(key, content)
                             self.store.swap(key, content, before.version)
                         elif not is_current:
@@ -109,6 +101,17 @@ class Documents(Generic[T]):
             finally:
                 queue.release()
         raise Unavailable(f"other writers kept {key} busy. Try again")
+
+
+def check_depth(stored: object) -> None:
+    """For free-form JSON. What only just decodes would overflow the stack of whoever shows it."""
+    level = [stored]
+    for _ in range(MAX_DEPTH):
+        nested = (each for each in level if isinstance(each, dict | list))
+        level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return
+    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
 def _check_fits(key: str, content: bytes) -> None:

@@ -22,10 +22,10 @@ from index_server.storage.interface import (
     FORMAT_KEY,
     ChangedBlob,
     Chunks,
-    Entry,
     LostRace,
     MissingBlob,
     Store,
+    StoreEntry,
     check_document_size,
 )
 
@@ -102,7 +102,7 @@ class FolderStore(Store):
                     raise ChangedBlob(key)
                 yield chunk
 
-    def entries(self, prefix: str) -> Iterator[Entry]:
+    def entries(self, prefix: str) -> Iterator[StoreEntry]:
         with disk_errors(_PLACE):
             try:
                 children = list(os.scandir(self.root / prefix))
@@ -119,7 +119,7 @@ class FolderStore(Store):
                 with suppress(FileNotFoundError):  # Moved or collected since the listing.
                     status = child.stat()
                     modified = datetime.fromtimestamp(status.st_mtime, UTC)
-                    yield Entry(prefix + child.name, status.st_size, modified)
+                    yield StoreEntry(prefix + child.name, status.st_size, modified)
 
     def delete(self, key: str) -> None:
         with disk_errors(_PLACE):
@@ -130,7 +130,7 @@ class FolderStore(Store):
             self._check_mounted()
             if not os.access(self._folder(self.root / SPOOL_PREFIX), os.W_OK):
                 raise PermissionError(errno.EACCES, "it is read-only")
-            # An earlier release kept no reserve.
+            # A backup that was made with other tools has no reserve.
             sizes = (entry.size for entry in self.entries("projects/"))
             self._folder(self.root / LOCK_PREFIX)
             self._reserve.cover(max(sizes, default=0))

@@ -45,7 +45,7 @@ def check_document_size(key: str, size: int) -> None:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoreEntry:
     key: str
     size: int
     modified: datetime
@@ -81,7 +81,7 @@ class Store(Protocol):
         """A short-lived URL of a blob, from a store that has them, at the name that hosts know."""
         return None
 
-    def entries(self, prefix: str) -> Iterator[Entry]:
+    def entries(self, prefix: str) -> Iterator[StoreEntry]:
         """All that lies below a prefix, which is empty or ends with a slash."""
 
     def delete(self, key: str) -> None:

@@ -6,14 +6,23 @@ from pathlib import Path
 
 import msgspec
 
+from index_server.errors import Unavailable
+from index_server.storage.documents import Documents, Record
 from index_server.storage.folder import LOCK_PREFIX, SPOOL_PREFIX, FolderStore
 from index_server.storage.interface import FORMAT_KEY, PROBE_PREFIX, LostRace, Store
-from index_server.storage.migrations import Format, current_format, stored_format
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.settings import setting
 
 DEFAULT_STORE = "tierwheel-store"
+# A release that stores anything new raises this, so that no earlier one misreads its store.
+FORMAT = 2
+
+
+class Format(Record, frozen=True, forbid_unknown_fields=False):
+    """A newer release may add to it, and must still be told from damage."""
+
+    format: int
 
 
 def add_store_argument(parser: argparse.ArgumentParser) -> None:
@@ -28,16 +37,25 @@ def store_location(args: argparse.Namespace) -> str:
     return setting("store", args.store) or DEFAULT_STORE
 
 
-def open_store(location: str, *, create: bool = False, outdated: bool = False) -> Store:
+def open_store(location: str, *, create: bool = False) -> Store:
     store = _connect(location)
-    if not (found := stored_format(store)):
+    if not stored_format(store):
         if not create:
             raise TierwheelError(f"there is no store at {store}. Pass its place with --store")
         _create(store)
         progress(f"made a new, empty store at {store}")
-    elif found < current_format() and not outdated:
-        raise TierwheelError(f"{store} has the older format {found}. Run: tierwheel store migrate")
     return store
+
+
+def stored_format(store: Store) -> int:
+    """0 where there is no store."""
+    found = Documents(store, Format(0)).read(FORMAT_KEY).value.format
+    if found > FORMAT:
+        raise Unavailable(
+            f"the store has format {found}, from a newer Tierwheel, and this one knows {FORMAT}. "
+            "Nothing is lost: upgrade this server or command"
+        )
+    return found
 
 
 def _connect(location: str) -> Store:
@@ -60,4 +78,4 @@ def _create(store: Store) -> None:
             "`tierwheel store import` brings wheels in from a folder"
         )
     with suppress(LostRace):
-        store.swap(FORMAT_KEY, msgspec.json.encode(Format(current_format())), None)
+        store.swap(FORMAT_KEY, msgspec.json.encode(Format(FORMAT)), None)

@@ -16,10 +16,16 @@ import msgspec
 from msgspec.structs import replace
 from packaging.utils import NormalizedName
 
-from index_server.errors import NeedsUpgrade, Unavailable
+from index_server.errors import Unavailable
 from index_server.storage.documents import Documents, Record, Snapshot
-from index_server.storage.encoding import UnknownFields
-from index_server.storage.interface import ChangedBlob, Chunks, DamagedBlob, MissingBlob, Store
+from index_server.storage.interface import (
+    ChangedBlob,
+    Chunks,
+    DamagedBlob,
+    MissingBlob,
+    Store,
+    StoreEntry,
+)
 from index_server.storage.spool import Spool
 
 METADATA_SUFFIX = ".metadata"
@@ -103,10 +109,12 @@ class Repository(Generic[D]):
     def read(self, project: NormalizedName, known: Snapshot[D] | None = None) -> Snapshot[D]:
         return self._documents.read(self.key(project), known)
 
-    def update(
-        self, project: NormalizedName, change: Callable[[D], D], *copied: UnknownFields
-    ) -> D:
-        return self._documents.update(self.key(project), change, *copied)
+    def update(self, project: NormalizedName, change: Callable[[D], D]) -> D:
+        return self._documents.update(self.key(project), change)
+
+    def stored(self, project: NormalizedName) -> dict[str, StoreEntry]:
+        """The project's blobs that are in the store, named or not, by key."""
+        return {entry.key: entry for entry in self.store.entries(f"{self.blob_prefix}{project}/")}
 
     def put(self, project: NormalizedName, spooled: Path, sha256: str) -> Blob:
         key = f"{self.blob_prefix}{project}/{uuid.uuid4().hex}"
@@ -131,19 +139,16 @@ class Repository(Generic[D]):
         found = re.fullmatch(rf"{self.blob_prefix}([a-z0-9-]+)/[0-9a-f]{{32}}", key)
         return NormalizedName(found[1]) if found else None
 
-    def commit(self, project: NormalizedName, seen: D | Snapshot[D], change: Callable[[D], D]) -> D:
+    def commit(self, project: NormalizedName, seen: Snapshot[D], change: Callable[[D], D]) -> D:
         """An update that names new blobs. `seen` is the document as read before they were put."""
-        known, sweeps = (
-            (seen, seen.value.sweeps) if isinstance(seen, Snapshot) else (None, seen.sweeps)
-        )
 
         def unless_swept(document: D) -> D:
             changed = change(document)
-            if document.sweeps != sweeps and changed != document:
+            if document.sweeps != seen.value.sweeps and changed != document:
                 raise Unavailable("`store gc` swept this project during the write. Try again")
             return changed
 
-        return self._documents.update(self.key(project), unless_swept, known=known)
+        return self._documents.update(self.key(project), unless_swept, seen)
 
     def unnamed(self, project: NormalizedName, keys: Set[str]) -> set[str]:
         """Those of `keys` that the project's document does not name."""
@@ -151,13 +156,10 @@ class Repository(Generic[D]):
         if document.version is None:
             return set()  # If it was lost, these blobs are all that is left of the project.
         named = {blob.key for blob in document.value.blobs.values()}
-        if unnamed := set(keys) - named:
-            if document.unknown:
-                raise NeedsUpgrade(self.key(project), "a field that may name blobs")
-            # A manifest from another store names other keys, so every blob would look unused.
-            present = {entry.key for entry in self.store.entries(f"{self.blob_prefix}{project}/")}
-            if absent := named - present:
-                raise MissingBlob(min(absent))
+        unnamed = set(keys) - named
+        # A manifest from another store names other keys, so every blob would look unused.
+        if unnamed and (absent := named - self.stored(project).keys()):
+            raise MissingBlob(min(absent))
         return unnamed
 
     def release(self, project: NormalizedName, keys: Set[str]) -> set[str]:

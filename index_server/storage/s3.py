@@ -19,10 +19,10 @@ from index_server.storage.interface import (
     PROBE_PREFIX,
     ChangedBlob,
     Chunks,
-    Entry,
     LostRace,
     MissingBlob,
     Store,
+    StoreEntry,
     check_document_size,
 )
 from index_server.storage.s3_client import Clients, chunks_of, code_of, outages, status_of
@@ -123,14 +123,14 @@ class S3Store(Store):
                 "get_object", self._at(key) | naming, ExpiresIn=SIGNED_URL_SECONDS
             )
 
-    def entries(self, prefix: str) -> Iterator[Entry]:
+    def entries(self, prefix: str) -> Iterator[StoreEntry]:
         pages = self._writer.get_paginator("list_objects_v2")
         with outages():
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
                 for found in page.get("Contents", []):
                     if not found["Key"].endswith("/"):  # Consoles make such keys for folders.
                         key = found["Key"].removeprefix(self._prefix)
-                        yield Entry(key, found["Size"], found["LastModified"])
+                        yield StoreEntry(key, found["Size"], found["LastModified"])
 
     def delete(self, key: str) -> None:
         with outages():

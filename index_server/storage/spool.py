@@ -14,7 +14,7 @@ from index_server.storage.disk import disk_errors, try_lock
 from index_server.storage.interface import CHUNK_BYTES, Chunks, Store
 
 _PLACE = "the index's folder for incoming files"
-# The owner of such a file holds its lock. Earlier releases took none, and used other names.
+# The owner of such a file holds its lock.
 _PREFIX = "tierwheel-spool-"
 
 

@@ -1,26 +1,27 @@
 """One download from upstream, which any number of requests can wait for or follow."""
 
 import asyncio
+import io
 import os
 import re
 import weakref
-from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import Executor
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import PurePath
-from typing import TypeVar
 
+from index_server.cache import Flight
 from index_server.errors import UpstreamFailed
 from index_server.storage.interface import CHUNK_BYTES
-from index_server.storage.repository import Blob
+from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.storage.spool import Spool
+from index_server.upstream.listing import UpstreamFile
 from index_server.upstream.remote import Remote
+from tierwheel.errors import InvalidDistribution
+from tierwheel.tiers import BASELINE, highest
+from tierwheel.wheels.archive import Refused, open_archive, read_member
+from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
+from tierwheel.wheels.metadata import MAX_METADATA_BYTES
 
-T = TypeVar("T")
-
-# How long work may wait for a thread, while upstream keeps all of them busy.
-QUEUE_SECONDS = 60.0
 _POLL_SECONDS = 0.05
 # With no hash to go by, these keep a sign-in page from being cached for good.
 _SIGNATURES = {
@@ -34,16 +35,28 @@ _SIGNATURES = {
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedFile:
     name: str
     url: str
     digests: dict[str, str]
     max_bytes: int
-    # Whether the hash and the size are those of a copy that the index has served.
-    is_known: bool = False
+    # The copy that the index has served, and whose hash this one must have.
+    lost: Blob | None = None
+
+    @classmethod
+    def of(
+        cls, file: UpstreamFile, name: str, max_bytes: int, lost: Blob | None = None
+    ) -> "WantedFile":
+        """`name` is the file's own, or that of its metadata."""
+        url = file.url + name.removeprefix(file.filename)
+        if lost:
+            return cls(name, url, {"sha256": lost.sha256}, lost.size, lost)
+        if name == file.filename:
+            return cls(name, url, file.digests, max_bytes)
+        return cls(name, url, file.metadata_digests or {}, MAX_METADATA_BYTES)
 
     def mismatch(self) -> UpstreamFailed:
-        if self.is_known:
+        if self.lost:
             return UpstreamFailed(
                 f"the index's copy of {self.name} is gone, and upstream's does not match the hash "
                 "that it had. Restore it with `tierwheel store repair`"
@@ -54,40 +67,24 @@ class Wanted:
         )
 
     def excess(self) -> UpstreamFailed:
-        way_out = (
-            "Tell upstream" if self.name.endswith(".metadata") else "Raise its --max-file-size"
-        )
-        return (
-            self.mismatch()
-            if self.is_known
-            else UpstreamFailed(
-                f"upstream's {self.name} is above this index's limit of {self.max_bytes:,} bytes. "
-                + way_out
-            )
+        if self.lost:
+            return self.mismatch()
+        is_metadata = self.name.endswith(METADATA_SUFFIX)
+        return UpstreamFailed(
+            f"upstream's {self.name} is above this index's limit of {self.max_bytes:,} bytes. "
+            + ("Tell upstream" if is_metadata else "Raise its --max-file-size")
         )
 
 
-async def in_turn(threads: Executor, work: Callable[[], T], subject: str) -> T:
-    job = threads.submit(work)
-    result = asyncio.wrap_future(job)
-    try:
-        await asyncio.wait([result], timeout=QUEUE_SECONDS)
-        if job.cancel():
-            raise UpstreamFailed(f"upstream is too slow, and {subject} got no turn. Try again")
-        return await result
-    finally:
-        result.cancel()
-
-
-class Download:
-    def __init__(self, name: str, work: Callable[["Download"], Blob], threads: Executor) -> None:
+class UpstreamDownload(Flight[Blob]):
+    def __init__(self, work: Callable[["UpstreamDownload"], Awaitable[Blob]]) -> None:
         # Known once upstream has answered, if it says.
         self.size: int | None = None
         self._received = 0
         self._descriptor = -1
-        self.stored = asyncio.create_task(in_turn(threads, partial(work, self), name))
+        super().__init__(work(self))
 
-    def receive(self, remote: Remote, wanted: Wanted, spool: Spool) -> None:
+    def receive(self, remote: Remote, wanted: WantedFile, spool: Spool) -> None:
         """Blocks until the spool holds the whole file, checked."""
         # Followers read through this, also after the store has moved the file away.
         self._descriptor = os.open(spool.path, os.O_RDONLY)
@@ -96,7 +93,7 @@ class Download:
             for chunk in chunks:
                 if max(self.size or 0, spool.size + len(chunk)) > wanted.max_bytes:
                     raise wanted.excess()
-                if self.stored.done():
+                if self.task.done():
                     raise UpstreamFailed(f"the index stopped while it fetched {wanted.name}")
                 spool.write(chunk)
                 self._received = spool.size
@@ -113,8 +110,8 @@ class Download:
         """The bytes as they arrive. The last waits for the check, so a bad file is never whole."""
         sent = 0
         while True:
-            is_done = self.stored.done()
-            available = self.stored.result().size if is_done else self._received - 1
+            is_done = self.task.done()
+            available = self.task.result().size if is_done else self._received - 1
             if sent < available:
                 length = min(CHUNK_BYTES, available - sent)
                 yield await asyncio.to_thread(os.pread, self._descriptor, length, sent)
@@ -122,7 +119,21 @@ class Download:
             elif is_done:
                 return
             else:
-                await asyncio.wait([self.stored], timeout=_POLL_SECONDS)
+                await self.ends_within(_POLL_SECONDS)
+
+
+def marked_tier(wheel: io.RawIOBase) -> str:
+    """What a wheel's marker states. Upstream's page and the build tag may both hide a tier."""
+    try:
+        with open_archive(wheel, "a wheel") as archive:
+            names = [n for n in archive.namelist() if n.endswith(f".dist-info/{MARKER_FILENAME}")]
+            try:
+                markers = [read_member(archive, name, MAX_MARKER_BYTES) for name in names]
+                return highest(Marker.from_bytes(marker).tier for marker in markers).name
+            except (InvalidMarker, Refused):
+                return "unreadable"
+    except InvalidDistribution:
+        return BASELINE.name  # No marker was seen, so it is served as any index would serve it.
 
 
 def _starts_as(name: str, head: bytes) -> bool:

@@ -1,5 +1,6 @@
 """Talks to the upstream index. Every call blocks, and none for ever."""
 
+import hashlib
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -39,9 +40,10 @@ class _Pause(NamedTuple):
     # What our own clients get meanwhile.
     passed_on: int = UpstreamFailed.status
 
-
-class _Paused(Exception):
-    """Its argument is the `_Pause`."""
+    def refusal(self, subject: str) -> UpstreamBusy:
+        seconds = max(math.ceil(self.ends_at - monotonic()), 1)
+        message = f"upstream did not give {subject} (status {self.status})"
+        return UpstreamBusy(f"{message}. Try again in {seconds} s", self.passed_on, seconds)
 
 
 class Remote:
@@ -52,7 +54,7 @@ class Remote:
         # A whole fleet trusts what is fetched here, so pip's trusted hosts have no say.
         network = replace(Network.from_settings(read_pip_settings()), trusted_hosts=())
         self._session = Session(replace(network, retries=0))
-        self._url = self._session.without_credentials(url).rstrip("/")
+        self.url = self._session.without_credentials(url).rstrip("/")
         self._pauses: dict[str, _Pause] = {}  # By server.
         # A page takes many times its size while it is parsed, and threads would gain nothing.
         self._parsing = threading.Lock()
@@ -66,17 +68,19 @@ class Remote:
         """It has no files when upstream answers with one of the statuses `absent`."""
         headers = {"Accept-Encoding": "gzip", **ACCEPT}
         request = Request(
-            f"{self._url}/{project}/", "GET", headers, None, PAGE_SILENCE_SECONDS, PAGE_SECONDS
+            f"{self.url}/{project}/", "GET", headers, None, PAGE_SILENCE_SECONDS, PAGE_SECONDS
         )
-        with _failures(f"the page of {project}"), SpooledTemporaryFile(CHUNK_BYTES) as body:
-            with self._open(request, (200, *absent)) as response:
-                if response.status != 200:
-                    return _NO_PAGE
-                for chunk in response.stream(CHUNK_BYTES, decode_content=True):
-                    with disk_errors("the index's temporary folder"):
-                        body.write(chunk)
-                    if body.tell() > MAX_PAGE_BYTES:
-                        raise PageTooLarge
+        with (
+            self._open(request, f"the page of {project}", (200, *absent)) as response,
+            SpooledTemporaryFile(CHUNK_BYTES) as body,
+        ):
+            if response.status != 200:
+                return _NO_PAGE
+            for chunk in response.stream(CHUNK_BYTES, decode_content=True):
+                with disk_errors("the index's temporary folder"):
+                    body.write(chunk)
+                if body.tell() > MAX_PAGE_BYTES:
+                    raise PageTooLarge
             on_arrival()
             body.seek(0)
             content_type = response.headers.get("Content-Type", "")
@@ -100,21 +104,38 @@ class Remote:
         path, mark, query = url.partition("?")
         url = path.replace("+", "%2B") + mark + query
         request = Request(url, timeout=FILE_SILENCE_SECONDS, deadline=FILE_SECONDS)
-        with _failures(filename), self._open(request, (200,)) as response:
+        with self._open(request, filename, (200,)) as response:
             yield response.length_remaining, iter(partial(response.read1, CHUNK_BYTES), b"")
 
+    def sha256_of(self, url: str, filename: str) -> str:
+        digest = hashlib.sha256()
+        with self.download(url, filename) as (_, chunks):
+            for chunk in chunks:
+                digest.update(chunk)
+        return digest.hexdigest()
+
     @contextmanager
-    def _open(self, request: Request, expected: tuple[int, ...]) -> Iterator[BaseHTTPResponse]:
-        server = urlsplit(request.url).netloc
-        if (pause := self._pauses.get(server)) and pause.ends_at > monotonic():
-            raise _Paused(pause)
-        with self._session.stream(request) as response:
-            if pause := _pause_asked_by(response):
-                self._pauses[server] = pause
-                raise _Paused(pause)
-            if response.status not in expected:
-                raise NoAnswer(f"status {response.status}")
-            yield response
+    def _open(
+        self, request: Request, subject: str, expected: tuple[int, ...]
+    ) -> Iterator[BaseHTTPResponse]:
+        try:
+            server = urlsplit(request.url).netloc
+            if (pause := self._pauses.get(server)) and pause.ends_at > monotonic():
+                raise pause.refusal(subject)
+            with self._session.stream(request) as response:
+                if pause := _pause_asked_by(response):
+                    self._pauses[server] = pause
+                    raise pause.refusal(subject)
+                if response.status not in expected:
+                    raise NoAnswer(f"status {response.status}")
+                yield response
+        except (NoAnswer, ValueError) as error:
+            # A parser's message may quote a URL, which may hold a secret.
+            is_safe = isinstance(error, NoAnswer | PageTooLarge)
+            raise UpstreamFailed(
+                f"upstream did not give {subject} ({error if is_safe else 'not a simple page'}). "
+                "Try again; if it lasts, check the index's --upstream and its credentials"
+            ) from None
 
 
 def _pause_asked_by(response: BaseHTTPResponse) -> _Pause | None:
@@ -123,21 +144,3 @@ def _pause_asked_by(response: BaseHTTPResponse) -> _Pause | None:
         if status in (429, 503) and (asked := Retry().get_retry_after(response)) is not None:
             return _Pause(monotonic() + min(asked, MAX_PAUSE_SECONDS), status, status)
     return _Pause(monotonic() + USUAL_PAUSE_SECONDS, status) if status == 429 else None
-
-
-@contextmanager
-def _failures(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except _Paused as paused:
-        ends_at, status, passed_on = paused.args[0]
-        seconds = max(math.ceil(ends_at - monotonic()), 1)
-        message = f"upstream did not give {subject} (status {status}). Try again in {seconds} s"
-        raise UpstreamBusy(message, passed_on, seconds) from None
-    except (NoAnswer, ValueError) as error:
-        # A parser's message may quote a URL, which may hold a secret.
-        is_safe = isinstance(error, NoAnswer | PageTooLarge)
-        raise UpstreamFailed(
-            f"upstream did not give {subject} ({error if is_safe else 'not a simple page'}). "
-            "Try again; if it lasts, check the index's --upstream and its credentials"
-        ) from None

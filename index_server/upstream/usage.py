@@ -1,4 +1,4 @@
-"""The day on which each cached file was last asked for, so that gc can evict what nobody uses."""
+"""What servers note for gc: the day of each cached file's last use, and their upstream."""
 
 import asyncio
 import logging
@@ -10,12 +10,13 @@ from cachetools import LRUCache
 from packaging.utils import NormalizedName
 
 from index_server.errors import ServerError
-from index_server.lanes import Lane
+from index_server.lanes import WRITE
 from index_server.storage.documents import Documents, Record
 from index_server.storage.interface import Store
 
 # One install's files share a write.
 GATHER_SECONDS = 10.0
+_ORIGIN_KEY = "upstream/origin.json"
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,19 @@ class Days(Record, frozen=True):
         return Days(self.last_used | newer)
 
 
+class _Origin(Record, frozen=True):
+    url: str = ""
+
+
+def note_origin(store: Store, url: str) -> None:
+    Documents(store, _Origin(), disposable=True).update(_ORIGIN_KEY, lambda _: _Origin(url))
+
+
+def origin_of(store: Store) -> str:
+    """Empty until a server has had a page from upstream."""
+    return Documents(store, _Origin(), disposable=True).read(_ORIGIN_KEY).value.url
+
+
 class Usage:
     """A file costs at most one write a day, however many replicas serve it how often."""
 
@@ -37,7 +51,6 @@ class Usage:
         self._noted: LRUCache[str, date] = LRUCache(50_000)
         self._pending: defaultdict[NormalizedName, set[str]] = defaultdict(set)
         self._writer: asyncio.Task[None] | None = None
-        self._lane = Lane("usage", 1)
 
     def read(self, project: NormalizedName) -> dict[str, date]:
         return self._documents.read(_key(project)).value.last_used
@@ -55,7 +68,7 @@ class Usage:
             project, filenames = self._pending.popitem()
             change = partial(Days.using, filenames=filenames, day=_today())
             try:
-                await self._lane.write(partial(self._documents.update, _key(project), change))
+                await WRITE.write(partial(self._documents.update, _key(project), change))
             except ServerError as error:
                 logger.warning("the use of %s's files was not noted: %s", project, error)
                 for filename in filenames:  # Its next download tries again.

@@ -54,7 +54,7 @@ def test_stalled_downloads_end_in_503_and_hold_up_no_page(
         assert not all(download.done() for download in downloads)
         for download in downloads:
             assert download.result().status_code == 503
-            assert "within 2 seconds" in download.result().text
+            assert "2 seconds" in download.result().text
 
     monkeypatch.setattr("index_server.freshness.READ_SECONDS", 0.2)
     proxy.fault = lambda *_: "stall"

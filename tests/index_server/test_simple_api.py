@@ -178,3 +178,20 @@ def test_a_tier_newer_than_the_server_is_on_the_full_list_alone(client, serve, s
     older = serve(store)
     assert [file["_tier"] for file in older.files(view="avx512")] == ["avx2", "baseline"]
     assert "amx" in [file["_tier"] for file in older.files(view="all")]
+
+
+def test_the_metrics_name_each_method_of_http_and_no_other(client):
+    for method in ("DELETE", "INVENTED"):
+        client.request(method, "/api/v1/tokens/absent")
+    metrics = client.get("/metrics").text
+    assert 'method="DELETE",route="api",status="404"} 1.0' in metrics
+    assert ('method="other"' in metrics, "INVENTED" in metrics) == (True, False)
+
+
+def test_uv_alone_gets_the_spelling_that_sorts_the_best_wheel_first(client, tmp_path):
+    baseline, avx2 = client.published(*make_release(tmp_path, tiers=("baseline", "avx2")))
+    for agent, first in [("pip/26", baseline), ("uv/0.13", avx2), ("pip/26", baseline)]:
+        files = client.get("/avx2/simple/demo/", headers=JSON | {"user-agent": agent}).json()[
+            "files"
+        ]
+        assert min(files, key=lambda file: file["filename"])["url"].endswith(first.name)

@@ -11,7 +11,7 @@ import pytest
 from index_server.errors import Damaged, Unavailable
 from index_server.storage.documents import Documents, Record
 from index_server.storage.interface import FORMAT_KEY, LostRace, MissingBlob
-from index_server.storage.opening import open_store
+from index_server.storage.opening import FORMAT, open_store
 from index_server.storage.spool import Spool
 from tests.support.s3 import BUCKET, start_s3
 from tests.support.servers import start_http
@@ -109,9 +109,11 @@ def test_a_damaged_document_is_never_overwritten(store, content):
 
 
 def test_a_newer_format_is_refused_and_left_alone(any_store, location):
-    any_store.swap(FORMAT_KEY, json.dumps({"format": 2}).encode(), any_store.version_of(FORMAT_KEY))
+    any_store.swap(
+        FORMAT_KEY, json.dumps({"format": FORMAT + 1}).encode(), any_store.version_of(FORMAT_KEY)
+    )
     before = list(any_store.entries(""))
-    with pytest.raises(TierwheelError, match=r"has format 2.*upgrade this server"):
+    with pytest.raises(TierwheelError, match=rf"format {FORMAT + 1}.*upgrade"):
         open_store(location, create=True)
     assert list(any_store.entries("")) == before
 
@@ -124,7 +126,7 @@ def test_only_a_command_that_may_create_a_store_does(location):
 def test_replicas_can_create_a_store_together(location):
     with ThreadPoolExecutor(4) as threads:
         stores = list(threads.map(lambda _: open_store(location, create=True), range(4)))
-    assert {store.read(FORMAT_KEY)[0] for store in stores} == {b'{"format":1}'}
+    assert {store.read(FORMAT_KEY)[0] for store in stores} == {b'{"format":%d}' % FORMAT}
 
 
 def test_a_folder_of_other_files_does_not_become_a_store(tmp_path):

@@ -1,5 +1,4 @@
 import hashlib
-import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
@@ -197,15 +196,17 @@ def test_a_marker_decides_once_the_wheel_is_cached(serve, store, upstream, optio
         assert [file["_tier"] for file in each.files(view="all")] == [tier]
 
 
-def test_the_marker_of_a_wheel_that_an_earlier_release_cached_is_read(serve, any_store, upstream):
-    wheel = upstream.add(tier="avx512", build="")
-    client = serve(any_store, upstream=upstream.url, upstream_ttl=0)
+def test_a_wheel_that_upstream_drops_is_not_opened_again_and_keeps_its_tier(
+    client, store, upstream
+):
+    wheel, other = upstream.add(tier="avx512", build=""), upstream.add(version="2.0")
     client.get(client.link(wheel.name))
-    content, version = any_store.read("upstream/projects/demo.json")
-    listing = json.loads(content)
-    del listing["files"][0]["tier"]
-    any_store.swap("upstream/projects/demo.json", json.dumps(listing).encode(), version)
-    assert client.filenames(view="avx2") == []
+    store.chunks = Mock(wraps=store.chunks)
+    upstream.link(other)
+    assert [client.filenames() for _ in range(3)] == [[other.name]] * 3
+    upstream.link(wheel)
+    assert [file["_tier"] for file in client.files()] == ["avx512"]
+    store.chunks.assert_not_called()
 
 
 @pytest.mark.parametrize(

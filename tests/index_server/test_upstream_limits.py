@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from index_server.upstream import refresh, remote
+from index_server.upstream import mirror, remote
 from tests.index_server.conftest import JSON
 
 pytestmark = pytest.mark.usefixtures("every_request_is_answered_anew")
@@ -46,7 +46,7 @@ def test_the_stored_page_is_served_while_upstream_trickles(client, upstream, tri
     wheel = upstream.add()
     link = client.link(wheel.name)
     client.get(link)
-    monkeypatch.setattr(refresh, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 0.1)
     upstream.requests.clear()
     ended = trickle()
     assert [client.filenames() for _ in range(5)] == [[wheel.name]] * 5
@@ -55,7 +55,7 @@ def test_the_stored_page_is_served_while_upstream_trickles(client, upstream, tri
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.0 200 OK\r\n\r\n", b"HTTP/1.0 200 OK\r\nSlow:"])
-@pytest.mark.parametrize("limit", [(refresh, "WAIT_SECONDS"), (remote, "PAGE_SECONDS")])
+@pytest.mark.parametrize("limit", [(mirror, "WAIT_SECONDS"), (remote, "PAGE_SECONDS")])
 def test_with_no_stored_page_a_trickle_is_a_502(client, trickle, monkeypatch, start, limit):
     monkeypatch.setattr(*limit, 0.1)
     trickle(start)

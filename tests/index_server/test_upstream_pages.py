@@ -178,9 +178,9 @@ def test_a_new_file_is_held_back_until_an_admin_allows_it(cooling, store, upstre
 def test_a_file_with_no_time_waits_from_when_any_replica_first_saw_it(cooling, store, upstream):
     old = upstream.add()
     assert cooling(DAY).filenames() == []
-    content, version = store.read("upstream/notes/demo.json")
-    notes = json.loads(content) | {"first_seen": {old.name: "2020-01-01T00:00:00Z"}}
-    store.swap("upstream/notes/demo.json", json.dumps(notes).encode(), version)
+    content, version = store.read("upstream/projects/demo.json")
+    listing = json.loads(content) | {"first_seen": {old.name: "2020-01-01T00:00:00Z"}}
+    store.swap("upstream/projects/demo.json", json.dumps(listing).encode(), version)
     upstream.add(version="2.0")
     assert cooling(DAY).filenames() == [old.name]
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from index_server.errors import Conflict, Unreadable
+from index_server.errors import Conflict, Unreadable, UpstreamFailed
 
 
 @dataclass
-class Outcome:
+class Problems:
     problems: list[str] = field(default_factory=list)
 
     @contextmanager
     def noting_problems(self) -> Iterator[None]:
         try:
             yield
-        except (Conflict, Unreadable) as error:
+        except (Conflict, Unreadable, UpstreamFailed) as error:
             self.problems.append(str(error))
