@@ -44,11 +44,11 @@ class TooLarge(ServerError):
 class Unreadable(ServerError):
     """One document or blob cannot be used. The rest of the store can."""
 
+    code = "damaged"
+
 
 class Damaged(Unreadable):
     """Something in the store is not what was written there."""
-
-    code = "damaged"
 
     def __init__(self, what: str) -> None:
         super().__init__(

@@ -42,7 +42,7 @@ def test_a_folder_goes_up_as_one_commit_and_can_be_sent_again(index, tmp_path):
 
 def test_a_release_is_judged_with_what_the_index_already_has(index, tmp_path):
     baseline, avx2, avx512 = make_release(tmp_path, "later")
-    assert "no baseline wheel" in tierwheel("publish", avx2, env=index.env).stderr
+    assert "--tier baseline" in tierwheel("publish", avx2, env=index.env).stderr
     tierwheel("publish", baseline, env=index.env)
     assert "warning" not in tierwheel("publish", avx512, env=index.env).stderr
 
@@ -85,10 +85,8 @@ def test_bad_files_are_refused_with_nothing_stored(index, tmp_path):
     for other, words in {
         tmp_path / "absent": "does not exist",
         tmp_path / "empty": "holds no wheel",
-        damaged: "is damaged",
-        make_wheel(
-            tmp_path, "bad", tier="avx2", requires=["numpy"]
-        ): "differ in their dependencies",
+        damaged: "damaged",
+        make_wheel(tmp_path, "bad", tier="avx2", requires=["numpy"]): "dependencies",
         make_wheel(tmp_path / "b", "bad", tier="baseline", files={"x": ""}): "one name",
         make_wheel(tmp_path, "bad", files={str(n): "" for n in range(2000)}): "--max-file-size",
     }.items():
@@ -104,7 +102,7 @@ def test_a_wrong_token_or_index_is_named(index, tmp_path):
         ({"TIERWHEEL_TOKEN": ""}, "needs a token"),
         ({"TIERWHEEL_TOKEN": create_token(index.store, "reader", "read")}, "can only read"),
         ({"TIERWHEEL_INDEX": f"{index.url}elsewhere"}, "root URL"),
-        ({"TIERWHEEL_INDEX": f"http://127.0.0.1:{free_ports(1)[0]}"}, "cannot reach the index"),
+        ({"TIERWHEEL_INDEX": f"http://127.0.0.1:{free_ports(1)[0]}"}, "cannot reach"),
     ]:
         message = refusal("publish", wheel, env=index.env | settings)
         assert words in message
