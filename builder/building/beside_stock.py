@@ -27,6 +27,8 @@ class Stock:
     record: StockRecord | None = None
     # Why it could not be looked for.
     failure: str | None = None
+    # The one that it was compared with, in the cache.
+    wheel: Path | None = None
 
     def warnings(self, ours: FileName, *, glibc_was_chosen: bool) -> list[str]:
         narrower = self.is_public and not glibc_was_chosen and narrower_than(self.names, ours)
@@ -60,7 +62,7 @@ def find_stock(inputs: Inputs, compiled: Entry, cache: Cache) -> Stock:
         read_unchecked(compiled.wheel), read_unchecked(entry.wheel), inputs.job.settings.may_lack
     )
     record = replace(record, lacks=record.lacks[:MAX_RECORDED_LACKS])
-    return Stock(True, tuple(map(FileName.parse, entry.facts["names"])), record)
+    return Stock(True, tuple(map(FileName.parse, entry.facts["names"])), record, wheel=entry.wheel)
 
 
 def _fetch(inputs: Inputs, compiled: Entry, key: str, cache: Cache) -> Entry | None:

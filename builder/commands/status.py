@@ -21,8 +21,10 @@ from tierwheel.coverage.gaps import Fleet, Standing, Survey, python_of
 from tierwheel.coverage.needs import Needs
 from tierwheel.errors import UsageError
 from tierwheel.files import read_saved
-from tierwheel.index.client import IndexClient, connect
+from tierwheel.index.client import IndexClient, api_path, connect
 from tierwheel.index.options import add_index_arguments
+from tierwheel.index.pages import listed_name
+from tierwheel.ranking import ListedFile
 from tierwheel.requirements import MAX_FILE_BYTES, is_web, read_lines
 from tierwheel.tiers import X86_64, tiers_for
 from tierwheel.wheels.tags import Platform, dotted
@@ -49,7 +51,8 @@ def main(argv: list[str]) -> int:
         survey = Survey(published, files, _fleet(args, package), needs)
         standings = list(survey.standings())
         hosts += [_as_json(name, standing) for standing in standings]
-        found = [standing.gap for standing in standings]
+        hidden = _hidden(client, name) if published.files and not published.overlay else []
+        found = [survey.hiding(hidden), *(standing.gap for standing in standings)]
         place = (str(recipe), package) if package else None
         gaps += [
             {
@@ -98,7 +101,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if args.glibc is not None and not re.fullmatch(r"2\.[0-9]{1,2}", args.glibc):
         parser.error(f"--glibc is a version such as 2.28, not {args.glibc!r}")
-    if not all(map(str.strip, args.python)):
+    if any(not python.strip() or re.match(r"3\.\d{3}", python) for python in args.python):
         parser.error("--python is a version such as 3.12")
     return args
 
@@ -120,6 +123,16 @@ def _read_needs(files: Sequence[str], client: IndexClient) -> Needs:
         if re.match(r"-i|--index-url", line.text) and client.access.host not in line.text:
             warn(f"{line.place} sets another index. This report is for {client.access.root}")
     return Needs(lines)
+
+
+def _hidden(client: IndexClient, name: str) -> list[ListedFile]:
+    """Upstream's files, where the index knows them by hash for the same project's."""
+    files = client.call("GET", api_path("projects", name, "hidden"), "files")["files"]
+    with client.reading():
+        return [
+            ListedFile(listed_name(f["filename"], name), requires_python=f["requires_python"])
+            for f in files
+        ]
 
 
 def _fleet(args: argparse.Namespace, package: Package | None) -> Fleet:

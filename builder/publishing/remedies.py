@@ -61,9 +61,9 @@ def remedy(
     if not recipe:
         flags += [word for python in survey.pythons for word in ("--python", python)]
     folder = f"dist/{name}-{gap.version or 'new'}"
-    overlay = ["--overlay"] if survey.files and not survey.published.files else []
     build = command("build", *(source or ["SOURCE"]), *flags, *build_flags, "-o", folder)
-    return f"{build} && {command('publish', folder, *overlay)}"
+    # Never `--overlay`: the index tells by hash whether a name is a public project's.
+    return f"{build} && {command('publish', folder)}"
 
 
 def _source(gap: Gap, survey: Survey, recipe: tuple[str, Package] | None) -> list[str] | None:

@@ -117,16 +117,15 @@ class Survey:
                 later = found
 
     def hiding(self, hidden: Sequence[ListedFile]) -> Gap | None:
-        """`hidden` are upstream's files of a release, which the index does not list."""
-        if not (lost := stranded([*self.files, *hidden], self.files)):
+        """`hidden` are upstream's files. Of those, our newest version and upstream's count."""
+        ours, theirs = _newest_of(self.files), _newest_of(hidden)
+        before = [file for file in hidden if file.name.version in (ours, theirs)]
+        if not before or not (lost := stranded(before, self.files)):
             return None
         host = max(lost, key=lambda kind: (bool(kind.architecture), kind.python.first))
-        return Gap(
-            Problem.HIDES_UPSTREAM,
-            hidden[0].name.version,
-            "it hides upstream's files, so some hosts cannot install it, "
-            f"such as {host.python} on {host.system}",
-        )
+        example = f"{host.python} on {host.system}"
+        message = f"it hides upstream's files, so some hosts cannot install it, such as {example}"
+        return Gap(Problem.HIDES_UPSTREAM, ours, message)
 
     def _systems(self) -> Iterator[dict[Band, bool]]:
         """For each system and architecture, its bands, and whether the fleet has each."""
@@ -167,8 +166,8 @@ class Survey:
         if gets and gets.is_stock and not found.has_yanked and self._needs_no_tier(found, gets):
             return Standing(found, note=note)
         # Deleted files count, since their names stay taken.
-        ours = [gets] if gets else self.model or [file.listed for file in self.published.files]
-        version = max((file.name.version for file in ours), default=None)
+        published = [file.listed for file in self.published.files]
+        version = _newest_of([gets] if gets else self.model or published)
         fault = self._fault(found, version)
         return Standing(
             found, fault and Gap(fault[0], version, fault[1]), self._excuse(found) or note
@@ -197,8 +196,8 @@ class Survey:
             return None
         [free] = coverage(self.files, [replace(found.host, hashes=frozenset(), takes_wheels=True)])
         gets, offered = found.gets, free.gets
-        is_as_good = gets and not gets.is_stock and found.code == free.code
-        if not offered or is_as_good or (gets and offered.is_stock):
+        holds_the_same = gets and gets.contains and found.is_sure and found.code == free.code
+        if not offered or gets == offered or holds_the_same or (gets and offered.is_stock):
             return None
         way_out = f"Add --hash=sha256:{offered.sha256}"
         return Gap(
@@ -280,6 +279,10 @@ class Survey:
 def python_of(host: HostKind) -> str:
     """Such as 3.12 or 3.13t."""
     return dotted(host.python.first[:2]) + "t" * host.tag.abi.endswith("t")
+
+
+def _newest_of(files: Sequence[ListedFile]) -> Version | None:
+    return max((file.name.version for file in files), default=None)
 
 
 def _pythons_of(wheel: ListedFile, usual: str) -> Iterator[str]:

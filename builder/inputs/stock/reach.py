@@ -4,10 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from packaging.tags import Tag
 
+from tierwheel.coverage.hosts import every_host
+from tierwheel.coverage.rule import coverage
+from tierwheel.ranking import ListedFile
 from tierwheel.wheels.name import FileName, WheelName
 from tierwheel.wheels.tags import Platform, dotted
 
-_SYSTEMS_BY_GLIBC = {
+# By their glibc.
+_SYSTEMS = {
     (2, 17): "RHEL 7",
     (2, 26): "Amazon Linux 2",
     (2, 28): "RHEL 8, Debian 10",
@@ -38,16 +42,22 @@ def with_stock_tags(wheel: WheelName, stock: Iterable[FileName]) -> WheelName:
 def narrower_than(stock: Sequence[FileName], wheel: FileName) -> str | None:
     """A warning. With no stock wheel, hosts compile the sdist, so any of them could install it."""
     ours, stocks = oldest_glibc(wheel.tags), oldest_glibc(t for name in stock for t in name.tags)
-    theirs = stocks or GLIBC_TARGETS[0]
-    left_out = [names for glibc, names in _SYSTEMS_BY_GLIBC.items() if theirs <= glibc < ours]
-    if not left_out:
+    theirs = _reached_by(stock) if stocks else {g for g in _SYSTEMS if g >= GLIBC_TARGETS[0]}
+    left_out = [_SYSTEMS[glibc] for glibc in sorted(theirs - _reached_by([wheel]))]
+    if not ours or not left_out:
         return None
     flags = " or ".join(f"--glibc {dotted(target)}" for target in GLIBC_TARGETS if target < ours)
-    beside = f", where the stock wheel needs {dotted(theirs)}" if stocks else ""
+    beside = f", where the stock wheel needs {dotted(stocks)}" if stocks else ""
     return (
         f"it needs glibc {dotted(ours)}{beside}. That leaves out {', '.join(left_out)}. "
         f"To reach older systems, build with {flags}"
     )
+
+
+def _reached_by(wheels: Iterable[FileName]) -> set[tuple[int, int]]:
+    files = list(map(ListedFile, wheels))
+    served = {found.host.system for found in coverage(files, every_host(files)) if found.gets}
+    return {g for g in _SYSTEMS for each in served if "manylinux" in each.tag and each.first <= g}
 
 
 def oldest_glibc(tags: Iterable[Tag]) -> tuple[int, ...]:

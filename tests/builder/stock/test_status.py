@@ -36,7 +36,7 @@ def tiers(index, tmp_path):
 
 def test_each_thing_that_the_recipe_asks_for_and_the_index_lacks(index, public, tiers):
     make_sdist(public.folder())
-    assert gaps() == [("no tiers", f"{BUILD} --skip-published {PUBLISH} --overlay")]
+    assert gaps() == [("no tiers", f"{BUILD} --skip-published {PUBLISH}")]
     tierwheel("publish", tiers[0], "--no-overlay")
     assert gaps() == [("missing tier", f"{BUILD} --skip-published {PUBLISH}")]
     index.upload(tiers[1])
@@ -52,7 +52,7 @@ def test_each_thing_that_the_recipe_asks_for_and_the_index_lacks(index, public, 
 def test_stock_wins_only_on_the_systems_that_take_its_newer_tag(public, tiers):
     for minor in (12, 28):
         make_wheel(public.folder(), tag=platform_tag(f"manylinux_2_{minor}_x86_64"))
-    tierwheel("publish", "dist", "--overlay")
+    tierwheel("publish", "dist", "--overlay", "--allow-outranked", "--allow-lacking")
     report = status()
     assert [
         (host["system"], host["gets"], host["gap"])
