@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from packaging.version import Version
 from index_server.web.grid import Grid
 from index_server.web.releases import Release, ShownFile
 from tests.index_server.web.conftest import CLEAN, grid, texts, visit
+from tests.support.multi import make_multi
 from tests.support.wheels import BUILD_TAGS, make_release, make_sdist, make_wheel
 from tierwheel.ranking import Host, ListedFile, pinned_choices, view
 from tierwheel.wheels.name import FileName
@@ -106,6 +109,38 @@ def test_a_rebuild_takes_the_cell_until_it_is_yanked(client, tmp_path):
 )
 def test_a_wheel_has_a_row_for_every_host_that_it_serves(tag, rows):
     assert [f"{row.python}|{row.place}" for row in grid_of([listed(tag)]).rows] == rows
+
+
+@pytest.mark.parametrize(
+    ("condition", "pythons"),
+    [
+        (">=3.11.8", ["CPython 3.11.8 to 3.11.x"]),
+        ("<3.11.9", ["CPython 3.11 to 3.11.8"]),
+        ("==3.11.7", ["CPython 3.11.7"]),
+        (">=3.9,!=3.11.1", ["CPython 3.11.2 to 3.11.x", "CPython 3.11 to 3.11.0"]),
+        (">=3.11", ["CPython 3.11"]),
+    ],
+)
+def test_the_patch_level_has_its_say_in_the_rows(condition, pythons):
+    rows = grid_of([replace(listed(TAG), requires_python=condition)]).rows
+    assert [str(row.python) for row in rows] == pythons
+
+
+def test_the_gaps_agree_with_the_grid_on_a_yanked_baseline(client, tmp_path):
+    parts = make_release(tmp_path, tag=TAG)
+    client.published(*parts, make_multi(parts, tag=TAG))
+    client.withdraw("yank", tier="baseline", reason="crashes")
+    page = visit(client)
+    assert grid(page)[ROW][0] == "multi yanked, if pinned"
+    [gap] = texts(page, "#gaps li")
+    assert "the yanked multi" in gap
+
+
+def test_a_yank_of_one_pythons_wheel_names_the_file(client, tmp_path):
+    tags = (TAG, f"cp312-cp312-{LINUX}")
+    first, _ = client.published(*(make_wheel(tmp_path, tier="avx2", tag=tag) for tag in tags))
+    client.withdraw("yank", file=first.name, reason="crashes")
+    assert first.name in texts(visit(client), "p.notice")[0]
 
 
 @settings(max_examples=40)

@@ -71,6 +71,16 @@ def test_only_a_passing_audit_reads_as_audited(serve, store, tmp_path, audit, ba
     assert sentence in facts(page, wheel)["Audit"]
 
 
+def test_a_wheel_shows_its_math_and_looser_math_shows_before_it_is_opened(client, tmp_path):
+    strict, fused = client.published(
+        make_wheel(tmp_path, tier="baseline", marker={"math": "strict"}),
+        make_wheel(tmp_path, tier="avx2", marker={"math": "fused"}),
+    )
+    page = visit(client)
+    assert [facts(page, each)["Math"].split()[0] for each in (strict, fused)] == ["strict", "fused"]
+    assert [badge for badge in texts(page, ".files .badge") if "Math" in badge] == ["Math: fused"]
+
+
 def test_the_page_opens_on_the_newest_release_that_installers_prefer(client, tmp_path):
     for version in ("1.9", "1.10", "2.0rc1", "2.0", "3.0"):
         client.published(make_wheel(tmp_path, version=version))
@@ -338,3 +348,11 @@ def test_an_overlay_opens_on_its_own_release_and_names_upstreams_newer_one(mirro
         "demo 2.0: this newer version has no tiers, so hosts get stock."
     ]
     assert texts(visit(mirror, "/"), ".projects li") == ["demo 1.0 Overlay avx2"]
+
+
+def test_an_overlay_whose_only_tier_is_yanked_promises_stock(mirror, tmp_path):
+    mirror.published(make_wheel(tmp_path, tier="avx2", tag=TAG), overlay="true")
+    mirror.withdraw("yank", tier="avx2", reason="wrong results")
+    page = visit(mirror)
+    assert grid(page)[ROW][1] == "stock avx2 yanked"
+    assert "/avx2/" not in text(page, "#install")
