@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from tierwheel.errors import TierwheelError
 from tierwheel.files import decode
@@ -50,34 +51,41 @@ def read_lines(files: Iterable[tuple[str, bool]], read: Callable[[str], bytes]) 
                 yield Line(wanted, place, hashes, is_constraint)
             elif not (include := _INCLUDE.search(text)):
                 yield Line(text, place, is_constraint=is_constraint)
-            elif depth < _MAX_DEPTH:
-                yield from lines_of(_included(include[2], name, place), bool(include[1]), depth + 1)
-            else:
+            elif depth == _MAX_DEPTH:
                 raise TierwheelError(f"{place} includes files without end. Remove that line")
+            else:
+                with _naming_a_file(place):
+                    word, *_ = shlex.split(include[2], posix=os.name == "posix")
+                    included = _located(word.strip("\"'"), name)
+                yield from lines_of(included, bool(include[1]), depth + 1)
 
     for name, is_constraint in files:
-        yield from lines_of(_located(name, parent=""), is_constraint, 0)
+        with _naming_a_file(name):
+            located = _located(name, parent="")
+        yield from lines_of(located, is_constraint, 0)
 
 
 def is_web(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
 
 
-def _included(words: str, parent: str, place: str) -> str:
+@contextmanager
+def _naming_a_file(place: str) -> Iterator[None]:
     try:
-        name, *_ = shlex.split(words, posix=os.name == "posix")
-        if "\0" not in name:
-            return _located(name.strip("\"'"), parent)
+        yield
     except ValueError:  # There is no name, a quote is left open, or the URL is none.
-        pass
-    raise TierwheelError(f"{place} cannot be read. It should name a file, as in: -r base.txt")
+        raise TierwheelError(f"{place} names no file or URL. Write it like: -r base.txt") from None
 
 
 def _located(name: str, parent: str) -> str:
-    if name.lower().startswith("file:"):
+    """Raises ValueError for a name that can be neither a path nor a URL."""
+    url = urlsplit(name)
+    if "\0" in unquote(name):
+        raise ValueError(name)
+    if url.scheme == "file":
         from urllib.request import url2pathname  # Imported here because it is slow to load.
 
-        return url2pathname(urlsplit(name).path)
+        return url2pathname(url.path)
     if is_web(name) or is_web(parent):
         return urljoin(parent, name)
     return os.path.normpath(Path(parent).parent / name) if parent else name

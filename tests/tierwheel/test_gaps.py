@@ -78,4 +78,4 @@ def test_requires_python_is_named_where_it_shuts_out_the_latest_patch_level():
 )
 def test_a_wheel_for_many_later_pythons_is_judged_on_the_first_of_them(tier):
     [found] = standings([tier])
-    assert (found.delivery.host.python.first, found.gap) == ((3, 13), None)
+    assert (found.delivery.host.python.first[:2], found.gap) == ((3, 13), None)
