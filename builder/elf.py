@@ -46,6 +46,7 @@ class Elf:
     is_inherited: bool
     # Those that it needs, such as GLIBC_2.34.
     symbol_versions: tuple[str, ...]
+    defined_versions: tuple[str, ...]
     sections: dict[str, Section]
 
     def data(self, section: str) -> bytes:
@@ -122,6 +123,11 @@ def _read(path: Path, elf: Any) -> Elf | None:
             for section in elf.iter_sections("SHT_GNU_verneed")
             for _, versions in section.iter_versions()
             for version in versions
+        ),
+        defined_versions=tuple(
+            next(names).name
+            for section in elf.iter_sections("SHT_GNU_verdef")
+            for _, names in section.iter_versions()
         ),
         sections={s.name: Section(s["sh_offset"], s["sh_size"]) for s in elf.iter_sections()},
     )

@@ -23,7 +23,7 @@ READ_MARKER = (
     "from importlib.metadata import *; print(distribution('annoy').read_text('tierwheel.json'))"
 )
 READ_LOADED = (
-    "import annoy; print(*{l.split()[-1] for l in open('/proc/self/maps') if 'multi.so' in l})"
+    "import annoy; print(*{l.split()[-1] for l in open('/proc/self/maps') if 'annoy.tiers/' in l})"
 )
 HAS_MULTI_WHEELS = (platform.libc_ver()[0], platform.machine()) == ("glibc", "x86_64")
 

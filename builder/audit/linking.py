@@ -34,6 +34,8 @@ class Library:
     """Any binary of the wheel: an extension module, a shared library or a program."""
 
     name: str
+    # What other binaries may call it.
+    link_names: list[str]
     functions: Functions
     links: list["Library"] = field(default_factory=list)
     linked_by: list["Library"] = field(default_factory=list)
@@ -151,7 +153,8 @@ class Entry(NamedTuple):
 def link(libraries: list[Library]) -> None:
     by_filename = defaultdict(list)
     for library in libraries:
-        by_filename[link_name(library.name)].append(library)
+        for name in library.link_names:
+            by_filename[name].append(library)
     for library in libraries:
         for wanted in library.functions.binary.libraries:
             for other in by_filename[link_name(wanted)]:

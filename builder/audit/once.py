@@ -7,7 +7,7 @@ kept together. What depends on Python sources, the tier or waivers is never kept
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import cache, cached_property, partial
@@ -31,6 +31,12 @@ class Unpacked:
     name: str
     path: Path
     kind: str
+    # Those of a multi wheel, through which other binaries reach it.
+    stubs: Sequence[str] = ()
+
+    @property
+    def link_names(self) -> list[str]:
+        return sorted({link_name(name) for name in (self.name, *self.stubs)})
 
     @cached_property
     def digest(self) -> str:
@@ -49,7 +55,7 @@ class Unpacked:
 
 def judge_once(binaries: list[Unpacked], given: Set[str]) -> Iterator[FileAudit]:
     for group in _linked_groups(binaries):
-        key = ["findings", sorted(given), [(link_name(each.name), each.digest) for each in group]]
+        key = ["findings", sorted(given), [(each.link_names, each.digest) for each in group]]
         for row in _kept(key, partial(_judge, group, given)):
             yield _from_row(row, [each.name for each in group])
 
@@ -57,7 +63,8 @@ def judge_once(binaries: list[Unpacked], given: Set[str]) -> Iterator[FileAudit]
 def _linked_groups(binaries: list[Unpacked]) -> Iterator[list[Unpacked]]:
     by_name, neighbours = defaultdict(list), defaultdict(set)
     for each in binaries:
-        by_name[link_name(each.name)].append(each)
+        for name in each.link_names:
+            by_name[name].append(each)
     for each in binaries:
         for wanted in _kept(["libraries", each.digest], each.libraries):
             for other in by_name[link_name(wanted)]:
@@ -83,7 +90,7 @@ def _judge(group: list[Unpacked], given: Set[str]) -> list[dict[str, Any]]:
             if isinstance(each.content, CannotAudit):
                 raise each.content
             if each.content:
-                libraries.append(Library(each.name, Functions(each.content)))
+                libraries.append(Library(each.name, each.link_names, Functions(each.content)))
         except CannotAudit as problem:
             problems.append(FileAudit(each.name, problem=str(problem)))
     places = {each.name: place for place, each in enumerate(group)}

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from builder.audit.guard import require_passing_audit
 from builder.dist import LocalFile
+from builder.elf import patchelf, set_search_path
 from builder.inputs.recipes.model import Package, Settings, by_project
 from builder.inputs.recipes.targets import LINUX, Target
 from builder.multi.contents import Contents
 from builder.multi.differences import differences, matches
-from builder.multi.elf import patch
 from builder.multi.families import (
     Part,
     beside_a_baseline,
@@ -23,14 +23,13 @@ from builder.multi.families import (
     parts_among,
     why_never_multi,
 )
-from builder.multi.layout import Layout, Placed
-from builder.multi.stub import stub_for
+from builder.multi.layout import MultiLayout, Placed
 from builder.repack import repack
 from builder.saved_results import gather
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.files import atomic_write
-from tierwheel.objections import current, leave_out
+from tierwheel.objections import Entrant, current, held_back
 from tierwheel.results import Results
 from tierwheel.tiers import BASELINE, X86_64, Tier
 from tierwheel.wheels.marker import Waiver
@@ -138,11 +137,13 @@ def _parts(files: Sequence[LocalFile], named: Sequence[Path]) -> list[Part]:
 def _combine_family(
     family: Sequence[Part], measurements: Sequence[Results], choices: Choices, folder: Path
 ) -> Combined:
-    candidates = {part.sha256: part.tier for part in family}
-    objections = leave_out(candidates, set(), measurements, include_slower=choices.include_slower)
+    entrants = [Entrant(part.name, part.sha256) for part in family]
+    objections = held_back(entrants, measurements, include_slower=choices.include_slower)
     left_out = {str(p.name): objections[p.sha256].reason for p in family if p.sha256 in objections}
     parts = [part for part in family if part.sha256 not in objections]
     combined = Combined(family[0].wheel.path, left_out=left_out)
+    if family[0] not in parts:
+        return replace(combined, why_none="its baseline is left out")
     if len(parts) == 1:
         return replace(combined, why_none="it has no higher tier to go with it")
     check_agree(parts)
@@ -155,7 +156,8 @@ def _combine_family(
                 warn(f"no tier of {name} has a file {pattern!r}")
         try:
             found = differences(tiers, choices.keep_baseline, choices.allow_move)
-            layout = Layout(tiers, found.moved, salt=" ".join(part.sha256 for part in parts))
+            salt = " ".join(part.sha256 for part in parts)
+            layout = MultiLayout(name.project, tiers, found.moved, salt)
             layout.check_links()
         except TierwheelError as error:
             raise TierwheelError(f"{name} cannot be made: {error}") from error
@@ -169,17 +171,15 @@ def _combine_family(
 
 
 def _write(
-    parts: Sequence[Part], name: WheelName, layout: Layout, scratch: Path, folder: Path
+    parts: Sequence[Part], name: WheelName, layout: MultiLayout, scratch: Path, folder: Path
 ) -> Path:
     files: dict[str, Path] = {}
     placements = list(layout.placements())
     for number, placed in enumerate(placements):
-        assert placed.original.elf
-        files[placed.name] = Path(shutil.copyfile(placed.original.path, scratch / f"{number}.elf"))
-        patch(files[placed.name], placed.original.elf, placed.edits, placed.original.name)
-    for number, (member, needed) in enumerate(layout.stubs.items()):
-        files[member.name] = scratch / f"{number}.stub"
-        files[member.name].write_bytes(stub_for(needed, member.elf.soname if member.elf else None))
+        files[placed.name] = _edited_copy(placed, scratch / f"{number}.elf")
+    for number, (member, content) in enumerate(layout.stubs()):
+        files[member] = scratch / f"{number}.stub"
+        files[member].write_bytes(content)
     marker = replace(
         parts[0].marker,
         flags=(),
@@ -189,6 +189,22 @@ def _write(
     unaudited = repack(parts[0].wheel, scratch, name, marker, files=files)
     audit = require_passing_audit(unaudited, BASELINE, list(_waivers(parts, placements)))
     return repack(read_wheel(unaudited), folder, name, replace(marker, audit=audit))
+
+
+def _edited_copy(placed: Placed, path: Path) -> Path:
+    elf, name = placed.original.elf, placed.original.name
+    assert elf
+    shutil.copyfile(placed.original.path, path)
+    try:
+        patchelf(path, name, "--set-soname", placed.soname)
+        for old, new in placed.needed.items():
+            patchelf(path, name, "--replace-needed", old, new)
+        set_search_path(path, name, elf, placed.search_path)
+    except TierwheelError as error:
+        raise TierwheelError(
+            f"{error}. Name it, and the libraries that it needs, with --keep-baseline"
+        ) from error
+    return path
 
 
 def _waivers(parts: Sequence[Part], placements: Sequence[Placed]) -> Iterator[Waiver]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from builder.multi.elf import ORIGIN, Elf, read_elf
+from builder.elf import ORIGIN, Elf, read_elf
 from tierwheel.errors import TierwheelError
 from tierwheel.files import sha256_of
 from tierwheel.wheels.archive import open_archive
@@ -30,7 +30,8 @@ class Member:
 
     @cached_property
     def elf(self) -> Elf | None:
-        return read_elf(self.path)
+        elf = read_elf(self.path)
+        return elf if elf and elf.is_x86_64 else None
 
     @property
     def is_library(self) -> bool:

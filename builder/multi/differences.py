@@ -2,10 +2,12 @@
 
 import ast
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from builder.elf import ORIGIN, Elf
 from builder.multi.contents import Contents, Member
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import BASELINE, Tier
@@ -15,6 +17,8 @@ _FOR_LINKING = (".h", ".hh", ".hpp", ".hxx", ".pc", ".cmake")
 _NEVER_RUN = (*_FOR_LINKING, ".a", ".o", ".c", ".cc", ".cpp", ".cxx", ".pyi", ".pyc")
 # Where numpy, scipy and their like record their compilers and flags.
 _BUILD_RECORD = "__config__.py"
+_ASKS_FOR_A_PATH = ("dladdr", "dladdr1", "dlinfo")
+_MEMORY_MAP = re.compile(rb"/proc/[\w%]+/map(?:s|_files)")
 
 
 @dataclass
@@ -89,10 +93,26 @@ def _why_unmovable(key: str, tiers: Mapping[Tier, Contents], header: str | None)
         # It could also pass one of its addresses to another of the package's own libraries.
         needs = (contents[each] for each in contents.needs(member).values())
         for asker in (member, *(each for each in needs if not each.is_copied)):
-            if asker.elf and asker.elf.locator:
+            if asker.elf and (means := _means_of_locating(asker.elf)):
                 who = "it" if asker is member else asker.name
-                return f"{who} uses {asker.elf.locator}, so it may look for files beside itself"
+                return f"{who} uses {means}, so it may look for files beside itself"
     return None
+
+
+def _means_of_locating(elf: Elf) -> str | None:
+    """How it can learn where a library lies, if it can."""
+    if functions := elf.imports.intersection(_ASKS_FOR_A_PATH):
+        return min(functions)
+    constants = elf.data(".rodata")
+    if any(map(ORIGIN.search, elf.needed)) or b"$ORIGIN" in constants or b"${ORIGIN}" in constants:
+        return "$ORIGIN"
+    # Rust's backtraces and a linked-in unwinder list the loaded libraries for their own ends.
+    if b"RUST_BACKTRACE" in constants:
+        return None
+    if found := _MEMORY_MAP.search(constants):
+        return found[0].decode()
+    has_unwinder = ".gcc_except_table" in elf.sections and "_Unwind_Resume" not in elf.imports
+    return "dl_iterate_phdr" if "dl_iterate_phdr" in elf.imports and not has_unwinder else None
 
 
 def _refusal(key: str, problem: str) -> TierwheelError:

@@ -1,25 +1,36 @@
-"""Writes a shared library with no code, which only needs another.
+"""Writes the shared libraries with no code that lead the loader to a tier's copy.
 
-glibc looks in its hwcaps folders for a library that is needed, but not for a path that is given to
-dlopen. dlsym searches what a library needs, so the stub answers for the real one.
+glibc looks in its hwcaps folders for what a library names, but not for a path that is given to
+dlopen. dlsym searches what a library needs, so a stub answers for the real one.
+
+PyInstaller, cx_Freeze and their like pack what `ldd` lists, and `ldd` would list the copy for the
+machine that packs. So a stub needs baseline's copy alone, and names a tier's as auxiliary, which
+may be missing. Before that it names a decoy, which has the name of the tier's copy. `ldd` loads
+the decoy, looks no further, and lists baseline. dlopen may not load it, and passes on to the tier.
 """
 
 import struct
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
 from elftools.elf.enums import (
     ENUM_D_TAG_COMMON,
+    ENUM_DT_FLAGS_1,
     ENUM_E_MACHINE,
     ENUM_E_TYPE,
     ENUM_P_TYPE_BASE,
     ENUM_SH_TYPE_BASE,
 )
+from elftools.elf.hash import ELFHashTable
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _ENTRY = struct.Struct("<qQ")
+# A definition, and its one name.
+_VERSION = struct.Struct("<HHHHIIIII")
 _SYMBOL_BYTES = 24
 # 64 bits, little-endian, version 1.
 _IDENTITY = b"\x7fELF\x02\x01\x01"
@@ -27,25 +38,54 @@ _SEGMENT_COUNT = 3
 _PAGE_BYTES = 4096
 
 
-def stub_for(needed: str, soname: str | None) -> bytes:
-    """With the original's SONAME, it also serves those that ask for the library by that name."""
-    texts = {"DT_NEEDED": needed, "DT_RUNPATH": "$ORIGIN", "DT_SONAME": soname}
-    strings, string_at = _string_table([text for text in texts.values() if text])
-    symbols = bytes(_SYMBOL_BYTES)  # The null symbol alone,
-    hashes = struct.pack("<4I", 1, 1, 0, 0)  # and one empty bucket.
+class StubNames(NamedTuple):
+    decoy: str
+    tier: str
+    baseline: str
+
+
+def stub_for(
+    names: StubNames, search_path: str, soname: str | None, versions: Sequence[str]
+) -> bytes:
+    """With the original's SONAME and versions, it also serves those that link against it."""
+    texts = [("DT_AUXILIARY", names.decoy), ("DT_AUXILIARY", names.tier)]
+    texts += [("DT_NEEDED", names.baseline), ("DT_RUNPATH", search_path)]
+    if soname:
+        texts.append(("DT_SONAME", soname))
+    return _empty_library(texts, versions)
+
+
+def decoy_for(names: StubNames) -> bytes:
+    return _empty_library([("DT_SONAME", names.tier)], flags=ENUM_DT_FLAGS_1["DF_1_NOOPEN"])
+
+
+def _empty_library(
+    texts: list[tuple[str, str]], versions: Sequence[str] = (), flags: int = 0
+) -> bytes:
+    strings, string_at = _string_table([*(text for _, text in texts), *versions])
+    symbols = bytes(_SYMBOL_BYTES)  # The null symbol alone.
+    # With no bucket, glibc before 2.30 too looks further for a symbol that has a version.
+    hashes = struct.pack("<4I", 0, 1, 0, 0)
+    definitions = _version_table(versions, string_at)
     start = _HEADER.size + _SEGMENT_COUNT * _SEGMENT.size
-    symbols_at, hashes_at, strings_at, dynamic_at = accumulate(
-        map(len, (symbols, hashes, strings)), initial=start
+    symbols_at, hashes_at, strings_at, definitions_at, dynamic_at = accumulate(
+        map(len, (symbols, hashes, strings, definitions)), initial=start
     )
-    entries = {tag: string_at[text] for tag, text in texts.items() if text} | {
-        "DT_HASH": hashes_at,
-        "DT_STRTAB": strings_at,
-        "DT_STRSZ": len(strings),
-        "DT_SYMTAB": symbols_at,
-        "DT_SYMENT": _SYMBOL_BYTES,
-        "DT_NULL": 0,
-    }
-    dynamic = b"".join(_ENTRY.pack(ENUM_D_TAG_COMMON[tag], value) for tag, value in entries.items())
+    entries = [(tag, string_at[text]) for tag, text in texts]
+    if versions:
+        # The null symbol's version is zero, as is the symbol itself.
+        entries += [("DT_VERSYM", symbols_at), ("DT_VERDEF", definitions_at)]
+        entries.append(("DT_VERDEFNUM", len(versions)))
+    entries += [
+        ("DT_FLAGS_1", flags),
+        ("DT_HASH", hashes_at),
+        ("DT_STRTAB", strings_at),
+        ("DT_STRSZ", len(strings)),
+        ("DT_SYMTAB", symbols_at),
+        ("DT_SYMENT", _SYMBOL_BYTES),
+        ("DT_NULL", 0),
+    ]
+    dynamic = b"".join(_ENTRY.pack(ENUM_D_TAG_COMMON[tag], value) for tag, value in entries)
     end = dynamic_at + len(dynamic)
     segments = [
         _segment("PT_LOAD", 0, end, _PAGE_BYTES),
@@ -77,7 +117,18 @@ def stub_for(needed: str, soname: str | None) -> bytes:
         *(_HEADER.size, end + len(names), 0, _HEADER.size),
         *(_SEGMENT.size, len(segments), _SECTION.size, len(sections), len(sections) - 1),
     )
-    return b"".join([header, *segments, symbols, hashes, strings, dynamic, names, *sections])
+    tables = [symbols, hashes, strings, definitions, dynamic, names]
+    return b"".join([header, *segments, *tables, *sections])
+
+
+def _version_table(versions: Sequence[str], string_at: dict[str, int]) -> bytes:
+    """A chain, whose first link names the library itself."""
+    table = b""
+    for number, name in enumerate(versions, start=1):
+        to_name, to_next = _VERSION.size - 8, _VERSION.size if number < len(versions) else 0
+        definition = (1, number == 1, number, 1, ELFHashTable.elf_hash(name), to_name, to_next)
+        table += _VERSION.pack(*definition, string_at[name], 0)
+    return table + bytes(-len(table) % 8)
 
 
 def _string_table(texts: list[str]) -> tuple[bytes, dict[str, int]]:

@@ -26,6 +26,7 @@ from builder.audit.code.features import (
     features_of,
 )
 from builder.audit.formats.binary import Binary
+from tierwheel.cli import load_part
 
 # A longer function is taken in parts, so that memory does not grow with it.
 MAX_FUNCTION_BYTES = 4 * 1024**2
@@ -123,10 +124,16 @@ def _survey_batches(binary: Binary) -> Iterator[Survey]:
     from multiprocessing import get_context
 
     # A fork is unsafe beside a build's threads.
-    with ProcessPoolExecutor(processes, get_context("spawn"), _start_worker) as pool:
-        yield from pool.map(_survey_batch, _batches(binary))
+    with ProcessPoolExecutor(processes, get_context("spawn"), load_part, ("builder",)) as pool:
+        yield from pool.map(_survey_in_worker, _batches(binary))
 
 
+def _survey_in_worker(batch: _Batch) -> Survey:
+    _start_worker()
+    return _survey_batch(batch)
+
+
+@cache
 def _start_worker() -> None:
     """Ctrl-C is the parent's to report. A parent that is killed cannot end its workers."""
     from multiprocessing import parent_process

@@ -17,7 +17,7 @@ TWO_TIERS = 'tiers = ["baseline", "avx2"]\n'
 
 def test_the_multi_wheel_is_tested_on_each_cpu_and_follows_a_rebuilt_tier(project, tmp_path):
     emulator("avx2")
-    is_multi = "'.multi.so' in open('/proc/self/maps').read()"
+    is_multi = "'.tiers/' in open('/proc/self/maps').read()"
     report = f"import probe; print(probe.report().split()[2], {is_multi})"
     test = f'python -c "{report}" >> {tmp_path}/seen'
     write(project, recipe=f"{TWO_TIERS}multi = true\ntest = {json.dumps(test)}")

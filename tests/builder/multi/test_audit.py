@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -42,17 +43,17 @@ def test_each_folder_is_judged_against_its_own_tier(multi):
 @pytest.mark.parametrize(
     ("folder", "code"),
     [
-        ("demo", "avx2"),
-        ("demo/glibc-hwcaps/x86-64-v2", "avx2"),
-        ("demo/glibc-hwcaps/x86-64-v3", "avx512"),
-        ("demo/glibc-hwcaps/x86-64-v9", "avx2"),
-        ("demo/glibc-hwcaps/x86-64-v3/deeper", "avx2"),
-        ("demo/not-glibc-hwcaps/x86-64-v3", "avx2"),
+        ("", "avx2"),
+        ("glibc-hwcaps/x86-64-v2/", "avx2"),
+        ("glibc-hwcaps/x86-64-v3/", "avx512"),
+        ("glibc-hwcaps/x86-64-v9/", "avx2"),
+        ("glibc-hwcaps/x86-64-v3/deeper/", "avx2"),
+        ("not-glibc-hwcaps/x86-64-v3/", "avx2"),
     ],
 )
 def test_higher_code_in_any_lower_place_is_a_violation(multi, tmp_path, folder, code):
-    files = {name: data for name, data in members_of(multi).items() if name.endswith(".so")}
-    name = next(f"{folder}/{n.rpartition('/')[2]}" for n in files if n.endswith(".multi.so"))
+    files = {name: data for name, data in members_of(multi).items() if ".dist-info" not in name}
+    name = next(re.sub("glibc-hwcaps/.+/", folder, n) for n in files if n.endswith(".tier"))
     wheel = make_wheel(tmp_path, tier="baseline", files=files | {name: kernel(code)})
     exit_code, report = audit(wheel)
     assert (exit_code, {each["file"] for each in report["evidence"]}) == (1, {name})
@@ -69,7 +70,7 @@ def test_a_tier_with_higher_code_is_refused_unless_its_wheel_waives_the_file(tmp
     assert not list(tmp_path.glob("*multi*"))
     make(waivers=[{"file": NAME, "reason": "checked"}])
     [waiver] = read_wheel(combine([tmp_path])[0].path).marker.audit.waivers
-    assert waiver.file.startswith("demo/glibc-hwcaps/x86-64-v3/")
+    assert waiver.file.startswith("demo.tiers/glibc-hwcaps/x86-64-v3/")
 
 
 def test_a_module_that_python_imports_after_a_check_is_still_excused_behind_its_stub(tmp_path):

@@ -22,7 +22,8 @@ pytestmark = [pytest.mark.slow, needs_x86_64]
 
 
 def folders_with_code(wheel):
-    return sorted(name.split("/")[-2] for name in members_of(wheel) if name.endswith(".multi.so"))
+    copies = (name for name in members_of(wheel) if name.endswith((".baseline", ".tier")))
+    return sorted(name.split("/")[-2].removesuffix(".tiers") for name in copies)
 
 
 def with_file(name, content_of):

@@ -1,10 +1,13 @@
 """What glibc's loader makes of a multi wheel, on emulated CPUs."""
 
+import os
 import shutil
 import sys
 
 import pytest
 
+from builder.elf import read_elf
+from tests.builder.building.channels import lend_toolchain
 from tests.builder.multi.packages import (
     EXTENSION,
     LIBRARY,
@@ -17,6 +20,7 @@ from tests.builder.multi.packages import (
     with_module,
 )
 from tests.support.cpus import emulator, host_tier, needs_tier
+from tests.support.downloads import tool
 from tests.support.programs import ROOT, needs_x86_64, program, run
 from tierwheel.errors import TierwheelError
 
@@ -31,6 +35,10 @@ TEXT = (
 
 def on_both(folder, code):
     return [evaluate(folder, code, cpu) for cpu in ("baseline", "avx2")]
+
+
+def binaries_under(folder):
+    return [path for path in folder.glob("demo*/**/*") if path.is_file() and read_elf(path)]
 
 
 def by_ctypes(path, function="tier"):
@@ -98,15 +106,15 @@ def test_a_library_that_is_loaded_first_by_its_path_serves_a_module_with_no_sear
     assert on_both(tmp_path, code) == ["baseline", "avx2"]
 
 
-@pytest.mark.parametrize("keep", [[], ["libinner*"]])
-def test_copied_libraries_with_another_hash_in_each_tier_find_each_other(install, tmp_path, keep):
+def with_copied_libraries(*outer_options, keep=()):
     def files(tier):
         inner_name, outer_name = (f"lib{n}-{len(tier):08}.so.2" for n in ("inner", "outer"))
         versioned = ("-Wl,--default-symver", f"-Wl,-soname,{inner_name}")
         inner = compiled(LIBRARY, tier, "-Dtier=inner", *(versioned[bool(keep) :]))
         source = "const char *inner(void); const char *tier(void) { return inner(); }"
-        outer = compiled(source, tier, f"-Wl,-soname,{outer_name}", needs={inner_name: inner})
-        # The outer library has no path of its own, and inherits this one.
+        options = (f"-Wl,-soname,{outer_name}", *outer_options)
+        outer = compiled(source, tier, *options, needs={inner_name: inner})
+        # With no path of its own, the outer library inherits this one.
         inherited = ("-Wl,--disable-new-dtags", f"{BESIDE}/../demo.libs")
         return {
             f"demo.libs/{inner_name}": inner,
@@ -114,7 +122,12 @@ def test_copied_libraries_with_another_hash_in_each_tier_find_each_other(install
             f"demo/_core{EXTENSION}": compiled(MODULE, tier, *inherited, needs={outer_name: outer}),
         }
 
-    install(files, keep_baseline=keep)
+    return files
+
+
+@pytest.mark.parametrize("keep", [[], ["libinner*"]])
+def test_copied_libraries_with_another_hash_in_each_tier_find_each_other(install, tmp_path, keep):
+    install(with_copied_libraries(keep=keep), keep_baseline=keep)
     assert on_both(tmp_path, CORE) == ["baseline", "baseline" if keep else "avx2"]
 
 
@@ -145,7 +158,7 @@ def test_a_tier_is_refused_if_it_needs_what_a_kept_library_lacks(install):
         install(files, keep_baseline=["libk.so"])
 
 
-def test_a_program_keeps_baseline_s_code_and_finds_its_library(install, tmp_path):
+def test_a_program_finds_its_library_and_both_run_baseline_s_code(install, tmp_path):
     source = '#include <stdio.h>\nchar *tier(void); int main() { printf(TIER " %s", tier()); }'
 
     def files(tier):
@@ -156,7 +169,7 @@ def test_a_program_keeps_baseline_s_code_and_finds_its_library(install, tmp_path
     assert "a program" in install(files).kept["demo/tool"]
     (tmp_path / "demo/tool").chmod(0o755)
     ran = run(*emulator("avx2"), tmp_path / "demo/tool")
-    assert (ran.stdout, "version" in ran.stderr) == ("baseline avx2", False)
+    assert (ran.stdout, "version" in ran.stderr) == ("baseline baseline", False)
 
 
 def test_a_library_with_a_header_can_still_be_linked_against(install, tmp_path):
@@ -233,7 +246,74 @@ def test_a_rust_library_moves_though_its_backtraces_list_what_is_loaded(install,
 def test_auditwheel_accepts_the_wheel_and_its_files_may_be_stripped_or_links(install, tmp_path):
     wheel = install(with_module).path
     assert "manylinux" in run(sys.executable, "-m", "auditwheel", "show", wheel).stdout
-    for number, library in enumerate(list((tmp_path / "demo").rglob("*.so"))):
+    for number, library in enumerate(binaries_under(tmp_path)):
         assert run(program("strip"), library).stderr == ""
         library.symlink_to(shutil.move(library, tmp_path / f"stored-{number}"))
     assert evaluate(tmp_path, CORE, "avx2") == "avx2"
+
+
+def test_only_the_chosen_copy_s_constructors_run(install, tmp_path):
+    source = "#include <stdio.h>\n__attribute__((constructor)) void hello(void) { puts(TIER); }"
+    install(lambda tier: {"demo/libk.so": compiled(source, tier)})
+    load = (sys.executable, "-c", "import ctypes; ctypes.CDLL('demo/libk.so')")
+    for cpu in ("baseline", "avx2"):
+        assert run(*emulator(cpu), *load, cwd=tmp_path).stdout == f"{cpu}\n"
+
+
+def test_a_search_for_plugins_finds_each_once(install, tmp_path):
+    install(lambda tier: {"demo/plugins/libk.so": compiled(LIBRARY, tier)})
+    plugins = tmp_path / "demo/plugins"
+    assert list(plugins.rglob("*")) == list(tmp_path.rglob("*.so*")) == [plugins / "libk.so"]
+
+
+def test_a_library_under_the_wheel_s_data_folder_has_its_copies_there(install, tmp_path):
+    install(lambda tier: {"demo-1.0.data/data/lib/libk.so": compiled(LIBRARY, tier)})
+    (tmp_path / "demo-1.0.data/data").rename(tmp_path / "prefix")
+    assert on_both(tmp_path, f"{TEXT}; {by_ctypes('prefix/lib/libk.so')}") == ["baseline", "avx2"]
+
+
+def test_a_symbol_that_a_moved_library_would_lose_to_a_kept_one_is_refused(install):
+    def files(tier):
+        needs = {"libfirst.so": compiled(LIBRARY, tier)}
+        needs["libsecond.so"] = compiled(LIBRARY, "baseline", label="second")
+        user = compiled(MODULE, tier, BESIDE, "-Wl,--no-as-needed", needs=needs)
+        return {f"demo/{name}": data for name, data in (needs | {"_core.so": user}).items()}
+
+    with pytest.raises(TierwheelError, match=r"libfirst\.so and demo/libsecond\.so"):
+        install(files)
+
+
+@pytest.mark.parametrize(("glibc", "gets"), [("2.17", "baseline"), ("2.28", "avx2")])
+def test_an_old_loader_finds_symbols_with_versions_behind_stubs(install, tmp_path, glibc, gets):
+    """Both are Red Hat's, and its 2.28 searches the hwcaps folders."""
+    toolchain = lend_toolchain(tmp_path / "cache", glibc).compilers.folder
+    (system,) = toolchain.glob("*/sysroot/lib64")
+    source = """#include <dlfcn.h>\n#include <stdio.h>\nint main(int n, char **paths) {
+        void *library = dlopen(paths[1], RTLD_LAZY);
+        return puts(library ? ((char *(*)(void))dlsym(library, "tier"))() : dlerror()) < 0; }"""
+    run(toolchain / "bin/gcc", "-xc", "-", "-ldl", "-o", tmp_path / "load", input=source)
+    install(with_copied_libraries())
+    loader = [system / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", system]
+    ran = run(*emulator("avx2"), *loader, tmp_path / "load", tmp_path / f"demo/_core{EXTENSION}")
+    assert ran.stdout == f"{gets}\n"
+
+
+FREEZERS = {
+    "pyinstaller": (["--distpath", "frozen", "app.py"], "frozen/app/app"),
+    "cxfreeze": (["--script", "app.py", "--target-dir", "frozen"], "frozen/app"),
+}
+
+
+@needs_tier("avx2")
+@pytest.mark.parametrize("freezer", FREEZERS)
+def test_an_application_that_is_frozen_on_a_new_cpu_runs_on_an_old_one(install, tmp_path, freezer):
+    install(with_copied_libraries(BESIDE))
+    (tmp_path / "app.py").write_text("from demo import _core\nprint(_core.tier())\n")
+    tools, (arguments, frozen) = tool("pyinstaller", "cx_Freeze"), FREEZERS[freezer]
+    search = {"PATH": f"{tools}:{os.environ['PATH']}", "PYTHONPATH": tmp_path}
+    run(tools / freezer, *arguments, cwd=tmp_path, env=search)
+    for folder in ("demo", "demo.libs", "demo.tiers"):
+        shutil.rmtree(tmp_path / folder)
+    # PyInstaller's launcher starts itself again, and so would leave an emulator.
+    old_cpu = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-SSE4_2"}
+    assert run(tmp_path / frozen, env=old_cpu).stdout == "baseline\n"
