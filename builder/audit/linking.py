@@ -14,6 +14,7 @@ from builder.audit.code.branches import Knowledge
 from builder.audit.code.checks import QUERY_DEPTH, Checks
 from builder.audit.code.functions import Functions, Target
 from builder.audit.formats.binary import link_name
+from builder.audit.tables import Tables
 
 PYTHON_API = re.compile(r"_?Py[A-Z_]")
 # How code learns of the CPU from the system, with no CPUID of its own.
@@ -60,6 +61,10 @@ class Library:
     def checks(self) -> Checks:
         startup = [*self.functions.binary.initialisers, *self.module_initialisers]
         return Checks(self.functions, [at for at in startup if self.functions.containing(at) == at])
+
+    @cached_property
+    def tables(self) -> Tables:
+        return Tables(self.functions)
 
     def is_query(self, symbol: str) -> bool:
         """Whether an imported symbol reports on the CPU."""

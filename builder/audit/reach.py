@@ -15,7 +15,8 @@ from builder.audit.cpus import KNOWN_FEATURES, UNCHECKED, UNKNOWN_CPU, Cpu, firs
 from builder.audit.linking import Entry, Function, Library, with_all_that_link_to
 from builder.audit.roots import roots_of
 
-_CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
+_COMPUTED = (FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
+_CALLS = (FlowControl.CALL, *_COMPUTED)
 # These run the function that they are given.
 _RUNNERS = ("GOMP_parallel", "__kmpc_fork", "pthread_create", "qsort")
 
@@ -49,6 +50,8 @@ class Reach:
         self._pending: dict[Function, set[int]] = {}
         # Those with a way to or through them that has a guard which is not understood.
         self._doubtful: set[Function] = set()
+        # Those whose every call through a pointer is known for every real CPU.
+        self._choosing: set[Function] = set()
         for entry, why, cpus in roots:
             if entry.function in self._leading:
                 self._enter(entry, cpus, (entry.function, why))
@@ -69,9 +72,10 @@ class Reach:
             function
             for function in self._targets & self._origin.keys()
             if function.start in function.library.functions.binary.pointers
+            and not self._is_chosen_from_its_tables(function)
         }
         doubtful = closure(
-            self._doubtful | in_tables, lambda each: self._leading.intersection(each.neighbours())
+            self._doubtful | in_tables, lambda each: self._leading.intersection(_onward(each))
         )
         features: dict[Library, set[str]] = defaultdict(set)
         for function in self._targets:
@@ -79,6 +83,12 @@ class Reach:
             is_proven = function in self._origin and function not in doubtful
             features[function.library] |= used - KNOWN_FEATURES if is_proven else used
         return features
+
+    def _is_chosen_from_its_tables(self, function: Function) -> bool:
+        """Whether all code that reads them has been traced to the entry that each CPU calls."""
+        library = function.library
+        readers = None if library.linked_by else library.tables.readers_of(function.start)
+        return readers is not None and {Function(library, at) for at in readers} <= self._choosing
 
     def _enter(self, entry: Entry, cpus: frozenset[Cpu], origin: tuple[Function, str]) -> None:
         earlier = self._reached.get(entry, frozenset())
@@ -90,6 +100,8 @@ class Reach:
     def _read(self, body: "_Body") -> Iterator[Use]:
         function = body.function
         origin = self._origin[function]
+        if body.chooses_by_cpu():
+            self._choosing.add(function)
         for block, cpus in body.own_blocks().items() if function in self._targets else ():
             if block in body.doubtful:
                 self._doubtful.add(function)
@@ -131,6 +143,15 @@ class _Body:
         self._decisions: Decisions = {}
         if entries == {function.start} and self._library.functions.survey.with_cpuid:
             self._decisions = self._library.checks.decisions_in(function.start)
+
+    def chooses_by_cpu(self) -> bool:
+        computed = [
+            self._decisions.get(each.ip, {}).keys()
+            for block in (self._branches.blocks.values() if self._decisions else ())
+            for each in block.instructions
+            if each.flow_control in _COMPUTED and self._library.target_of(each) is None
+        ]
+        return bool(computed) and all(self._cpus - {UNKNOWN_CPU} <= cpus for cpus in computed)
 
     def own_blocks(self) -> dict[Block, frozenset[Cpu]]:
         """A flag can choose between functions, but most compilers give each just one target."""
@@ -206,6 +227,15 @@ class _Body:
                     yield entry
 
 
+def _onward(function: Function) -> Iterator[Function]:
+    """Its neighbours, and what a check of the CPU may choose from a table that it reads."""
+    yield from function.neighbours()
+    library = function.library
+    if library.functions.survey.with_cpuid:
+        entries = map(library.locate, library.tables.entries_read_by(function.start))
+        yield from (entry.function for entry in entries if entry)
+
+
 def _leading_to(
     targets: Set[Function], roots: Iterable[Function], libraries: Set[Library]
 ) -> set[Function]:
@@ -214,7 +244,7 @@ def _leading_to(
     pending = list(callers)
     while pending:
         function = pending.pop()
-        for neighbour in function.neighbours():
+        for neighbour in _onward(function):
             if neighbour.library in libraries:
                 if neighbour not in callers:
                     pending.append(neighbour)

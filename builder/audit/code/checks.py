@@ -224,7 +224,9 @@ class Checks:
 
     def _read_byte(self, address: int) -> int | None:
         binary = self._functions.binary
-        if (slot := binary.slots.get(address & ~7)) is not None:
+        if (
+            slot := binary.slots.get(address & ~7, binary.pointer_at.get(address & ~7))
+        ) is not None:
             return None if isinstance(slot, str) else slot >> 8 * (address & 7) & 0xFF
         if region_at(binary.loaded, address):
             return binary.read(address, 1)[0]

@@ -47,10 +47,13 @@ class Binary:
     name_offsets: dict[int, int] = field(default_factory=dict)
     exports: dict[str, int] = field(default_factory=dict)
     exported_variables: set[str] = field(default_factory=set)
+    variable_starts: set[int] = field(default_factory=set)
     # What the loader puts in each slot: a symbol from elsewhere, or an address in this binary.
     slots: dict[int, str | int] = field(default_factory=dict)
     # Addresses that the binary's data holds, as a table of functions does.
     pointers: set[int] = field(default_factory=set)
+    # Those of them whose place is known, by that place.
+    pointer_at: dict[int, int] = field(default_factory=dict)
     entry_point: int | None = None
     # The functions that run on loading.
     initialisers: list[int] = field(default_factory=list)

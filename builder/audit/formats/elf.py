@@ -131,8 +131,11 @@ def _read_dynamic(binary: Binary, segment: Any, sections: list[Any]) -> None:
                 continue
             elif kind in SLOT_RELOCATIONS or place in constants:
                 binary.slots[place] = target
+            elif isinstance(target, int) and place in startup:
+                binary.initialisers.append(target)
             elif isinstance(target, int):
-                (binary.initialisers.append if place in startup else binary.pointers.add)(target)
+                binary.pointer_at[place] = target + addend if index else target
+                binary.pointers.add(target)
     if "DT_RELR" in tags:
         _read_pointers_in_place(binary, constants)
 
@@ -174,4 +177,5 @@ def _read_dynamic_symbols(
                 binary.name_offsets[address] = strings_offset + name
             else:
                 binary.exported_variables.add(string_at(strings, name))
+                binary.variable_starts.add(address)
     return symbols
