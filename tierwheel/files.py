@@ -11,6 +11,8 @@ from pathlib import Path
 
 from tierwheel.errors import TierwheelError
 
+DRAFT_PREFIX = ".tierwheel-"
+
 
 def read_saved(name: str, limit: int) -> bytes:
     """`-` is standard input."""
@@ -34,7 +36,7 @@ def decode(data: bytes) -> str:
 def atomic_write(target: Path) -> Iterator[Path]:
     """A path to write to, which becomes `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=target.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=target.parent) as scratch:
         draft = Path(scratch) / "draft"
         yield draft
         with draft.open("r+b") as file:

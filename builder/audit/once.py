@@ -19,7 +19,7 @@ from builder.audit.closure import closure
 from builder.audit.findings import Evidence, FileAudit
 from builder.audit.formats.binary import Binary, CannotAudit, link_name
 from builder.audit.formats.recognise import read_binary
-from builder.cache_root import cache_root
+from builder.cache import cache_root
 from tierwheel import tiers
 from tierwheel.files import sha256_of
 
@@ -124,7 +124,7 @@ def _from_row(row: dict[str, Any], names: list[str]) -> FileAudit:
 def _kept(key: object, compute: Callable[[], list[Any]]) -> list[Any]:
     """A damaged or half-written entry counts as missing. A cache is no reason to fail."""
     name = _digest([_version_of_the_audit(), key])
-    path = cache_root(None) / "audits" / name
+    path = cache_root() / "audits" / name
     with suppress(OSError, ValueError, TypeError):
         checksum, kept = json.loads(path.read_bytes())
         if checksum == _digest([name, kept]):

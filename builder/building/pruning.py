@@ -11,13 +11,14 @@ from datetime import timedelta
 from pathlib import Path
 
 from builder.building.workspaces import remove_tree
-from builder.cache_use import busy_since, turn
+from builder.cache import busy_since, turn
+from tierwheel.files import DRAFT_PREFIX
 
-_DRAFT = r"(tmp|\.tierwheel-)\w{8}"
+_DRAFT = rf"{re.escape(DRAFT_PREFIX)}\w{{8}}"
 # Only what Tierwheel names is removed, since --cache-dir may be a folder with other files in it.
 _ENTRY = re.compile(
     rf"(audits|channels|results|sources|toolchains|trash|wheels)/([0-9a-f]{{32,}}|{_DRAFT})"
-    rf"|logs/.+-[0-9a-f]{{8}}\.log|kept/.+|{_DRAFT}"
+    rf"|logs/.+-[0-9a-f]{{8}}\.log|kept/.+-[0-9a-f]{{8}}|{_DRAFT}"
 )
 
 
@@ -66,7 +67,7 @@ def _remove_unless_in_use(root: Path, name: str, dry_run: bool) -> bool:
             return False
         if not dry_run:
             (root / "trash").mkdir(exist_ok=True)
-            trash = Path(tempfile.mkdtemp(dir=root / "trash"))
+            trash = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=root / "trash"))
             (root / name).rename(trash / "entry")
     if trash:
         remove_tree(trash)

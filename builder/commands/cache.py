@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from builder.building.pruning import prune
-from builder.cache_root import add_cache_argument, cache_root
+from builder.cache import add_cache_argument, choose_cache
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.quantities import megabytes, parse_duration, parse_size
 
@@ -24,7 +24,7 @@ def main(argv: list[str]) -> int:
     if args.unused is None and args.max_size is None:
         parser.error("say what to remove, as in --unused 30d or --max-size 10GB")
     pruned = prune(
-        cache_root(args.cache_dir),
+        choose_cache(args.cache_dir),
         None if args.unused is None else parse_duration("--unused", args.unused),
         None if args.max_size is None else parse_size("--max-size", args.max_size),
         args.dry_run,

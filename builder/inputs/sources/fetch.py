@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import assert_never
 
-from builder.cache_use import filled_once
+from builder.cache import filled_once
 from builder.inputs.sources import git
 from builder.inputs.sources.locations import Download, Folder, Git, Location, Sdist
 from builder.inputs.sources.tree import Tree
@@ -40,8 +40,16 @@ def fetch(location: Location, cache: Path, outputs: Set[Path] = frozenset()) -> 
 
 
 def _from_folder(tree: Tree) -> Source:
-    if (repository := git.repository_around(tree.root)) and tree.looks_outside():
-        tree = replace(tree, repository=repository)
+    if repository := git.repository_of(tree.root):
+        files = git.tracked_files(repository)
+        tree = replace(tree, tracked=frozenset(files).union(*(file.parents for file in files)))
+        if repository != tree.root and tree.looks_outside():
+            tree = replace(tree, repository=repository)
+    if modules := [path.name for path in tree.compiled_leftovers()]:
+        progress(
+            f"{tree.root.name}: leaving out what looks like an earlier build's work: "
+            f"{printable(', '.join(modules))}. If it is source, track it with git"
+        )
     return Source(tree, tree.digest(), "folder", git.describe(tree.repository or tree.root))
 
 

@@ -4,13 +4,13 @@ import codecs
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from builder.inputs.sources.locations import Git
 from tierwheel.errors import TierwheelError
+from tierwheel.processes import ask
 
 
 def resolve_commit(source: Git) -> str:
@@ -57,12 +57,12 @@ def describe(folder: Path) -> str:
         return ""  # No commit yet, or no git: the backend can derive nothing either.
 
 
-def repository_around(folder: Path) -> Path | None:
-    """The top of the work tree that tracks files of this folder, if that is a folder above it."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+def repository_of(folder: Path) -> Path | None:
+    """The top of the work tree that tracks files of this folder."""
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
     with suppress(TierwheelError):  # No git, or not a repository that it will read.
         inside = ["--literal-pathspecs", "ls-files", "--", str(folder)]
-        return top if top != folder and _git(inside, "", top) else None
+        return top if top and _git(inside, "", top) else None
     return None
 
 
@@ -116,9 +116,7 @@ def _git(
     if folder:
         # Below another repository's root, `git apply` would skip every file in silence.
         env["GIT_CEILING_DIRECTORIES"] = str(folder.resolve().parent)
-    result = subprocess.run(
-        ["git", *arguments], cwd=folder, env=env, input=stdin, capture_output=True
-    )
+    result = ask(["git", *arguments], None, env, folder, stdin)
     if result.returncode:
         lines = result.stderr.decode(errors="replace").strip().splitlines() or ["git failed"]
         raise TierwheelError(f"{failure} ({re.sub('^(error|fatal): ', '', lines[0])}). {advice}")

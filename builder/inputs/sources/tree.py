@@ -20,10 +20,10 @@ RECIPE_FILENAME = "tierwheel.toml"
 _LEFTOVER = re.compile(
     r"""(.*/)?(\.git|\.hg|\.tox|\.nox|\.eggs|__pycache__|\.DS_Store|\.mesonpy-[^/]*|_skbuild)
     | (.*/)?build/(lib|(lib|temp|bdist|scripts)[.-][^/]*)
-    | .*\.(o|pyd|(cpython-[^/]*|abi3)\.so)
     | dist/[^/]*\.(whl|tar\.gz)""",
     re.VERBOSE,
 )
+_BUILT_IN_PLACE = re.compile(r".*\.(o|pyd|(cpython-.*|abi3)\.so)")
 # A folder that holds one of these is an environment, a cache or a build tree.
 _GENERATED = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "meson-private")
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "meson.build", "CMakeLists.txt")
@@ -47,6 +47,8 @@ class Tree:
     outputs: Set[Path] = frozenset()
     # The top of the git repository around it, if its build looks that far.
     repository: Path | None = None
+    # The files that git tracks, and their folders. They are source, whatever they look like.
+    tracked: Set[Path] = frozenset()
 
     @property
     def prefix(self) -> Path:
@@ -60,6 +62,13 @@ class Tree:
     def entries(self) -> Iterator[Path]:
         """Files, links and folders, in an order that does not depend on the file system."""
         return self._walk(self.root)
+
+    def compiled_leftovers(self) -> Iterator[Path]:
+        """Those among the source's own files, which could also be prebuilt parts of it."""
+        for folder in (self.root, *filter(Path.is_dir, self.entries())):
+            for path in sorted(folder.iterdir()):
+                if _BUILT_IN_PLACE.fullmatch(path.name) and self._is_leftover(path):
+                    yield path
 
     def looks_outside(self) -> bool:
         """Whether its build files speak of git, or of a folder above the root."""
@@ -130,7 +139,10 @@ class Tree:
                 yield from self._walk(path)
 
     def _is_leftover(self, path: Path) -> bool:
-        if _LEFTOVER.fullmatch(path.relative_to(self.root).as_posix()):
+        if path in self.tracked and path not in self.outputs:
+            return False
+        name = path.relative_to(self.root).as_posix()
+        if _LEFTOVER.fullmatch(name) or _BUILT_IN_PLACE.fullmatch(path.name):
             return True
         if path.is_symlink() and path.name.startswith("bazel-"):
             return True

@@ -26,7 +26,7 @@ _RIGHTLY_DIFFERS = re.compile(r"(^|/)$|\.pyc$|\.(libs|dylibs)/")
 
 
 def compare(wheel: Wheel, stock: Wheel, waivers: Mapping[str, str]) -> StockRecord:
-    """`waivers` give the reason for each module that may be missing."""
+    """`waivers` give the reason for each thing that may be missing."""
     ours, theirs = _offered_by(wheel), _offered_by(stock)
     lacking = {key: theirs[key] for key in theirs.keys() - ours.keys()}
     # What stock links to may now be linked statically. What it opens by path is still missed.
@@ -41,9 +41,9 @@ def compare(wheel: Wheel, stock: Wheel, waivers: Mapping[str, str]) -> StockReco
 
 
 def _waived(lack: Lack, waivers: Mapping[str, str]) -> Lack:
-    """A module is named in full, or by its last part."""
-    reason = waivers.get(lack.name) or waivers.get(lack.name.rpartition(".")[2])
-    return replace(lack, waiver=reason) if lack.is_module else lack
+    """A module may also be named by its last part."""
+    short_name = lack.name.rpartition(".")[2] if lack.is_module else lack.name
+    return replace(lack, waiver=waivers.get(lack.name) or waivers.get(short_name))
 
 
 def _offered_by(wheel: Wheel) -> dict[tuple[str, str], str]:

@@ -34,10 +34,15 @@ def prune(*options):
 
 def test_every_kind_of_entry_goes_by_age_and_files_of_others_stay(cache):
     folders = ("toolchains", "channels", "sources", "wheels")
-    names = [f"{kind}/{'a' * 32}/" for kind in folders] + [f"audits/{'b' * 64}", "kept/probe/"]
-    names += [f"results/{'c' * 32}", "logs/probe-3.11-avx2-0123abcd.log", "toolchains/tmp1a2b3c4d/"]
+    names = [f"{kind}/{'a' * 32}/" for kind in folders] + [
+        f"audits/{'b' * 64}",
+        "kept/probe-0123abcd/",
+    ]
+    names += [f"results/{'c' * 32}", "logs/probe-3.11-avx2-0123abcd.log"]
+    names += ["toolchains/.tierwheel-1a2b3c4d/", ".tierwheel-1a2b3c4d/"]
     old = [add(cache, name, days=40) for name in names]
-    staying = [add(cache, name, 40) for name in ("notes.txt", "logs/server.log", "sources/mine/")]
+    others = ("notes.txt", "logs/server.log", "sources/mine/", "kept/mine/", "tmp1a2b3c4d/")
+    staying = [add(cache, name, 40) for name in (*others, "results/tmp1a2b3c4d")]
     staying.append(add(cache, f"toolchains/{'d' * 32}/", days=20))
 
     assert sorted(prune("--unused", "30d", "--dry-run")["removed"]) == sorted(old)
@@ -83,3 +88,11 @@ def test_a_running_build_keeps_what_it_uses_and_a_dead_one_nothing(project, cach
     assert unrelated in pruned["removed"]
     assert {"sources", "wheels"} <= {name.split("/")[0] for name in pruned["spared"]}
     assert prune("--max-size", "0")["bytes_left"] == 0
+
+
+@pytest.mark.slow
+@needs_x86_64
+def test_a_build_keeps_everything_in_the_cache_that_its_flag_names(project, cache, tmp_path):
+    build(project, "--tier", "baseline", "--cache-dir", tmp_path / "named")
+    assert any((tmp_path / "named" / "audits").iterdir())
+    assert not cache.exists()

@@ -16,7 +16,7 @@ from builder.inputs.sources.locations import Download, Folder, Git, parse_locati
 from builder.inputs.sources.tree import Tree
 from builder.inputs.sources.unpack import unpack_sdist
 from tests.builder.building.harness import build, build_one, git, pack_sdist, write
-from tests.support.programs import refusal
+from tests.support.programs import program, refusal, run
 from tests.support.wheels import sha256_of
 from tierwheel.errors import InvalidDistribution, TierwheelError
 from tierwheel.wheels.reader import read_wheel
@@ -123,6 +123,19 @@ def test_a_copy_leaves_out_earlier_builds_and_follows_links_that_leave(tmp_path)
     files = {str(path.relative_to(copy.root)) for path in copy.root.rglob("*") if path.is_file()}
     assert files == {*kept, "LICENSE"}
     assert Tree(copy.root).digest() == source.sha256
+
+
+def test_what_git_tracks_is_source_and_other_compiled_files_are_named(tmp_path, capsys):
+    tracked = ["pkg/probe.bpf.o", "pkg/vendor.abi3.so", "build/lib/a.py", "data/pyvenv.cfg"]
+    tree = tmp_path / "repository" / "tree"
+    for name in [*tracked, "pkg/stale.o"]:
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).touch()
+    run(program("git"), "init", "-q", tree.parent)
+    run(program("git"), "add", *tracked, cwd=tree)
+    copy = fetch(Folder(tree), tmp_path / "cache").tree.copy_to(tmp_path / "copy").root
+    assert {str(path.relative_to(copy)) for path in copy.rglob("*.*")} == set(tracked)
+    assert "stale.o" in capsys.readouterr().err
 
 
 def tar_of(path, *members):
