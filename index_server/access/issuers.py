@@ -119,12 +119,9 @@ def _fetch(url: str) -> Keys:
 
 def _get(session: Session, url: str, kind: type[T], ends_at: float) -> T:
     request = Request(url, deadline=ends_at - monotonic(), follows_redirects=False)
-    with session.stream(request) as response:
-        if response.status != 200:
-            raise NoAnswer(f"status {response.status}")
-        if len(body := response.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
-            raise NoAnswer(f"an answer above {MAX_DOCUMENT_BYTES >> 20} MiB")
+    if (answer := session.send(request, MAX_DOCUMENT_BYTES)).status != 200:
+        raise NoAnswer(f"status {answer.status}")
     try:
-        return msgspec.json.decode(body, type=kind)
+        return msgspec.json.decode(answer.body, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise NoAnswer("not the JSON of an OpenID Connect issuer") from None

@@ -83,9 +83,9 @@ class Access:
     async def _table_with(self, wanted: Callable[[TrustTable], bool]) -> TrustTable:
         """Read again if it lacks something, which another process may just have written."""
         table = (await self._authenticator.trust.get(TRUST_KEY)).value
-        return (
-            table if wanted(table) else (await self._authenticator.trust.recheck(TRUST_KEY)).value
-        )
+        if not wanted(table):
+            table = (await self._authenticator.trust.recheck(TRUST_KEY)).value
+        return table
 
     async def _write(self, work: Callable[[], T]) -> T:
         result = await lanes.ACCESS.write(work)

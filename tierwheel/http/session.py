@@ -74,12 +74,12 @@ class Session:
             self.logins[f"{scheme}://{parts.netloc.rpartition('@')[2]}/"] = _basic_in(url)
         return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
-    def send(self, request: Request) -> Answer:
+    def send(self, request: Request, limit: int = MAX_ANSWER_BYTES) -> Answer:
         headers = {"Accept-Encoding": "gzip", **request.headers}
         with self.stream(request._replace(headers=headers)) as response:
-            body = response.read(MAX_ANSWER_BYTES + 1, decode_content=True)
-            if len(body) > MAX_ANSWER_BYTES:
-                raise NoAnswer(f"the answer is above the limit of {MAX_ANSWER_BYTES >> 20} MiB")
+            body = response.read(limit + 1, decode_content=True)
+            if len(body) > limit:
+                raise NoAnswer(f"the answer is above the limit of {limit >> 20} MiB")
         content_type = response.headers.get("Content-Type", "")
         return Answer(response.status, content_type, body, response.url or "")
 
