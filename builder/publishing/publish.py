@@ -52,12 +52,13 @@ def publish(
         checked.append((shipment, overlay))
 
     for shipment, overlay in checked:
+        _clear_the_way(client, shipment)
         added = _send_files(client, shipment, overlay)
         # Read again, since a file that joins a yanked release is yanked too.
         after = client.published(shipment.before.name)
         yield from (_receipt(client, shipment, file, added) for file in shipment.files)
         # After the wheels, which the index checks them against. A repeat makes up for a failure.
-        yield from (_send_results(client, each, after) for each in shipment.saved)
+        yield from (_send_results(client, shipment, each, after) for each in shipment.saved)
         yield from _doubts(shipment, after)
 
 
@@ -127,6 +128,13 @@ def _audit(file: LocalFile) -> None:
         ) from failure
 
 
+def _clear_the_way(client: IndexClient, shipment: Shipment) -> None:
+    """The index refuses what its results hold against a wheel, so later ones must come first."""
+    if any(build.differs for results in results_in(shipment.before) for build in results.tiers):
+        for saved in shipment.saved:
+            _send_results(client, shipment, saved, shipment.before)
+
+
 def _send_files(client: IndexClient, shipment: Shipment, overlay: bool | None) -> list[str]:
     name, asked, added = shipment.before.name, shipment.policy.overlay, []
     if files := shipment.to_send:
@@ -154,14 +162,16 @@ def _receipt(client: IndexClient, shipment: Shipment, file: LocalFile, added: li
     return Receipt(file.path.name, "unchanged")
 
 
-def _send_results(client: IndexClient, saved: SavedResults, project: PublishedProject) -> Receipt:
+def _send_results(
+    client: IndexClient, shipment: Shipment, saved: SavedResults, project: PublishedProject
+) -> Receipt:
     hashes = {file.sha256 for file in project.files if not file.deleted}
     results = without_other_multi(saved.results, hashes)
     if not any(build.sha256 in hashes for build in results.tiers):
         return Receipt(saved.path.name, "left out", "none of its wheels is published")
     route = ("releases", results.version, "results")
     stored = results_in(client.change(project.name, *route, body=msgspec.to_builtins(results)))
-    is_new = results in stored and results not in results_in(project)
+    is_new = results in stored and results not in results_in(shipment.before)
     return Receipt(saved.path.name, "published" if is_new else "unchanged")
 
 
@@ -174,7 +184,11 @@ def _doubts(shipment: Shipment, after: PublishedProject) -> Iterator[Receipt]:
         if file.yanked and any(file.sha256 == ours.sha256 for ours in shipment.files):
             warn(f"{file.filename} is yanked. To offer it, run `tierwheel unyank`")
     offered = [file for file in after.offered if file.listed.name.version in shipment.versions]
-    held = held_back([Entrant(f.listed.name, f.sha256) for f in offered], shipment.measurements)
+    entrants = [
+        Entrant(f.listed.name, f.sha256, (f.marker or {}).get("combined_from") or {})
+        for f in offered
+    ]
+    held = held_back(entrants, shipment.measurements)
     for file in offered:
         if objection := held.get(file.sha256):
             yank = f"tierwheel yank {after.name} {file.version} --file {file.filename}"

@@ -1,7 +1,6 @@
 """Which uploaded files may join a manifest. Pure rules."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -16,7 +15,7 @@ from tierwheel.objections import Entrant, held_back
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.marker import Verdict
 from tierwheel.wheels.metadata import CoreMetadata
-from tierwheel.wheels.name import FileName, WheelName
+from tierwheel.wheels.name import FileName
 from tierwheel.wheels.specifiers import parse_requires_python
 from tierwheel.wheels.tags import architectures_of, overlap
 
@@ -29,16 +28,12 @@ def new_among(
     published = [file for file in manifest.files if Version(file.version) in versions]
     fresh = _unbound(published, uploads)
     _check_answers(manifest, fresh)
-    wheels = (file for file in published if file.is_wheel and not file.deleted)
-    siblings = [_Sibling(WheelName.parse(f.filename), bool(f.marker), f) for f in wheels]
-    for upload in fresh:
+    for position, upload in enumerate(fresh):
         _check_audited(upload, options)
-        if upload.filename.endswith(".whl"):
-            name = WheelName.parse(upload.filename)
-            newcomer = _Sibling(name, bool(upload.marker), upload.metadata)
-            for sibling in siblings:
-                _check_interchangeable(newcomer, sibling)
-            siblings.append(newcomer)
+        for other in (file for file in published if not file.deleted):
+            _check_interchangeable(upload, other, other)
+        for earlier in fresh[:position]:
+            _check_interchangeable(upload, earlier, earlier.metadata)
     return fresh
 
 
@@ -106,29 +101,24 @@ def _unbound(published: list[HostedFile], uploads: Sequence[Distribution]) -> li
     return list(fresh.values())
 
 
-@dataclass(frozen=True)
-class _Sibling:
-    name: WheelName
-    is_tiered: bool
-    needs: HostedFile | CoreMetadata
-
-
-def _check_interchangeable(ours: _Sibling, theirs: _Sibling) -> None:
+def _check_interchangeable(
+    ours: Distribution, theirs: HostedFile | Distribution, needs: HostedFile | CoreMetadata
+) -> None:
     """Clients swap one tier for another with no new resolution."""
     if (
-        (ours.is_tiered or theirs.is_tiered)
-        and ours.name.version == theirs.name.version
-        and (differences := _differences(ours.needs, theirs.needs))
-        and overlap(ours.name.tags, theirs.name.tags)
+        (ours.marker or theirs.marker)
+        and (differences := _differences(ours.metadata, needs))
+        and ours.version == (name := FileName.parse(theirs.filename)).version
+        and overlap(FileName.parse(ours.filename).tags, name.tags)
     ):
         raise BadRequest(
-            f"{ours.name} and {theirs.name} differ in their dependencies "
+            f"{ours.filename} and {name} differ in their dependencies "
             f"({', '.join(differences[:5])}), and the tiers of a release must agree. "
             "Build them from one source, or align them with `tierwheel adopt --requires-from`"
         )
 
 
-def _differences(ours: HostedFile | CoreMetadata, theirs: HostedFile | CoreMetadata) -> list[str]:
+def _differences(ours: CoreMetadata, theirs: HostedFile | CoreMetadata) -> list[str]:
     found = [f"the extra {extra}" for extra in sorted({*ours.extras} ^ {*theirs.extras})]
     if ours.requires_python != theirs.requires_python and (
         parse_requires_python(ours.requires_python) != parse_requires_python(theirs.requires_python)

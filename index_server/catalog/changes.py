@@ -44,8 +44,6 @@ class Selection:
 
 
 def add_files(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manifest:
-    if not files:
-        return manifest
     grown = replace(manifest, files=(*manifest.files, *files))
     return record(grown, by, Action.PUBLISH, tuple(file.filename for file in files))
 

@@ -101,24 +101,18 @@ class HostedProjects:
 
 
 def _join_releases(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manifest:
-    """A late CI job must not bring back a release that was yanked as a whole, nor a tier's code."""
-    releases = defaultdict(list)
-    for file in files:
-        releases[Version(file.version)].append(file)
-    earlier, grown = defaultdict(list), manifest
+    """A late CI job must not bring back a release that was yanked as a whole."""
+    earlier = defaultdict(list)
     for file in manifest.live_files:
         earlier[Version(file.version)].append(file.yanked)
-    for release in releases.values():
-        grown = changes.add_files(grown, release, by)
-    reasons = {file.filename: file.yanked for file in grown.served_files}
-    for version, release in releases.items():
-        yanks = earlier[version]
-        for file in release:
-            reason = yanks[0] if yanks and None not in yanks else reasons[file.filename]
-            if reason is not None:
+    for version in sorted({Version(file.version) for file in files}):
+        release = [file for file in files if Version(file.version) == version]
+        manifest = changes.add_files(manifest, release, by)
+        if (yanks := earlier[version]) and None not in yanks:
+            for file in release:
                 alone = changes.Selection(version, filename=file.filename)
-                grown = changes.withdraw(grown, Action.YANK, alone, by, reason)
-    return grown
+                manifest = changes.withdraw(manifest, Action.YANK, alone, by, yanks[0] or "")
+    return manifest
 
 
 def _only_project(uploads: Sequence[Distribution]) -> NormalizedName:

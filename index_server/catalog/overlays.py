@@ -84,7 +84,8 @@ class Overlays:
         if manifest.overlay or not self._has_upstream(project):
             return ()
         page = self._page_of(project) if any(file.may_be_public for file in files) else ()
-        return page if len(self._not_among(page, files)) < len(files) else ()
+        is_public = len(self._not_among(page, files)) < len(files)
+        return [file for file in page if is_public and file.yanked is None]
 
     def _has_upstream(self, project: NormalizedName) -> bool:
         return bool(self._options.upstream) and not self.is_reserved(project)

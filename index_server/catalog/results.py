@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from index_server.catalog.manifest import Manifest, StoredResults
-from index_server.errors import Conflict
+from index_server.errors import Conflict, NotFound
 from tierwheel.results import Results
 
 MAX_RESULTS_PER_RELEASE = 50
@@ -15,6 +15,8 @@ MAX_RESULTS_PER_RELEASE = 50
 
 def add_results(manifest: Manifest, results: Results, by: str) -> Manifest:
     """Safe to repeat. A later run of one command, on one CPU and the same wheels, replaces it."""
+    if not any(Version(file.version) == Version(results.version) for file in manifest.files):
+        raise NotFound(f"{results.project} has no version {results.version}. Publish it first")
     if changed := results.other_bytes(manifest.hashes):
         raise Conflict(
             f"these results are for other bytes than the index's {changed[0]}. "

@@ -69,36 +69,33 @@ def _parser() -> CommandParser:
 
 
 def _options(args: argparse.Namespace) -> Options:
-    prefix = (setting("prefix", args.prefix) or "").strip("/")
-    if not re.fullmatch(r"[\w./~-]*", prefix, re.ASCII):
+    def value(name: str, default: str = "") -> str:
+        return setting(name, getattr(args, name.replace("-", "_"))) or default
+
+    def is_on(name: str) -> bool:
+        return switch(name, getattr(args, name.replace("-", "_")))
+
+    if not re.fullmatch(r"[\w./~-]*", prefix := value("prefix").strip("/"), re.ASCII):
         raise UsageError(f"--prefix is a path such as /wheels, not {prefix!r}")
-    size = setting("max-file-size", args.max_file_size)
-    cache = setting("cache-size", args.cache_size)
-    ttl = setting("upstream-ttl", args.upstream_ttl)
-    if upstream := setting("upstream", args.upstream):
+    if upstream := value("upstream"):
         Remote(upstream)  # A mistake is told here, and not by each worker.
-    public_url = setting("s3-public-url", args.s3_public_url) or None
-    if public_url and not is_web_url(public_url):
+    if (public_url := value("s3-public-url")) and not is_web_url(public_url):
         raise UsageError("--s3-public-url is a URL such as https://s3.example.com")
     return Options(
-        s3_public_url=public_url,
-        anonymous_read=switch("anonymous-read", args.anonymous_read),
-        allow_unaudited=switch("allow-unaudited", args.allow_unaudited),
-        require_audit=switch("require-audit", args.require_audit),
-        redirect_downloads=switch("redirect-downloads", args.redirect_downloads),
-        max_file_size=parse_size("--max-file-size", size) if size else Options.max_file_size,
-        cache_size=parse_size("--cache-size", cache) if cache else Options.cache_size,
-        upstream=upstream,
-        upstream_ttl=(
-            parse_duration("--upstream-ttl", ttl).total_seconds() if ttl else Options.upstream_ttl
-        ),
-        upstream_403_means_absent=switch(
-            "upstream-403-means-absent", args.upstream_403_means_absent
-        ),
-        cooldown=parse_duration("--cooldown", setting("cooldown", args.cooldown) or "0"),
+        s3_public_url=public_url or None,
+        anonymous_read=is_on("anonymous-read"),
+        allow_unaudited=is_on("allow-unaudited"),
+        require_audit=is_on("require-audit"),
+        redirect_downloads=is_on("redirect-downloads"),
+        max_file_size=parse_size("--max-file-size", value("max-file-size", "4GiB")),
+        cache_size=parse_size("--cache-size", value("cache-size", "2GiB")),
+        upstream=upstream or None,
+        upstream_ttl=parse_duration("--upstream-ttl", value("upstream-ttl", "5m")).total_seconds(),
+        upstream_403_means_absent=is_on("upstream-403-means-absent"),
+        cooldown=parse_duration("--cooldown", value("cooldown", "0")),
         reserved=parse_patterns(args.reserve or [setting("reserve") or ""]),
         prefix=f"/{prefix}" if prefix else "",
-        access_log=not switch("no-access-log", args.no_access_log),
+        access_log=not is_on("no-access-log"),
     )
 
 

@@ -10,7 +10,6 @@ from packaging.version import InvalidVersion, Version
 from starlette.requests import Request
 from starlette.responses import Response
 
-from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog import blocks
 from index_server.catalog.changes import Selection, withdraw
@@ -27,6 +26,7 @@ from tierwheel.results import MAX_RESULTS_BYTES, Results
 from tierwheel.tiers import parse_tier
 
 T = TypeVar("T")
+_Change = Callable[[Manifest], Manifest]
 
 MAX_BODY_BYTES = 1024**2
 MAX_REASON_LENGTH = 1000
@@ -60,7 +60,7 @@ class _Preview(msgspec.Struct, forbid_unknown_fields=True):
 
 class Api:
     def __init__(self, projects: Projects, max_file_size: int) -> None:
-        self._projects = projects
+        self._projects, self._overlays = projects, projects.hosted.overlays
         self._max_file_size = max_file_size
 
     async def whoami(self, request: Request) -> Response:
@@ -134,65 +134,46 @@ class Api:
                 f"these results are of {results.project} {results.version}. "
                 "Send them to that release"
             )
-
-        def change(manifest: Manifest) -> Manifest:
-            if not any(map(selection.includes, manifest.files)):
-                raise NotFound(f"{name} has no {selection}. Publish its wheels first")
-            return add_results(manifest, results, by)
-
-        return await self._apply(request, change, selection)
+        return await self._apply(request, lambda old: add_results(old, results, by), selection)
 
     async def overlay(self, request: Request) -> Response:
-        name, caller, hosted = _name_in(request), request["caller"], self._projects.hosted
+        name, caller = _name_in(request), request["caller"]
         caller.require(Scope.UPLOAD, name)
         enabled = (await read_json(request, _Overlay)).enabled
         # Turning it off withdraws files from hosts, as a yank does.
         author = caller.require(Scope.PUBLISH if enabled is False else Scope.UPLOAD, name)
-        by = Publisher(author, enabled, is_minted(caller))
-        settle = partial(hosted.overlays.settle, name, new=(), by=by)
-        settled = await self._projects.write(name, lambda: hosted.repository.update(name, settle))
-        if by.overlay and not settled.overlay:
+        by = Publisher(author, enabled, is_minted=not caller.has(Scope.PUBLISH))
+        settled = await self._update(name, partial(self._overlays.settle, name, new=(), by=by))
+        if enabled and not settled.overlay:
             raise needs_a_person(name, by, "this index has no upstream to ask")
         return json_response({"name": name, "overlay": settled.overlay})
 
     async def preview(self, request: Request) -> Response:
         """The overlay that a publish of these files would leave, or its refusal."""
-        name, caller, hosted = _name_in(request), request["caller"], self._projects.hosted
-        if not caller.sees(name):
-            raise no_such_project(name)
-        body = await read_json(request, _Preview)
-        by = Publisher("", body.overlay, is_minted(caller))
-        settle = partial(hosted.overlays.settle, name, new=body.files, by=by)
-        settled = await UPSTREAM_PAGE.run(lambda: settle(hosted.repository.read(name).value))
-        return json_response({"name": name, "overlay": settled.overlay})
+        name, caller = _name_in(request), request["caller"]
+        author, body = caller.require(Scope.UPLOAD, name), await read_json(request, _Preview)
+        by = Publisher(author, body.overlay, is_minted=not caller.has(Scope.PUBLISH))
+        stored = (await self._projects.stored(name, caller)).hosted.value
+        settle = partial(self._overlays.settle, name, stored, body.files, by)
+        return json_response({"name": name, "overlay": (await UPSTREAM_PAGE.run(settle)).overlay})
 
     async def hidden(self, request: Request) -> Response:
         name = _name_in(request)
         manifest = await self._projects.manifest(name, request["caller"])
-        files = await UPSTREAM_PAGE.run(
-            partial(self._projects.hosted.overlays.hidden, name, manifest)
-        )
-        offered = (file for file in files if file.yanked is None)
-        described = [
-            {"filename": f.filename, "requires_python": f.requires_python} for f in offered
-        ]
-        return json_response({"name": name, "files": described})
+        found = await UPSTREAM_PAGE.run(partial(self._overlays.hidden, name, manifest))
+        files = [{"filename": f.filename, "requires_python": f.requires_python} for f in found]
+        return json_response({"name": name, "files": files})
+
+    async def _update(self, name: NormalizedName, change: _Change) -> Manifest:
+        update = partial(self._projects.hosted.repository.update, name, change)
+        return await self._projects.write(name, update)
 
     async def _apply(
-        self,
-        request: Request,
-        change: Callable[[Manifest], Manifest],
-        selection: Selection | None = None,
+        self, request: Request, change: _Change, selection: Selection | None = None
     ) -> Response:
-        name = _name_in(request)
-        update = partial(self._projects.hosted.repository.update, name, change)
-        await self._projects.write(name, update)
+        await self._update(name := _name_in(request), change)
         project = await self._projects.stored(name, request["caller"])
         return json_response(details_of(project, selection))
-
-
-def is_minted(caller: Caller) -> bool:
-    return not (caller.token and caller.token.scope.includes(Scope.PUBLISH))
 
 
 def json_response(content: object) -> Response:

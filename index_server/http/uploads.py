@@ -8,7 +8,6 @@ from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog.distributions import inspect, parse_filename
 from index_server.errors import BadRequest
-from index_server.http.api import is_minted
 from index_server.http.forms import MAX_FIELD_BYTES, Form, file_too_large, read_form
 from index_server.projects import Projects
 
@@ -40,15 +39,14 @@ class Uploads:
     async def _commit(self, form: Form, caller: Caller) -> list[str]:
         project, _ = parse_filename(form.files[0][0])
         by = caller.require(Scope.UPLOAD, project)
-        if (overlay := tuple(form.values("overlay"))) not in _OVERLAY_CHOICES:
+        if (asked := tuple(form.values("overlay"))) not in _OVERLAY_CHOICES:
             raise BadRequest("the field `overlay` is true or false")
+        overlay, is_minted = _OVERLAY_CHOICES[asked], not caller.has(Scope.PUBLISH)
 
         def check_and_publish() -> list[str]:
             _check_digests(form)
             uploads = [inspect(name, spool.path, spool.sha256) for name, spool in form.files]
-            return self._projects.hosted.publish(
-                uploads, by, _OVERLAY_CHOICES[overlay], is_minted=is_minted(caller)
-            )
+            return self._projects.hosted.publish(uploads, by, overlay, is_minted=is_minted)
 
         return await self._projects.write(project, check_and_publish)
 

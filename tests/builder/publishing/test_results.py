@@ -157,6 +157,14 @@ def test_an_untimed_tier_of_a_wrong_build_stays_out_by_every_route(project):
     assert project.tiers() == ["baseline"]
 
 
+def test_a_run_on_another_cpu_lets_the_untimed_tier_follow(project):
+    project.measure({"baseline": 2, "avx2": 1}, differs=["avx2"])
+    project.publish(project.dist)
+    cleared = project.measure({"baseline": 2, "avx512": 1}, "b", cpu="Other")
+    assert f"published  {cleared.name}" in project.publish(project.dist).out
+    assert project.tiers() == ["avx512", "baseline"]
+
+
 def test_results_that_show_a_published_wheel_wrong_fail_until_it_is_yanked(project):
     project.index.upload(*project.wheels[:2])
     results = project.measure({"baseline": 2, "avx2": 1}, differs=["avx2"])
