@@ -7,7 +7,7 @@ import msgspec
 
 from tierwheel.index.published import PublishedProject
 from tierwheel.results import STOCK, Build, Results, SpeedVerdict
-from tierwheel.tiers import BASELINE, Tier
+from tierwheel.tiers import BASELINE
 from tierwheel.wheels.name import MULTI, FileName
 
 
@@ -65,25 +65,6 @@ def held_back(
         else:
             going_up.add(wheel.sha256)
     return {each.sha256: held[each.sha256] for each in entrants if each.sha256 in held}
-
-
-def leave_out(
-    candidates: Mapping[str, Tier],
-    offered: Set[str],
-    measurements: Sequence[Results],
-    *,
-    include_slower: bool,
-) -> dict[str, Objection]:
-    """Candidates and result go by hash. `offered` are the hashes that the index offers already."""
-    going_up, left_out = set(offered), {}
-    # Lowest first, because a tier need only beat those below it that do go up.
-    for sha256, tier in sorted(candidates.items(), key=lambda pair: pair[1].height):
-        found = objection_to(sha256, going_up, measurements)
-        if found and tier != BASELINE and (found.is_wrong or not include_slower):
-            left_out[sha256] = found
-        else:
-            going_up.add(sha256)
-    return left_out
 
 
 def objection_to(

@@ -4,12 +4,11 @@ A marker is only its publisher's word. So the index opens a name by itself only 
 that it ever hosted comes from upstream: one forged wheel cannot speak for a private project.
 """
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from packaging.utils import NormalizedName
 
@@ -74,9 +73,11 @@ class Overlays:
             raise needs_a_person(project, by, "someone has chosen otherwise")
         if by.overlay is False or (by.overlay and not by.is_minted):
             return record(manifest, by.name, _switch(by.overlay))
-        return (
-            self._inferred(project, manifest, new, by) if self._has_upstream(project) else manifest
-        )
+        if self._has_upstream(project):
+            return self._inferred(project, manifest, new, by)
+        if new and manifest.overlay is None and self._is_served(project, manifest):
+            raise _must_choose(project, new[0])
+        return manifest
 
     def hidden(self, project: NormalizedName, manifest: Manifest) -> Sequence[UpstreamFile]:
         """Upstream's files, if they are not served though a hosted file was made from one."""
@@ -90,6 +91,11 @@ class Overlays:
     def _has_upstream(self, project: NormalizedName) -> bool:
         return bool(self._options.upstream) and not self.is_reserved(project)
 
+    def _is_served(self, project: NormalizedName, manifest: Manifest) -> bool:
+        """Whether hosts get this name from upstream."""
+        is_open = manifest.admits_upstream and not self.is_reserved(project)
+        return is_open and self._listings.read(project).version is not None
+
     def _inferred(
         self, project: NormalizedName, manifest: Manifest, new: Sequence[Origin], by: Publisher
     ) -> Manifest:
@@ -101,14 +107,9 @@ class Overlays:
         own = self._not_from_upstream(project, files) if asks or manifest.overlay else [*files]
         if by.overlay and (own or not (asks or manifest.overlay)):
             raise needs_a_person(project, by, "not all its files were made from upstream's")
-        if own and manifest.admits_upstream:
-            is_served = self._listings.read(project).version is not None
-            if manifest.overlay or is_served or len(own) < len(files):
-                raise Conflict(
-                    f"upstream has {project} too, and {own[0].filename} was not made from a file "
-                    f"of upstream's. If they are one project, run `tierwheel overlay {project}`; "
-                    f"to serve your files alone, `tierwheel overlay {project} --off`"
-                )
+        is_mixed = manifest.overlay or (len(own) < len(files) and not manifest.files)
+        if own and (is_mixed or self._is_served(project, manifest)):
+            raise _must_choose(project, own[0])
         if not asks:
             return manifest
         return record(manifest, by.name, _switch(not own), ((own or [*files])[0].filename,))
@@ -135,23 +136,19 @@ class Overlays:
     def _not_among(
         self, page: Sequence[UpstreamFile], files: Mapping[Origin, datetime]
     ) -> list[Origin]:
-        return [f for f, at in files.items() if not any(self._gave(t, f, at) for t in page)]
+        download = cache(self._remote.sha256_of)
 
-    def _gave(self, theirs: UpstreamFile, ours: Origin, hosted_at: datetime) -> bool:
-        """Not if it came later than ours: whoever can read a private file can copy it there."""
-        hashes = {ours.filename: ours.sha256, ours.source: ours.source_sha256}
-        if theirs.uploaded_at and theirs.uploaded_at > hosted_at:
-            return False
-        if stated := theirs.digests.get("sha256"):
-            return stated in hashes.values()
-        return theirs.filename in hashes and self._sha256_of(theirs) == hashes[theirs.filename]
+        def gave(theirs: UpstreamFile, ours: Origin) -> bool:
+            # Whoever can read a private file could have copied it there afterwards.
+            if theirs.uploaded_at and theirs.uploaded_at > files[ours]:
+                return False
+            hashes = {ours.filename: ours.sha256, ours.source: ours.source_sha256}
+            if stated := theirs.digests.get("sha256"):
+                return stated in hashes.values()
+            name = theirs.filename
+            return name in hashes and download(theirs.url, name) == hashes[name]
 
-    def _sha256_of(self, file: UpstreamFile) -> str:
-        digest = hashlib.sha256()
-        with self._remote.download(file.url, file.filename) as (_, chunks):
-            for chunk in chunks:
-                digest.update(chunk)
-        return digest.hexdigest()
+        return [ours for ours in files if not any(gave(theirs, ours) for theirs in page)]
 
     @cached_property
     def _remote(self) -> Remote:
@@ -165,6 +162,14 @@ def _origin_of(file: HostedFile) -> Origin:
 
 def _switch(enabled: bool | None) -> Action:
     return Action.OVERLAY_ON if enabled else Action.OVERLAY_OFF
+
+
+def _must_choose(project: NormalizedName, own: Origin) -> Conflict:
+    return Conflict(
+        f"upstream has {project} too, and nothing shows that {own.filename} was made from it. "
+        f"If they are one project, run `tierwheel overlay {project}`; to serve your files alone, "
+        f"`tierwheel overlay {project} --off`"
+    )
 
 
 def needs_a_person(project: NormalizedName, by: Publisher, why: str) -> Forbidden:

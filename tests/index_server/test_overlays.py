@@ -173,6 +173,13 @@ def test_a_private_source_that_is_copied_to_upstream_later_proves_nothing(
     assert ask(client, True, job) == 403
 
 
+def test_a_name_that_was_served_is_not_cut_off_where_upstream_cannot_be_asked(
+    client, serve, store, sdist, made_from
+):
+    client.files()
+    assert serve(store).publish(made_from(sdist)).status_code == 409
+
+
 def test_with_no_upstream_a_job_publishes_and_opens_nothing(serve, store, sdist, made_from, job):
     alone = serve(store)
     alone.published(made_from(sdist), overlay="true", headers=job)
