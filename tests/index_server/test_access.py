@@ -48,7 +48,7 @@ ROUTES = {
     ("GET", PROJECT): "read",
     ("GET", RELEASE): "read",
     ("GET", f"{PROJECT}/hidden"): "read",
-    ("POST", f"{PROJECT}/preview"): "read",
+    ("POST", f"{PROJECT}/preview"): "upload",
     ("POST", "/legacy/"): "upload",
     ("POST", "/legacy"): "upload",
     ("POST", "/api/v1/publish"): "upload",
