@@ -1,10 +1,12 @@
 """A virtual environment that runs commands: for a build, a test, a training or a measurement."""
 
+import functools
+import hashlib
 import os
 import re
 import shutil
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import metadata
 from pathlib import Path
@@ -14,7 +16,23 @@ from packaging.specifiers import SpecifierSet
 
 from builder.inputs.recipes.targets import WINDOWS, Target
 from builder.toolchain.processes import Command, Runner
+from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter
+from tierwheel.wheels.archive import open_archive
+
+_WHEELS_FIRST = """\
+import sys
+from importlib.machinery import PathFinder
+
+class WheelsFirst:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name in {names!a}:
+            return PathFinder.find_spec(name, [{folder!a}])
+
+sys.meta_path.insert(0, WheelsFirst)
+"""
+_sha256_once = functools.cache(sha256_of)
 
 
 @dataclass(frozen=True)
@@ -45,14 +63,17 @@ class Environment:
 
     def install(self, arguments: Sequence[str], activity: str) -> None:
         """With no wrapper and no tier flags: what pip compiles lands in its shared cache."""
-        if arguments:
-            pip = [sys.executable, "-P", "-m", "pip", "--python", str(self.python), "install"]
-            if shutil.which("pip", path=self.python.parent):
-                # An old setuptools came with it, and must not pass for a requirement.
-                pip = [str(self.python), "-I", "-m", "pip", "install", "--upgrade"]
-            options = ["--no-input", "--no-compile", "--no-warn-script-location"]
-            env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
-            self.runner.run(activity, [*pip, *options, *arguments], env)
+        if not arguments:
+            return
+        env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
+        pip = Interpreter(self.python, env).pip
+        assert pip  # The `build` extra brings one.
+        options = ["--no-input", "--no-compile", "--no-warn-script-location"]
+        if shutil.which("pip", path=self.python.parent):
+            # An old setuptools came with it, and must not pass for a requirement.
+            options.append("--upgrade")
+        # The current folder may hold a pip.py, and the pip may be one that is only to be read.
+        self.runner.run(activity, [pip[0], "-IB", *pip[1:], "install", *options, *arguments], env)
 
     def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
         """The user's and `more`, with this environment active."""
@@ -68,6 +89,44 @@ class Environment:
         variables: Mapping[str, str] | None = None,
     ) -> None:
         self.runner.run(activity, command, self.variables(variables), cwd)
+
+    @contextmanager
+    def holding(self, wheels: Sequence[Path]) -> Iterator[None]:
+        """In the block it has these wheels too, in place of other builds of their projects.
+
+        Each set of wheels gets a hard-linked copy, and the copies take turns at one path. So the
+        dependencies are the very same files, and no path gives one build another layout of memory.
+        """
+        digest = hashlib.sha256(" ".join(map(_sha256_once, wheels)).encode()).hexdigest()
+        parked = Path(f"{self.folder}-{digest[:16]}")
+        plain = self.folder.rename(f"{self.folder}-plain")
+        try:
+            if parked.exists():
+                parked.rename(self.folder)
+            else:
+                shutil.copytree(plain, self.folder, symlinks=True, copy_function=os.link)
+                self._replace(wheels)
+            try:
+                yield
+            finally:
+                self.folder.rename(parked)
+        finally:
+            shutil.rmtree(self.folder, ignore_errors=True)  # One that was left half made.
+            plain.rename(self.folder)
+
+    def prefer(self, wheels: Sequence[Path]) -> None:
+        """Python puts a script's folder first on its path, and that may hold the wheels' source."""
+        names = set()
+        for wheel in wheels:
+            with open_archive(wheel) as archive:
+                names |= {name.split("/")[0].split(".")[0] for name in archive.namelist()}
+        code = _WHEELS_FIRST.format(names=sorted(names), folder=str(self.site_packages))
+        self.at_start_up("first", code)
+
+    def has_program_for(self, command: str) -> bool:
+        """Whether it names a compiled program from a wheel, which starts no Python."""
+        programs = (each for each in self.python.parent.iterdir() if not each.is_symlink())
+        return any(program.name in command.split() for program in programs)
 
     def at_start_up(self, name: str, code: str) -> None:
         """Its Python then runs `code` before anything else."""
@@ -87,6 +146,13 @@ class Environment:
         self.at_start_up("below", f"import site; list(map(site.addsitedir, {sites!a}))")
         for program in interpreter.executable.parent.iterdir():
             self._borrow(program)
+
+    def _replace(self, wheels: Sequence[Path]) -> None:
+        # pip must not uninstall the copy that lies below.
+        is_above = (self.site_packages / "_tierwheel_below.pth").exists()
+        how = "--ignore-installed" if is_above else "--force-reinstall"
+        if paths := [str(wheel.absolute()) for wheel in wheels]:
+            self.install(["--no-index", "--no-deps", how, *paths], f"installing {wheels[0].name}")
 
     def _borrow(self, program: Path) -> None:
         """A script that starts its own environment's Python is copied, to start this one's."""

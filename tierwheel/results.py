@@ -38,6 +38,14 @@ class SpeedVerdict(StrEnum):
     SLOWER = "slower"
 
 
+class Compared(StrEnum):
+    """What the builds' answers were compared by."""
+
+    RESULT = "result"
+    OUTPUT = "output"
+    NOTHING = "nothing"
+
+
 class Comparison(_Value, frozen=True):
     """How many times as fast a build is as another, with a confidence interval."""
 
@@ -69,7 +77,7 @@ class Build(_Value, frozen=True):
     comparisons: tuple[Comparison, ...] = ()
     # Why it did not run.
     not_measured: _Text | None = None
-    # How its `result` departs from that of the others.
+    # How its answer departs from that of the others.
     differs: _Text | None = None
 
     def __post_init__(self) -> None:
@@ -84,7 +92,7 @@ class Build(_Value, frozen=True):
         return next((each for each in self.comparisons if each.against == name), None)
 
 
-class Results(_Value, frozen=True):
+class Results(_Value, frozen=True, kw_only=True, omit_defaults=True):
     format: Literal[1]
     project: _Text
     version: _Text
@@ -97,6 +105,8 @@ class Results(_Value, frozen=True):
     rounds: Annotated[int, Meta(ge=1, le=1_000_000)]
     # Stock first, then the tiers from the lowest. The multi wheel is the last that was measured.
     builds: Annotated[tuple[Build, ...], Meta(max_length=16)]
+    # None where the results do not say.
+    compared: Compared | None = None
 
     def __post_init__(self) -> None:
         if len({build.name for build in self.builds}) != len(self.builds):

@@ -1,6 +1,5 @@
 """Whether two runs computed the same `result`."""
 
-import argparse
 import json
 import math
 from contextlib import suppress
@@ -10,24 +9,12 @@ _NEARLY_ZERO = 1e-12
 _SHOWN_CHARACTERS = 60
 
 
-def add_tolerance_argument(parser: argparse.ArgumentParser) -> None:
-    def fraction(text: str) -> float:
-        if not 0 <= float(text) < 1:
-            raise argparse.ArgumentTypeError("give a fraction from 0 to below 1, such as 0.001")
-        return float(text)
-
-    meaning = "by which a `result` may differ (default: 0.00001)"
-    parser.add_argument(
-        "--tolerance", type=fraction, default=1e-5, metavar="FRACTION", help=meaning
-    )
-
-
 def difference(found: object, expected: object, tolerance: float) -> str | None:
     """The first place where two JSON values part, as in `result[2] is 0.5, not 0.7`."""
     pending = [("result", found, expected)]
     while pending:
         place, ours, theirs = pending.pop()
-        place = _cut(place)
+        place = shortened(place)
         if isinstance(ours, list) and isinstance(theirs, list):
             if len(ours) != len(theirs):
                 return f"{place} has {len(ours)} items, not {len(theirs)}"
@@ -35,7 +22,7 @@ def difference(found: object, expected: object, tolerance: float) -> str | None:
         elif isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
             pending += [(f"{place}[{key!a}]", ours[key], theirs[key]) for key in reversed(ours)]
         elif not _agree(ours, theirs, tolerance):
-            return f"{place} is {_cut(json.dumps(ours))}, not {_cut(json.dumps(theirs))}"
+            return f"{place} is {shortened(json.dumps(ours))}, not {shortened(json.dumps(theirs))}"
     return None
 
 
@@ -50,5 +37,5 @@ def _agree(ours: object, theirs: object, tolerance: float) -> bool:
     return type(ours) is type(theirs) and ours == theirs
 
 
-def _cut(text: str) -> str:
+def shortened(text: str) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."

@@ -3,34 +3,42 @@
 import functools
 import platform
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import cpuinfo
 
-from builder.bench.environments import Environments
-from builder.bench.readings import Reading, take_reading
-from builder.bench.releases import Release, Workload
+from builder.bench.answers import RightAnswer
+from builder.bench.readings import Reading, read
+from builder.bench.releases import Benchmark, Contenders
 from builder.bench.rounds import Rounds
+from builder.bench.speedups import is_precise
 from builder.bench.variations import Setting
 from builder.dist import LocalFile
+from builder.environment import Environment
 from builder.inputs.recipes.placeholders import fill_command
 from builder.inputs.recipes.targets import Target
 from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist
+from builder.toolchain.processes import Runner
+from builder.workload import Workload
 from tierwheel.console import printable, progress, warn
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.ranking import Host, installer_choice
-from tierwheel.results import MAX_TEXT_LENGTH, STOCK, Build, Results
+from tierwheel.results import MAX_TEXT_LENGTH, STOCK, Build, Compared, Results
 from tierwheel.tiers import BASELINE
 from tierwheel.wheels.name import MULTI
 
+CHECKPOINTS = (15, 25, 40, 60, 90, 130, 200)
+PATIENCE_SECONDS = 300
+
 
 @dataclass(frozen=True)
-class Options:
+class BenchOptions:
     interpreter: Interpreter
     settings: Sequence[Setting]
     rounds: int | None
@@ -43,8 +51,8 @@ class Options:
     wants_stock: bool
 
 
-def measure(release: Release, workload: Workload, options: Options) -> Results:
-    cpu_tier = host_tier()
+def measure(benchmark: Benchmark, options: BenchOptions) -> Results:
+    release, cpu_tier = benchmark.release, host_tier()
     wheels = {tier.name: file for tier, file in release.tiers.items() if cpu_tier.runs(tier)}
     wheels |= {MULTI: release.multi} if release.multi else {}
     if not wheels:
@@ -52,26 +60,42 @@ def measure(release: Release, workload: Workload, options: Options) -> Results:
             f"this CPU is {cpu_tier}, and can run no tier of {release}. "
             "Build a lower tier, or measure on another machine"
         )
-    progress(f"{release}: measuring {workload.command}")
+    progress(f"{release}: measuring {benchmark.command}")
     with tempfile.TemporaryDirectory(prefix="tierwheel-bench-") as scratch:
         if stock := _stock(release, options, Path(scratch)):
             wheels = {STOCK: stock} | wheels
-        environments = Environments(Path(scratch))
-        requirements = _requirements(release, workload, options, Path(scratch))
-        environments.create(options.interpreter, requirements)
-        for name, file in wheels.items():
-            environments.add(name, [file.path])
-        run = functools.partial(_run, environments, workload, options.timeout)
-        rounds = Rounds(list(wheels), options.settings, run, options.tolerance)
-        rounds.warm_up()
-        if not environments.were_used:
-            warn("the command never started the Python that has the wheel. Begin it with `python`")
-        rounds.run(options.rounds)
-    return results_of(release, wheels, rounds, workload.command, options.interpreter)
+        environment = _environment(benchmark, options, Path(scratch))
+        environment.prefer([*options.neighbours.values(), *(f.path for f in wheels.values())])
+        workload = Workload("", benchmark.folder, environment, options.timeout, "--timeout")
+        values = {"python": [str(environment.python)], "recipe": [str(benchmark.folder)]}
+
+        def run(name: str, setting: Setting) -> Reading:
+            command = fill_command(benchmark.command, values | {"tier": [name]}, Target.host())
+            return read(replace(workload, command=command).time([wheels[name].path], dict(setting)))
+
+        first = next(iter(wheels))
+        answers = {
+            setting: RightAnswer(first, functools.partial(run, first, setting), options.tolerance)
+            for setting in options.settings
+        }
+        rounds = Rounds(list(wheels), answers, run)
+        run_rounds(rounds, options.rounds)
+    return results_of(release, wheels, rounds, benchmark.command, options.interpreter)
+
+
+def run_rounds(rounds: Rounds, count: int | None) -> None:
+    """With no count, a noisy machine gets more of them, for a while."""
+    deadline, checkpoints = time.monotonic() + PATIENCE_SECONDS, (count,) if count else CHECKPOINTS
+    rounds.warm_up()
+    progress(f"running at least {checkpoints[0]} rounds")
+    rounds.run(checkpoints[0])
+    if not rounds.run_until(is_precise, checkpoints, deadline - time.monotonic()):
+        way_out = "Use a quieter machine, or more --rounds"
+        warn(f"the timings are noisy, so a small difference may not show. {way_out}")
 
 
 def results_of(
-    release: Release,
+    release: Contenders,
     wheels: Mapping[str, LocalFile],
     rounds: Rounds,
     command: str,
@@ -79,6 +103,7 @@ def results_of(
 ) -> Results:
     """`wheels` are those that ran, by their names in `rounds`, and in that order."""
     cpu_tier, names = host_tier(), list(wheels)
+    compared = {answer.compared for answer in rounds.answers.values()}
     measured = (
         Build(
             name,
@@ -107,10 +132,11 @@ def results_of(
         timed_by="command" if rounds.is_own_timing else "wall clock",
         rounds=rounds.count,
         builds=(*measured, *beyond),
+        compared=next(each for each in Compared if each in compared),
     )
 
 
-def _stock(release: Release, options: Options, scratch: Path) -> LocalFile | None:
+def _stock(release: Contenders, options: BenchOptions, scratch: Path) -> LocalFile | None:
     if options.stock is None:
         if not options.wants_stock:
             return None
@@ -143,30 +169,19 @@ def _public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> L
     return None
 
 
-def _requirements(
-    release: Release, workload: Workload, options: Options, scratch: Path
-) -> list[str]:
+def _environment(benchmark: Benchmark, options: BenchOptions, scratch: Path) -> Environment:
     """The tiers of a release declare the same dependencies, and stock gets those too."""
-    assert release.lowest.wheel
-    wanted = [*release.lowest.wheel.metadata.requires_dist, *workload.requires, *options.requires]
+    runner = Runner(scratch / "log", announce=progress, umask=-1)
+    environment = Environment.create(options.interpreter, scratch / "env", runner)
+    wheel = benchmark.release.lowest.wheel
+    assert wheel
     # As constraints, since with --find-links a public project of the same name could win.
     pins = (f"{name} @ {path.absolute().as_uri()}\n" for name, path in options.neighbours.items())
     (constraints := scratch / "constraints.txt").write_text("".join(pins))
-    return [f"--constraint={constraints}", "--", *wanted] if wanted else []
-
-
-def _run(
-    environments: Environments, workload: Workload, timeout: float, name: str, setting: Setting
-) -> Reading:
-    values = {
-        "tier": [name],
-        "python": [str(environments.python)],
-        "recipe": [str(workload.folder)],
-    }
-    command = fill_command(workload.command, values, Target.host())
-    variables = environments.variables | dict(setting)
-    with environments.using(name):
-        return take_reading(command, workload.folder, variables, timeout)
+    if wanted := [*wheel.metadata.requires_dist, *benchmark.requires, *options.requires]:
+        arguments = [f"--constraint={constraints}", "--", *wanted]
+        environment.install(arguments, "installing the dependencies")
+    return environment
 
 
 @functools.cache

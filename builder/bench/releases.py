@@ -18,7 +18,7 @@ from tierwheel.tiers import BASELINE, TIERS, Tier
 
 
 @dataclass(frozen=True)
-class Release:
+class Contenders:
     """The wheels of one version that an interpreter would install."""
 
     # Lowest first.
@@ -35,13 +35,14 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Workload:
+class Benchmark:
+    release: Contenders
     command: str
     folder: Path
     requires: tuple[str, ...] = ()
 
 
-def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Release]:
+def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Contenders]:
     """Of several wheels of one tier, the one that a host of that tier should have."""
     if not any(file.wheel and file.wheel.marker for file in files):
         raise TierwheelError("no wheel here has a tier. Run `tierwheel build` or `adopt` first")
@@ -58,7 +59,7 @@ def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Rele
         stock = best_choice((each for each in wheels if each.is_stock), Host(BASELINE, tags))
         multi = best_choice(multis, Host(BASELINE, tags))
         if tiers or multi:
-            releases.append(Release(tiers, *(wheels[f] if f else None for f in (stock, multi))))
+            releases.append(Contenders(tiers, *(wheels[f] if f else None for f in (stock, multi))))
     if not releases:
         raise TierwheelError(
             f"no tier here is for {tags[0]}. Choose another --python, or another machine"
@@ -66,32 +67,31 @@ def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Rele
     return releases
 
 
-def baselines_of(releases: Sequence[Release]) -> dict[str, Path]:
+def baselines_of(releases: Sequence[Contenders]) -> dict[str, Path]:
     """Each project's newest."""
     baselines = (release.tiers[BASELINE] for release in releases if BASELINE in release.tiers)
     return {file.name.project: file.path for file in baselines}
 
 
-def with_command(releases: Sequence[Release], command: str) -> list[tuple[Release, Workload]]:
+def with_command(releases: Sequence[Contenders], command: str) -> list[Benchmark]:
     projects = sorted({release.lowest.name.project for release in releases})
     if len(projects) > 1:
         raise UsageError(
             f"one --command cannot measure {', '.join(projects)}. Name one project's wheels, "
             "or give each package a `bench` in a recipe"
         )
-    return [(release, Workload(command, Path.cwd())) for release in releases]
+    return [Benchmark(release, command, Path.cwd()) for release in releases]
 
 
-def with_recipe(
-    releases: Sequence[Release], packages: Sequence[Package]
-) -> list[tuple[Release, Workload]]:
+def with_recipe(releases: Sequence[Contenders], packages: Sequence[Package]) -> list[Benchmark]:
     by_name = by_project(packages, {release.lowest.name.project for release in releases})
     chosen = []
     for release in releases:
         package = by_name.get(release.lowest.name.project)
         if package and (settings := package.settings(Target.host())).bench:
-            workload = Workload(settings.bench, package.folder, settings.test_requires)
-            chosen.append((release, workload))
+            chosen.append(
+                Benchmark(release, settings.bench, package.folder, settings.test_requires)
+            )
         else:
             progress(f"{release} is not measured: the recipe gives it no `bench`")
     if not chosen:

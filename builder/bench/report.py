@@ -1,7 +1,15 @@
 """Results in words, for a terminal."""
 
 from builder.bench.variations import describe
-from tierwheel.results import CONFIDENCE, Build, Comparison, Results, Timing
+from tierwheel.results import CONFIDENCE, Build, Compared, Comparison, Results, Timing
+
+COMPARED_BY = {
+    Compared.RESULT: "Answers were compared by the command's `result`.",
+    Compared.OUTPUT: "Answers were compared by the command's output, but for times and what "
+    "varies from run to run.",
+    Compared.NOTHING: "No answers were compared: the command prints nothing that stays the same. "
+    'Have it end with a line like {"result": 42}.',
+}
 
 
 def heading(results: Results) -> str:

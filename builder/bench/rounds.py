@@ -1,38 +1,29 @@
-"""Runs every build under every setting, in rounds, until the speed-ups are precise."""
+"""Runs every build under every setting, in rounds, and compares their times and answers."""
 
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median
 
-from builder.bench.agreement import difference
+from builder.bench.answers import RightAnswer
 from builder.bench.readings import Reading
-from builder.bench.speedups import compare, is_precise
+from builder.bench.speedups import MIN_ROUNDS, compare
 from builder.bench.variations import Setting, describe
 from builder.toolchain.processes import CommandFailed
-from tierwheel.console import progress
 from tierwheel.results import Comparison, Timing
-
-# Precision is judged after so many rounds. Looking after each would favour lucky streaks.
-CHECKPOINTS = (15, 25, 40, 60, 90, 130, 200)
-PATIENCE_SECONDS = 300
 
 
 class Rounds:
     def __init__(
         self,
         names: Sequence[str],
-        settings: Sequence[Setting],
+        answers: Mapping[Setting, RightAnswer],
         run: Callable[[str, Setting], Reading],
-        tolerance: float,
-        announce: Callable[[str], None] = progress,
     ) -> None:
-        """`names` are the builds, and the first one's result is the right one."""
-        self._names, self._settings, self._run, self._tolerance = names, settings, run, tolerance
-        self._announce = announce
-        self._order = [(name, setting) for setting in settings for name in names]
-        self._expected: dict[Setting, object] = {}
+        """`names` are the builds. Each setting has its own right answer."""
+        self.names, self.answers, self._run = names, answers, run
+        self._order = [(name, setting) for setting in answers for name in names]
         self._seconds: dict[tuple[str, Setting], list[float]] = defaultdict(list)
         self.is_own_timing: bool | None = None
         self.differences: dict[str, str] = {}
@@ -42,24 +33,30 @@ class Rounds:
         for name, setting in self._order:
             self._read(name, setting)
 
-    def run(self, count: int | None = None, patience: float | None = None) -> None:
-        """With no count, a noisy machine gets more rounds, for `patience` seconds."""
-        deadline = time.monotonic() + (PATIENCE_SECONDS if patience is None else patience)
-        for target in (count,) if count else CHECKPOINTS:
-            self._announce(f"rounds {self.count + 1} to {target}, of {len(self._order)} runs each")
-            while self.count < target:
-                self._run_round()
-                if not count and self.count >= CHECKPOINTS[0] and time.monotonic() > deadline:
+    def run(self, count: int) -> None:
+        """Until that many have been run in all."""
+        while self.count < count:
+            # In a new order each time, so that no rhythm of the machine favours one build.
+            for name, setting in random.sample(self._order, len(self._order)):
+                self._seconds[name, setting].append(self._read(name, setting).seconds)
+            self.count += 1
+
+    def run_until(
+        self, is_settled: Callable[[Comparison], bool], checkpoints: Iterable[int], seconds: float
+    ) -> bool:
+        """Whether all were settled in time. To look after each round would favour lucky streaks."""
+        deadline, round_seconds = time.monotonic() + seconds, 0.0
+        for checkpoint in checkpoints:
+            while self.count < checkpoint:
+                started = time.monotonic()
+                if self.count >= MIN_ROUNDS and started + 2 * round_seconds > deadline:
                     break
-            comparisons = (each for name in self._names for each in self.comparisons(name))
-            if all(map(is_precise, comparisons)):
-                return
-            if time.monotonic() > deadline:
-                break
-        self._announce(
-            "warning: the timings are noisy, so a small difference may not show. "
-            "Use a quieter machine, or more --rounds"
-        )
+                self.run(self.count + 1)
+                round_seconds = time.monotonic() - started
+            settled = all(is_settled(c) for name in self.names for c in self.comparisons(name))
+            if settled or self.count < checkpoint:
+                return settled
+        return False
 
     def timings(self, name: str) -> tuple[Timing, ...]:
         return tuple(
@@ -68,47 +65,35 @@ class Rounds:
         )
 
     def comparisons(self, name: str) -> tuple[Comparison, ...]:
-        earlier = self._names[: self._names.index(name)]
-        return tuple(self.compare(name, other) for other in earlier)
+        return tuple(self.compare(name, other) for other in self.names[: self.names.index(name)])
 
     def compare(self, name: str, other: str) -> Comparison:
         return compare(self._best(name), other, self._best(other))
 
-    def _run_round(self) -> None:
-        # In a new order each time, so that no rhythm of the machine favours one build.
-        for name, setting in random.sample(self._order, len(self._order)):
-            self._seconds[name, setting].append(self._read(name, setting).seconds)
-        self.count += 1
-
     def _read(self, name: str, setting: Setting) -> Reading:
         try:
             reading = self._run(name, setting)
-            self._check(name, setting, reading)
+            self._check(name, self.answers[setting], reading)
         except CommandFailed as failure:
             where = f"{name} with {describe(setting)}" if setting else name
-            raise CommandFailed(f"on {where}, the command {failure}", failure.tail) from None
+            raise type(failure)(f"on {where}, {failure}", failure.tail) from None
         return reading
 
-    def _check(self, name: str, setting: Setting, reading: Reading) -> None:
-        if self.is_own_timing not in (None, reading.is_own_timing):
-            did = "printed" if reading.is_own_timing else "printed no"
+    def _check(self, name: str, answer: RightAnswer, reading: Reading) -> None:
+        if self.is_own_timing not in (None, bool(reading.own_seconds)):
             raise CommandFailed(
-                f"{did} `seconds`, unlike its first run. Print it last on every run, or never",
-                reading.output,
+                f"the command printed {'' if reading.own_seconds else 'no '}`seconds`, unlike its "
+                "first run. Print it last on every run, or never",
+                reading.run.tail,
             )
-        self.is_own_timing = reading.is_own_timing
-        expected = self._expected.setdefault(setting, reading.result)
-        if found := difference(reading.result, expected, self._tolerance):
-            if name == self._names[0]:
-                raise CommandFailed(
-                    f"gave another result than on its first run ({found}). "
-                    "Seed its random numbers, or raise --tolerance",
-                    reading.output,
-                )
-            self.differences.setdefault(name, f"{found} as on {self._names[0]}")
+        self.is_own_timing = bool(reading.own_seconds)
+        if name == answer.build:
+            answer.learn(reading)
+        elif name not in self.differences and (found := answer.difference(reading)):
+            self.differences[name] = f"{found} as on {answer.build}"
 
     def _fastest_first(self, name: str) -> list[Setting]:
-        return sorted(self._settings, key=lambda setting: median(self._seconds[name, setting]))
+        return sorted(self.answers, key=lambda setting: median(self._seconds[name, setting]))
 
     def _best(self, name: str) -> list[float]:
         return self._seconds[name, self._fastest_first(name)[0]]

@@ -4,7 +4,7 @@ Training is the dear part, so a tier first tries a profile that another tier has
 """
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,20 +13,23 @@ from builder.building.compiling import Compiled, clear_workspace, compile_wheel,
 from builder.building.planning.inputs import Inputs, digest_of, gather_inputs
 from builder.building.planning.preflight import preflight, profiler_for
 from builder.building.portability.contents import binaries_holding
-from builder.building.training import train
 from builder.building.workspaces import remove_tree
+from builder.environment import Environment
+from builder.inputs.recipes.placeholders import fill_command
 from builder.inputs.sources.tree import Tree
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner
 from builder.toolchain.profile_fit import Fit, compilations, fit_of
 from builder.toolchain.profilers import Profiler
+from builder.workload import Workload
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import Tier, tiers_for
 from tierwheel.wheels.marker import UNTRAINED
+from tierwheel.wheels.reader import read_wheel
 
-# It gets the instrumented wheel, and variables that each process of the workload needs.
-Trainer = Callable[[Path, Mapping[str, str]], None]
+# What trains in place of a job's own `train`.
+Trainer = Workload
 
 
 @dataclass
@@ -114,12 +117,14 @@ class Trainings:
         remove_tree(profiler.counts)  # The build may have run programs of its own.
         try:
             _require_counters(wheel, profiler)
-            if self.trainer:
-                runner.announce("training")
-                self.trainer(wheel, variables)
-            else:
-                train(inputs, runner, wheel, variables)
-            self._require_counts(inputs, profiler, runner)
+            workload = self.trainer or _workload_of(inputs, wheel, runner)
+            runner.announce("training")
+            workload.train(wheel, variables)
+            if lost := _lost_processes(profiler, workload.environment.runner):
+                self.say(
+                    f"warning: {inputs.job}: {lost} of the training's processes were killed or "
+                    "left running, so the profile lacks their work"
+                )
         except TierwheelError as error:
             self._failure = f"as for {inputs.job.tier}, {error}"
             raise
@@ -132,27 +137,6 @@ class Trainings:
         self._profiles[inputs.job.tier] = profile
         return profile
 
-    def _require_counts(self, inputs: Inputs, profiler: Profiler, runner: Runner) -> None:
-        notes = {path.name for path in profiler.notes.iterdir()}
-        if not any(path.is_file() and path.stat().st_size for path in profiler.counts.rglob("*")):
-            cause = (
-                "it never imported the package's compiled code. Make it use the package, "
-                "through the `python` on its PATH"
-            )
-            if notes:
-                cause = (
-                    "each process that loaded the package was killed by a signal, replaced by "
-                    "exec or left running. Let them end before the command does"
-                )
-            elif not profiler.has_saver:
-                cause += ", and end normally: not by os._exit or a signal"
-            raise CommandFailed(f"the training wrote no profile: {cause}", runner.tail())
-        if lost := notes - {"loaded"}:
-            self.say(
-                f"warning: {inputs.job}: {len(lost)} of the training's processes were killed or "
-                "left running, so the profile lacks their work"
-            )
-
     def _report_own_misfit(self, inputs: Inputs, fit: Fit) -> None:
         cause = "the second build found no counts for what it compiled"
         if fit.misfits:
@@ -162,6 +146,41 @@ class Trainings:
         if not fit.is_used:
             raise TierwheelError(f"the profile was never used: {cause}. {advice}")
         self.say(f"warning: {inputs.job}: a part of the profile was not used: {cause}. {advice}")
+
+
+def _workload_of(inputs: Inputs, wheel: Path, runner: Runner) -> Workload:
+    job, settings = inputs.job, inputs.job.settings
+    assert settings.train
+    folder = inputs.layout.training
+    environment = Environment.create(inputs.interpreter, folder, runner, [settings.train])
+    if settings.test_requires or read_wheel(wheel).metadata.requires_dist:
+        environment.install([str(wheel), *settings.test_requires], "installing for the training")
+    environment.prefer([wheel])
+    return Workload(
+        fill_command(settings.train, job.test_placeholders(environment.python), job.target),
+        job.package.folder,
+        environment,
+        settings.train_timeout.total_seconds(),
+        "--train-timeout",
+        name="the training",
+        variables={"PYTHONDONTWRITEBYTECODE": "1"},
+    )
+
+
+def _lost_processes(profiler: Profiler, runner: Runner) -> int:
+    """How many took their counts with them. Raises if there are no counts at all."""
+    notes = {path.name for path in profiler.notes.iterdir()}
+    if not any(path.is_file() and path.stat().st_size for path in profiler.counts.rglob("*")):
+        cause = "it never imported the package's compiled code. Make it use the package"
+        if notes:
+            cause = (
+                "each process that loaded the package was killed by a signal, replaced by "
+                "exec or left running. Let them end before the command does"
+            )
+        elif not profiler.has_saver:
+            cause += ", and end normally: not by os._exit or a signal"
+        raise CommandFailed(f"the training wrote no profile: {cause}", runner.tail())
+    return len(notes - {"loaded"})
 
 
 def _compile_guided(

@@ -54,8 +54,8 @@ def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
         environment.run(activity, command, job.package.folder, variables)
         if sign_of_use.exists():
             return Tested.EMULATED if emulator else Tested.NATIVE
-        if any(program.name == command.split()[0] for program in python.parent.iterdir()):
-            return Tested.NATIVE  # A compiled program from the wheel.
+        if environment.has_program_for(command):
+            return Tested.NATIVE
         raise CommandFailed(
             "the test never started the Python that has the wheel. Begin the command with "
             "`python`, or add its program to a recipe's 'test-requires'",

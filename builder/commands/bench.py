@@ -1,6 +1,7 @@
 """`tierwheel bench`"""
 
 import argparse
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +9,11 @@ from pathlib import Path
 import msgspec
 
 from builder.bench import report
-from builder.bench.agreement import add_tolerance_argument
-from builder.bench.measure import Options, measure
+from builder.bench.arguments import add_tolerance_argument, checked_command
+from builder.bench.measure import BenchOptions, measure
 from builder.bench.releases import (
-    Release,
-    Workload,
+    Benchmark,
+    Contenders,
     baselines_of,
     releases_among,
     with_command,
@@ -27,7 +28,7 @@ from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import CommandFailed, ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.results import MAX_COMMAND_LENGTH, Results
+from tierwheel.results import Compared, Results
 
 MAX_ROUNDS = 1000
 
@@ -37,8 +38,8 @@ def main(argv: list[str]) -> int:
     settings = parse_variations(args.vary)
     interpreter = find_interpreter(args.python)
     releases = releases_among(collect(args.paths), interpreter.tags)
-    chosen = _choose_workloads(releases, args)
-    options = Options(
+    chosen = _choose(releases, args)
+    options = BenchOptions(
         interpreter=interpreter,
         settings=settings,
         rounds=args.rounds,
@@ -50,9 +51,14 @@ def main(argv: list[str]) -> int:
         wants_stock=not args.no_stock,
     )
     finished: list[Results] = []
-    for release, workload in chosen:
-        results = _measure(release, workload, options)
-        progress(f"saved {save(results, release.lowest.path.parent)}")
+    for benchmark in chosen:
+        try:
+            with ending_like_ctrl_c():
+                results = measure(benchmark, options)
+        except CommandFailed as failure:
+            failure.show_output()
+            raise TierwheelError(f"{benchmark.release}: {failure}") from failure
+        progress(f"saved {save(results, benchmark.release.lowest.path.parent)}")
         if not args.json:
             _print_report(results, is_first=not finished)
         finished.append(results)
@@ -82,22 +88,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     stock = parser.add_mutually_exclusive_group().add_argument
     stock("--stock", metavar="WHEEL", help="the stock wheel, as a path or a requirement")
     stock("--no-stock", action="store_true", help="measure the tiers alone")
-    add(
-        "--vary",
-        metavar="NAME=A,B",
-        help="try each value; may be repeated",
-        action="append",
-        default=[],
-    )
-    add(
-        "--with",
-        dest="requires",
-        metavar="REQUIREMENT",
-        help="install this too",
-        action="append",
-        default=[],
-    )
-    add("--python", help="a version such as 3.12, or a path (default: Tierwheel's own)")
+    repeated = functools.partial(add, action="append", default=[])
+    repeated("--vary", metavar="NAME=A,B", help="try each value; may be repeated")
+    repeated("--with", dest="requires", metavar="REQUIREMENT", help="install this too")
+    add("--python", help="a version, an interpreter or an environment (default: Tierwheel's own)")
     add("--rounds", type=int, metavar="N", help="default: 15, and more while the timings are noisy")
     add("--timeout", type=float, default=600, metavar="SECONDS", help="of one run (default: 600)")
     add_tolerance_argument(parser)
@@ -110,9 +104,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
-def _choose_workloads(
-    releases: Sequence[Release], args: argparse.Namespace
-) -> list[tuple[Release, Workload]]:
+def _choose(releases: Sequence[Contenders], args: argparse.Namespace) -> list[Benchmark]:
     if args.command is not None:
         chosen = with_command(releases, args.command.strip())
     else:
@@ -123,29 +115,11 @@ def _choose_workloads(
                 "Say what to measure, with --command CMD or --recipe PATH"
             )
         chosen = with_recipe(releases, load_recipe(recipe))
-    for _, workload in chosen:
-        text = workload.command
-        if (
-            not 0 < len(text) <= MAX_COMMAND_LENGTH
-            or text.encode(errors="replace").decode() != text
-        ):
-            raise UsageError(
-                f"a command is 1 to {MAX_COMMAND_LENGTH:,} characters of UTF-8. "
-                "Put a longer one in a script"
-            )
+    for benchmark in chosen:
+        checked_command(benchmark.command)
     if args.stock is not None and len(chosen) > 1:
         raise UsageError("--stock is one release's wheel. Name that release's wheels alone")
     return chosen
-
-
-def _measure(release: Release, workload: Workload, options: Options) -> Results:
-    try:
-        with ending_like_ctrl_c():
-            return measure(release, workload, options)
-    except CommandFailed as failure:
-        for line in failure.tail.splitlines():
-            progress(f"  | {line}")
-        raise TierwheelError(f"{release}: {failure}") from failure
 
 
 def _print_report(results: Results, *, is_first: bool) -> None:
@@ -155,6 +129,8 @@ def _print_report(results: Results, *, is_first: bool) -> None:
         print()
         print_table(*report.settings_table(results))
         print(printable(report.best_combination(results)))
+    if results.compared and results.compared is not Compared.RESULT:
+        print(report.COMPARED_BY[results.compared])
 
 
 def _fail_on_wrong_results(finished: Sequence[Results]) -> None:

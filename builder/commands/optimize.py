@@ -3,26 +3,26 @@
 import argparse
 import sys
 import tempfile
-import threading
+from collections.abc import Iterator
 from pathlib import Path
 
-from builder.bench.agreement import add_tolerance_argument
+from builder.bench.arguments import add_tolerance_argument, checked_command
+from builder.bench.report import COMPARED_BY
 from builder.building.cache import Cache
-from builder.building.planning.layout import python_in
-from builder.building.workspaces import create_environment, install
-from builder.cache_root import add_cache_argument, cache_root
-from builder.inputs.recipes.targets import Target
+from builder.cache import add_cache_argument, choose_cache
+from builder.environment import Environment
 from builder.optimizing.budget import Budget
-from builder.optimizing.findings import Outcome, Report
-from builder.optimizing.optimize import Options, optimize
+from builder.optimizing.findings import Fate, Findings
+from builder.optimizing.optimize import Search, optimize
 from builder.optimizing.output import Output
 from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
-from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
+from tierwheel.arithmetic import Math
+from tierwheel.console import CommandParser, print_json, print_table, printable, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.python.environments import find_environment
+from tierwheel.python.environments import add_python_argument, find_environment
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.quantities import parse_duration
-from tierwheel.results import CONFIDENCE, MAX_COMMAND_LENGTH
+from tierwheel.results import CONFIDENCE, Compared
 
 
 def main(argv: list[str]) -> int:
@@ -30,24 +30,22 @@ def main(argv: list[str]) -> int:
     budget = Budget(parse_duration("--budget", args.budget).total_seconds())
     output, python = Output(args.output), find_environment(args.python)
     if not args.dry_run:
-        output.check()
-    cache = Cache(cache_root(args.cache_dir))
-    options = Options(args.command, args.train, args.tolerance, cache, output, args.dry_run)
+        output.open()
+    cache, math = Cache(choose_cache(args.cache_dir)), Math(args.math)
+    search = Search(args.command, args.train, args.tolerance, math, cache, output, args.dry_run)
     with ending_like_ctrl_c(), tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         try:
             if args.requirement:
                 python = _environment_from(args.requirement, python, budget, Path(scratch))
-            report = optimize(python, options, budget, Path(scratch))
+            findings = optimize(python, search, budget, Path(scratch))
         except CommandFailed as failure:
-            for line in failure.tail.splitlines():
-                progress(f"  | {line}")
-            raise TierwheelError(str(failure)) from failure
-    if not report.has_result:
-        warn('no answers were compared. Have the command end with a line like {"result": 42}')
+            failure.show_output()
+            raise
     if args.json:
-        print_json(report.to_json())
+        print_json(findings.to_json())
     else:
-        _print(report, output)
+        _print(findings, output)
+    _name_what_is_open(findings)
     return 0
 
 
@@ -60,23 +58,25 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "tierwheel publish optimized/dist",
     )
     add = parser.add_argument
-    add("--command", metavar="CMD", required=True, help="what to speed up; best near one second")
-    add("--train", metavar="CMD", help="what profile-guided builds learn from (default: --command)")
-    add("-p", "--python", metavar="ENV", help="an environment (default: the active one)")
+    add("--command", metavar="CMD", type=checked_command, required=True, help="what to speed up")
+    add("--train", metavar="CMD", type=checked_command, help="what profiles learn from instead")
+    add_python_argument(parser)
     add("-r", "--requirement", metavar="FILE", action="append", help="make an environment from it")
     add("-o", "--output", metavar="DIR", type=Path, default="optimized", help="default: optimized")
     add("--budget", metavar="TIME", default="30m", help="for the whole run (default: 30m)")
+    add(
+        "--math",
+        choices=[math.value for math in Math],
+        type=str.lower,
+        default="strict",
+        help="the loosest arithmetic to try; kept only if faster, with the same answer "
+        "(default: strict)",
+    )
     add("--dry-run", action="store_true", help="profile, and say what would be tried")
     add_tolerance_argument(parser)
     add_cache_argument(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
-    for text in (args.command, *([] if args.train is None else [args.train])):
-        if (
-            not 0 < len(text.strip()) <= MAX_COMMAND_LENGTH
-            or text.encode(errors="replace").decode() != text
-        ):
-            parser.error(f"a command is 1 to {MAX_COMMAND_LENGTH:,} characters of UTF-8")
     if not parse_duration("--budget", args.budget):
         parser.error("--budget is a time above 0, such as 30m")
     if sys.platform != "linux":
@@ -87,49 +87,54 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _environment_from(
     files: list[str], base: Interpreter, budget: Budget, scratch: Path
 ) -> Interpreter:
-    python = python_in(scratch / "requirements", Target.host())
-    runner = Runner(scratch / "requirements.log", threading.Event(), budget.announce)
-    create_environment(base, python, runner, commands=())
-    install([f"--requirement={file}" for file in files], python, runner, "installing requirements")
-    return Interpreter(python)
+    runner = Runner(scratch / "requirements.log", announce=budget.announce)
+    environment = Environment.create(base, scratch / "requirements", runner)
+    environment.install([f"--requirement={file}" for file in files], "installing requirements")
+    return Interpreter(environment.python)
 
 
-def _print(report: Report, output: Output) -> None:
+def _print(findings: Findings, output: Output) -> None:
     # A large environment has many packages that the command never loads.
-    unused = [each for each in report.findings if each.share < 0.005]
+    used = [each for each in findings.prospects if each.share >= 0.005]
     rows = [
-        [
-            f"{each.package.name} {each.package.version}",
-            f"{each.share:.0%}",
-            each.outcome,
-            each.reason,
-        ]
-        for each in report.findings
-        if each not in unused
+        [f"{each.package.name} {each.package.version}", f"{each.share:.0%}", each.fate, each.reason]
+        for each in used
     ]
-    rows += [[name, f"{share:.0%}", "", ""] for name, share in report.rest.items()]
-    if unused:
-        rows.append([f"{len(unused)} more compiled", "0%", Outcome.SKIPPED, "too small a share"])
+    rows += [[name, f"{share:.0%}", "", ""] for name, share in findings.rest.items()]
+    if unused := len(findings.prospects) - len(used):
+        rows.append([f"{unused} more compiled", "0%", Fate.SKIPPED, "too small a share"])
     print_table(["WHERE THE TIME GOES", "SHARE", "OUTCOME", "WHY"], rows)
-    lines = [f"The log of {each.package.name}: {each.log}" for each in report.findings if each.log]
-    print(printable("\n".join(["", *lines, *_ending(report, output)])))
+    print(printable("\n".join(["", *_ending(findings, output)])))
 
 
-def _ending(report: Report, output: Output) -> list[str]:
-    if report.is_dry_run and report.having(Outcome.CANDIDATE):
-        return [
-            "Each candidate would be tried with a tier, a profile, LTO, -O3 and a newer compiler.",
-            f"That can make the command at most {report.ceiling:.2f}x as fast.",
-        ]
-    if report.is_dry_run:
-        return ["Nothing would gain: no package is worth a build."]
-    if not (gain := report.speedup):
-        return [
-            f"Report: {output.report}",
-            "Nothing would gain." if report.is_conclusive else "Nothing was kept.",
-        ]
-    interval = f"{CONFIDENCE:.0%} interval: {gain.low:.2f} to {gain.high:.2f}"
-    return [
-        f"Report: {output.report}",
-        f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.publish_command}",
-    ]
+def _ending(findings: Findings, output: Output) -> Iterator[str]:
+    for each in findings.prospects:
+        yield from (f"{each.package.name}: {remark}." for remark in each.remarks)
+        if each.log:
+            yield f"The log of {each.package.name}: {each.log}"
+    if findings.untouched:
+        yield f"{output.dist} still has the earlier wheels of {', '.join(findings.untouched)}."
+    if not findings.is_dry_run:
+        yield f"Report: {output.report}"
+    if gain := findings.speedup:
+        interval = f"{CONFIDENCE:.0%} interval: {gain.low:.2f} to {gain.high:.2f}"
+        yield f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.publish_command}"
+    elif findings.having(Fate.CANDIDATE):
+        yield "Each candidate would be tried with a tier, a profile, LTO, -O3 and a newer compiler."
+        yield f"That can make the command at most {findings.ceiling:.2f}x as fast."
+    elif not findings.undecided:
+        yield "Nothing would gain."
+
+
+def _name_what_is_open(findings: Findings) -> None:
+    """With nothing to show, that is a failure."""
+    if findings.compared is Compared.NOTHING:
+        warn(f"{COMPARED_BY[findings.compared]} Until then, only --math strict is tried.")
+    for each in findings.undecided:
+        if isinstance(each.obstacle, CommandFailed):
+            each.obstacle.show_output()
+    if causes := [f"{each.package.name}: {each.reason}" for each in findings.undecided]:
+        message = f"could not tell what would gain. {'; '.join(causes)}"
+        if not findings.speedup and not findings.having(Fate.CANDIDATE):
+            raise TierwheelError(message)
+        warn(message)

@@ -11,6 +11,9 @@ from tierwheel.console import progress
 class OutOfTime(BaseException):
     """Like Ctrl-C, it passes every handler of errors, and ends the processes that were started."""
 
+    def __str__(self) -> str:
+        return "the budget ran out. Run it again to go on from what is cached, or raise --budget"
+
 
 class Budget:
     def __init__(self, seconds: float) -> None:

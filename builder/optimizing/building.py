@@ -1,5 +1,6 @@
 """Builds a package with one tuning, and holds the wheels to what the installed one does."""
 
+import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,19 +18,14 @@ from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.locations import Download
 from builder.inputs.stock.comparison import summary
 from builder.inputs.stock.reach import GLIBC_TARGETS, oldest_glibc
-from builder.optimizing.findings import Tuning
+from builder.optimizing.findings import Tuning, Unfit
 from builder.optimizing.packages import InstalledPackage
-from builder.optimizing.workload import Workload
+from builder.optimizing.timing import Timer
 from tierwheel.errors import TierwheelError
+from tierwheel.ranking import Host, ListedFile, installer_choice
 from tierwheel.tiers import Tier
 from tierwheel.wheels.reader import read_wheel
 from tierwheel.wheels.tags import dotted
-
-
-class Unfit(TierwheelError):
-    def __init__(self, reason: str, log: Path | None = None) -> None:
-        super().__init__(reason)
-        self.log = log
 
 
 class Narrower(Unfit):
@@ -37,25 +33,25 @@ class Narrower(Unfit):
 
 
 class Builder:
-    def __init__(
-        self, workload: Workload, pins: Sequence[str], cache: Cache, scratch: Path
-    ) -> None:
-        self._workload, self._cache, self._scratch = workload, cache, scratch
+    def __init__(self, timer: Timer, pins: Sequence[str], cache: Cache, scratch: Path) -> None:
+        self._python, self._training = timer.python, timer.training
+        self._cache, self._scratch = cache, scratch
         self._training_key = digest_of(*pins)
 
     def build(
-        self, package: InstalledPackage, tuning: Tuning, tiers: Sequence[Tier]
+        self, package: InstalledPackage, tuning: Tuning, tiers: Sequence[Tier], rebuild: int = 0
     ) -> list[tuple[Path, Path | None]]:
         """Each wheel, which is audited and compared with stock, and its log."""
-        changes: dict[str, Any] = {"tiers": tuple(tiers), "python": (self._workload.python.base,)}
-        changes |= {"flags": tuning.flags, "glibc": tuning.glibc}
-        changes |= {"train": self._workload.train_command if tuning.is_trained else None}
+        changes: dict[str, Any] = {"tiers": tuple(tiers), "python": (self._python.base,)}
+        changes |= {"flags": tuning.flags, "glibc": tuning.glibc, "math": tuning.math}
+        changes |= {"train": self._training.command if tuning.is_trained else None}
         source = Download(Requirement(package.pin))
         recipe = Package(package.name, source, Path.cwd(), layers=(Layer(changes),))
         options = Options(
             Path(tempfile.mkdtemp(dir=self._scratch)),
             self._cache,
-            trainer=self._workload.train,
+            rebuild=rebuild,
+            trainer=self._training,
             trainer_key=self._training_key,
         )
         try:
@@ -72,6 +68,10 @@ class Builder:
             if problem := finished.stock.failure or (record and summary(record)):
                 raise Unfit(problem, outcome.log)
             _check_reach(package, finished.path)
+            rivals = map(ListedFile, [*finished.stock.names, read_wheel(finished.path).name])
+            taken = installer_choice(rivals, Host(outcome.job.tier, self._python.tags))
+            if taken and taken.is_stock:
+                raise Unfit(f"installers would take {taken.name} in its place", outcome.log)
             wheels.append((finished.path, outcome.log))
         return wheels
 
@@ -82,6 +82,7 @@ def glibc_for(package: InstalledPackage) -> str:
     return dotted(next((each for each in GLIBC_TARGETS if each <= oldest), GLIBC_TARGETS[-1]))
 
 
+@functools.cache
 def code_of(wheel: Path) -> dict[str, str | None]:
     """Equal for two builds whose flags changed no instruction, and so need no timing."""
     with extracted_elf_files(wheel) as files:

@@ -7,10 +7,12 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from builder.dist import LocalFile
+from builder.elf import read_elf
 from builder.inputs.sources.download import PipIndexes
 from builder.inputs.sources.fetch import fetch
 from builder.inputs.sources.locations import Download
-from builder.optimizing.origin import Stranger, public_wheel_of
+from builder.optimizing.findings import Unfit
+from builder.optimizing.origin import Skipped, public_wheel_of
 from builder.optimizing.packages import Share
 from builder.optimizing.profiling import Profile
 from tierwheel.errors import TierwheelError
@@ -20,10 +22,6 @@ MIN_SHARE = 0.05
 # Of a package's time, or of the places in its hottest library.
 _HOT_AVX, _AVX_THROUGHOUT = 0.3, 0.05
 _PLACES, _WINDOW_BYTES = 500, 96
-
-
-class Skipped(TierwheelError):
-    """The message is the reason."""
 
 
 def check_candidate(share: Share, profile: Profile, cache: Path, scratch: Path) -> LocalFile | None:
@@ -37,19 +35,21 @@ def check_candidate(share: Share, profile: Profile, cache: Path, scratch: Path) 
         )
     if _has_avx_code(share, profile):
         raise Skipped("it already has AVX code, which it chooses at run time or was built for")
+    indexes = PipIndexes()
     try:
-        source, indexes = Download(Requirement(package.pin)), PipIndexes()
+        source = Download(Requirement(package.pin))
         listed = indexes.matching(source.requirement)
         if all(file.name.is_wheel for file in listed):
-            failure = f" ({indexes.failures[0]})" if indexes.failures else ""
-            raise Skipped(f"there is no sdist of {package.pin} on pip's indexes{failure}")
+            raise Skipped(f"there is no sdist of {package.pin} on pip's indexes")
         return public_wheel_of(package, fetch(source, cache / "sources"), listed, scratch)
-    except Stranger as doubt:
-        raise Skipped(
-            f"the {package.pin} on pip's indexes may be another's project: {doubt}"
-        ) from None
-    except (InvalidRequirement, TierwheelError) as error:
+    except InvalidRequirement as error:
         raise Skipped(str(error)) from error
+    except Skipped as reason:
+        if indexes.failures:  # What is missing may be on that very index.
+            raise Unfit(f"an index of pip's did not answer ({indexes.failures[0]})") from reason
+        raise
+    except TierwheelError as error:
+        raise Unfit(str(error)) from error
 
 
 def _has_avx_code(share: Share, profile: Profile) -> bool:
@@ -58,7 +58,8 @@ def _has_avx_code(share: Share, profile: Profile) -> bool:
         return False
     hot = sum(_avx_weight(file, profile.samples[file]) for file in share.files)
     hottest = max(share.files, key=profile.share_of)
-    start, size = _code_of(hottest)
+    elf = read_elf(Path(hottest))
+    start, size = elf.sections.get(".text", (0, 0)) if elf else (0, 0)
     places = dict.fromkeys((start + size * n // _PLACES for n in range(_PLACES)), 1 / _PLACES)
     is_hot = hot >= _HOT_AVX * share.share * profile.cpu_seconds
     return is_hot or _avx_weight(hottest, places) >= _AVX_THROUGHOUT
@@ -80,11 +81,3 @@ def _avx_weight(path: str, places: Mapping[int, float]) -> float:
             # One alone may be a misreading, from a start in the middle of an instruction.
             total += weight * (found > 1)
     return total
-
-
-def _code_of(path: str) -> tuple[int, int]:
-    from elftools.elf.elffile import ELFFile
-
-    with Path(path).open("rb") as file:
-        text = ELFFile(file).get_section_by_name(".text")
-        return (text["sh_offset"], text["sh_size"]) if text else (0, 0)

@@ -6,10 +6,10 @@ Anyone can take a private project's name on a public index, and its build would 
 import re
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from builder.dist import LocalFile
+from builder.elf import read_elf
 from builder.inputs.sources.fetch import Source
 from builder.inputs.stock.finding import StockFinder
 from builder.optimizing.packages import InstalledPackage
@@ -23,8 +23,13 @@ from tierwheel.wheels.marker import MARKER_FILENAME
 _FOUND_IN_SOURCE = 0.25
 
 
-class Stranger(TierwheelError):
-    """The message says what does not agree."""
+class Skipped(TierwheelError):
+    """A package is not worth a build. The message is the reason."""
+
+
+class Stranger(Skipped):
+    def __str__(self) -> str:
+        return f"the one on pip's indexes may be another's project: {self.args[0]}"
 
 
 def public_wheel_of(
@@ -71,17 +76,8 @@ def _python_code_found(package: InstalledPackage, source: Source) -> bool | None
 
 def _functions_found(package: InstalledPackage, source: Source) -> bool | None:
     """A library that was compiled here still names its C functions. None where it names none."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    names = set()
-    for library in package.libraries:
-        with library.open("rb") as file, suppress(ELFError):
-            for table in ELFFile(file).iter_sections("SHT_SYMTAB"):
-                symbols = table.iter_symbols()  # type: ignore[attr-defined]
-                names |= {
-                    s.name for s in symbols if s["st_info"]["type"] == "STT_FUNC" and s["st_size"]
-                }
+    libraries = filter(None, map(read_elf, package.libraries))
+    names = {name for library in libraries for name in library.functions}
     # Others are the compiler's own, mangled, generated, or follow from the module's name.
     names = {name.partition(".")[0] for name in names if not name.startswith(("_", "PyInit_"))}
     missing = set(names)

@@ -1,121 +1,122 @@
-"""The output folder: a recipe, `dist/` and a report."""
+"""The output folder: a recipe, `dist/` and a report. No wheel in it is ever deleted."""
 
-import json
-import os
-import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
 from builder.bench.measure import cpu_name
-from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS
+from builder.bench.report import COMPARED_BY
+from builder.dist import LocalFile
 from builder.inputs.sources.tree import RECIPE_FILENAME
-from builder.optimizing.findings import Outcome, Report
+from builder.optimizing import recipe
+from builder.optimizing.findings import Fate, Findings, Prospect
 from builder.optimizing.packages import InstalledPackage
-from builder.saved_results import SUFFIX
-from tierwheel.console import printable
+from builder.saved_results import SUFFIX, gather
+from tierwheel.arithmetic import Math
+from tierwheel.console import printable, progress
 from tierwheel.errors import UsageError
 from tierwheel.files import atomic_write
+from tierwheel.python.interpreter import Interpreter
 from tierwheel.results import CONFIDENCE
 
-_SIGNATURE = "# Written by `tierwheel optimize`, which replaces it and dist/ on its next run."
-_TOOLS = ("pip", "setuptools", "wheel", "tierwheel")
+_REPORT_SIGNATURE = '<p class="soft">tierwheel optimize · <code>'
 
 
 class Output:
     def __init__(self, folder: Path) -> None:
-        self.recipe, self.dist = folder / RECIPE_FILENAME, folder / "dist"
+        self.folder, self.recipe, self.dist = folder, folder / RECIPE_FILENAME, folder / "dist"
         self.report, self.notes = folder / "report.html", folder / ".trials"
+        self.publish_command = shlex.join(["tierwheel", "publish", str(self.dist)])
 
-    def check(self) -> None:
-        """Before any work: only what an earlier run wrote may be replaced."""
-        folder = self.recipe.parent
-        is_ours = self.recipe.is_file() and self.recipe.read_bytes().startswith(_SIGNATURE.encode())
-        if folder.is_file() or (not is_ours and (self.recipe.exists() or self._earlier_files())):
+    def open(self) -> None:
+        """Before any work: refuses a folder of other work, and reads what an earlier run kept."""
+        others = [folder for folder in (self.folder, self.dist) if folder.is_file()]
+        for path, signature in (self.recipe, recipe.SIGNATURE), (self.report, _REPORT_SIGNATURE):
+            if path.exists() and not (path.is_file() and signature.encode() in path.read_bytes()):
+                others.append(path)
+        held = [*self.dist.glob("*.whl"), *self.dist.glob(f"*{SUFFIX}")]
+        self._refuse(others if self.recipe.exists() else [*others, *held])
+        self.winners = recipe.winners_in(self.recipe)
+        self._files, self._results = gather([self.dist]) if held else ([], [])
+
+    def wheels_of(self, package: InstalledPackage, python: Interpreter) -> list[LocalFile]:
+        """Those in `dist/` that a new winner would replace. Each must be an earlier run's."""
+        timed = {build.sha256 for saved in self._results for build in saved.results.tiers}
+        found = []
+        for file in self._files:
+            marker, name = file.wheel and file.wheel.marker, file.name
+            is_release = (name.project, name.version) == (package.name, package.release)
+            if marker and is_release and not name.tags.isdisjoint(python.tags):
+                parts = marker.combined_from.values() or [file.sha256]
+                if package.name not in self.winners or not timed.issuperset(parts):
+                    self._refuse([file.path])
+                found.append(file)
+        return found
+
+    def write(self, findings: Findings, packages: Sequence[InstalledPackage], python: str) -> None:
+        self.open()  # The run may have taken long.
+        kept = findings.having(Fate.KEPT)
+        changed = [p for p in findings.prospects if p.is_earlier_wrong or (p in kept and p.files)]
+        if changed:
+            text = recipe.updated(self.recipe, findings, changed, packages, python)
+            self._replace(changed, text)
+        dealt_with = {prospect.package.name for prospect in (*changed, *kept)}
+        findings.untouched = [
+            name if tuning.math is Math.STRICT else f"{name} (with {tuning.math} math)"
+            for name, tuning in self.winners.items()
+            if name not in dealt_with
+        ]
+        with atomic_write(self.report) as draft:
+            draft.write_text(printable(self._html(findings, python)), "utf-8", "replace")
+        # A run that left something open is meant to be taken up again.
+        for note in () if findings.undecided else self.notes.glob("[0-9a-f]" * 32):
+            note.unlink()
+        with suppress(OSError):
+            self.notes.rmdir()
+
+    def _replace(self, changed: Sequence[Prospect], recipe_text: str | None) -> None:
+        """All is copied before anything moves, so a full disk leaves the folder as it was."""
+        old = {file.sha256: file.path for prospect in changed for file in prospect.earlier}
+        new = [path for each in changed if each.fate is Fate.KEPT for path in each.files]
+        stale = (s.path for s in self._results if any(b.sha256 in old for b in s.results.tiers))
+        in_the_way = filter(Path.exists, (self.dist / path.name for path in new))
+        self.dist.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=self.folder) as scratch:
+            drafts = [Path(shutil.copy(path, scratch)) for path in new]
+            (draft := Path(scratch, RECIPE_FILENAME)).write_text(recipe_text or "", "utf-8")
+            if outdated := {*old.values(), *stale, *in_the_way}:
+                aside = Path(tempfile.mkdtemp(prefix=f"replaced-{date.today()}-", dir=self.folder))
+                for path in filter(Path.exists, [*outdated, self.recipe]):
+                    path.replace(aside / path.name)
+                progress(f"the earlier files that are replaced have moved to {aside}")
+            if recipe_text:
+                draft.replace(self.recipe)
+            for path in drafts:
+                path.replace(self.dist / path.name)
+
+    def _refuse(self, others: Sequence[Path]) -> None:
+        if others:
             raise UsageError(
-                f"{folder} holds other work, which would be replaced. Choose another -o"
+                f"{self.folder} holds other work: `optimize` did not write {others[0]}. "
+                "Move that, or choose another -o"
             )
 
-    def write(
-        self,
-        report: Report,
-        folders: Sequence[Path],
-        packages: Sequence[InstalledPackage],
-        python: str,
-    ) -> None:
-        for stale in [*self._earlier_files(), self.recipe]:
-            stale.unlink(missing_ok=True)
-        if folders:
-            with atomic_write(self.recipe) as draft:
-                draft.write_text(
-                    "\n".join(self._recipe(report, folders, packages, python)), "utf-8"
-                )
-        for file in (file for folder in folders for file in folder.iterdir()):
-            with atomic_write(self.dist / file.name) as draft:
-                shutil.copyfile(file, draft)
-        with atomic_write(self.report) as draft:
-            draft.write_text(printable(self._html(report, python)), "utf-8", "replace")
-        shutil.rmtree(self.notes, ignore_errors=True)
-
-    @property
-    def publish_command(self) -> str:
-        return shlex.join(["tierwheel", "publish", str(self.dist)])
-
-    def _earlier_files(self) -> list[Path]:
-        return [*self.dist.glob("*.whl"), *self.dist.glob(f"*{SUFFIX}")]
-
-    def _recipe(
-        self,
-        report: Report,
-        folders: Sequence[Path],
-        packages: Sequence[InstalledPackage],
-        python: str,
-    ) -> Iterator[str]:
-        pins = [each.pin for each in packages if not each.direct_url and each.name not in _TOOLS]
-        yield from (_SIGNATURE, f"python = {_toml([python])}")
-        yield f"bench = {_toml(self._from_here('unset PYTHONSAFEPATH && ' + report.command))}"
-        yield from ("# What the commands need.", "test-requires = [")
-        yield from (*(f"    {_toml(pin)}," for pin in pins), "]")
-        for package in (each for each in packages if each.direct_url):
-            yield f"# {package.name} did not come from an index. Add it, if the commands need it."
-        for finding, folder in zip(report.having(Outcome.KEPT), folders, strict=True):
-            assert finding.best
-            tuning = finding.best.tuning
-            settings = {
-                "source": finding.package.pin,
-                "multi": any(folder.glob("*-1multi-*.whl")),
-                "glibc": tuning.glibc,
-                "flags": list(tuning.flags),
-                "train": tuning.is_trained and self._from_here(report.train or report.command),
-            }
-            yield from ("", "[[package]]")
-            yield from (f"{key} = {_toml(value)}" for key, value in settings.items() if value)
-        yield ""
-
-    def _from_here(self, command: str) -> str:
-        """A recipe's commands run in its own folder, and fill in some names in braces."""
-        command = re.sub(rf"(?<!\$)\{{({'|'.join(TEST_PLACEHOLDERS)})\}}", r"{\g<0>}", command)
-        way_back = os.path.relpath(Path.cwd(), self.recipe.parent.resolve())
-        return f"cd {shlex.quote(way_back)} && {command}"
-
-    def _html(self, report: Report, python: str) -> str:
+    def _html(self, findings: Findings, python: str) -> str:
         import jinja2
 
         loader = jinja2.FileSystemLoader(Path(__file__).parent)
         pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-        facts = {
-            "cpu": cpu_name(),
-            "python": python,
-            "date": date.today(),
-            "confidence": CONFIDENCE,
-        }
         return pages.get_template("report.html").render(
-            facts, report=report, kept=report.having(Outcome.KEPT), output=self
+            report=findings,
+            kept=findings.having(Fate.KEPT),
+            output=self,
+            compared_by=COMPARED_BY[findings.compared],
+            cpu=cpu_name(),
+            python=python,
+            date=date.today(),
+            confidence=CONFIDENCE,
         )
-
-
-def _toml(value: object) -> str:
-    """JSON's texts, lists and `true` are TOML's too."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

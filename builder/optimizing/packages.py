@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from builder.optimizing.profiling import Profile
 from tierwheel.python.interpreter import Interpreter
@@ -33,6 +34,10 @@ class InstalledPackage:
     @property
     def pin(self) -> str:
         return f"{self.name}=={self.version}"
+
+    @property
+    def release(self) -> Version:
+        return Version(self.version)
 
     @cached_property
     def files(self) -> list[Path]:

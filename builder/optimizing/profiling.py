@@ -4,13 +4,13 @@ import os
 import resource
 import shutil
 import struct
-import subprocess
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tierwheel.errors import TierwheelError
+from tierwheel.processes import ask
 
 # As in sampler.c.
 _PERIOD_SECONDS = 0.002
@@ -37,9 +37,9 @@ def build_sampler(scratch: Path) -> Path:
         )
     source, library = Path(__file__).with_name("sampler.c"), scratch / "sampler.so"
     command = [compiler, "-O2", "-shared", "-fPIC", str(source), f"-o{library}", "-ldl", "-pthread"]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise TierwheelError(f"{compiler} cannot compile the profiler: {result.stderr[-500:]}")
+    if (result := ask(command, None)).returncode:
+        why = result.stderr[-500:].decode(errors="replace")
+        raise TierwheelError(f"{compiler} cannot compile the profiler: {why}")
     return library
 
 

@@ -20,7 +20,7 @@ from typing import IO
 
 import psutil
 
-from tierwheel.console import printable
+from tierwheel.console import printable, progress
 from tierwheel.errors import TierwheelError
 
 TAIL_LINES = 25
@@ -39,22 +39,26 @@ Command = str | Sequence[str]
 
 
 class CommandFailed(TierwheelError):
-    def __init__(self, message: str, tail: str = "", exit_code: int = 0) -> None:
+    def __init__(self, message: str, tail: str = "", returncode: int = 0) -> None:
         super().__init__(message)
         self.tail = tail
-        self.exit_code = exit_code
+        self.returncode = returncode
+
+    def show_output(self) -> None:
+        for line in self.tail.splitlines():
+            progress(f"  | {line}")
 
     @property
     def is_illegal_instruction(self) -> bool:
-        is_said = self.exit_code and _ILLEGAL_INSTRUCTION.search(self.tail)
-        return self.exit_code in _ILLEGAL_INSTRUCTION_CODES or bool(is_said)
+        is_said = self.returncode and _ILLEGAL_INSTRUCTION.search(self.tail)
+        return self.returncode in _ILLEGAL_INSTRUCTION_CODES or bool(is_said)
 
 
 class TimedOut(CommandFailed):
     pass
 
 
-class DiskFull(CommandFailed):
+class OutOfSpace(CommandFailed):
     """No fault of the command's."""
 
 
@@ -153,7 +157,7 @@ class Runner:
         # A program that cleans up after itself leaves room, and only its last words tell.
         if full or (has_failed and os.strerror(errno.ENOSPC) in self.tail()):
             disk = f"the disk of {full[0]}" if full else "a disk"
-            raise DiskFull(
+            raise OutOfSpace(
                 f"{disk} is full, which stopped {activity}. Free some space", self.tail()
             )
 

@@ -16,7 +16,9 @@ from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
 pytestmark = [pytest.mark.slow, needs_tier("sse4")]
 
 TIERS = ["baseline", "sse4"]
-ANY_TIME = "echo '{\"seconds\": 1}'"
+# A command must start the environment's Python.
+START = "python -c ''; "
+ANY_TIME = START + "echo '{\"seconds\": 1}'"
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +54,16 @@ def test_a_slower_tier_is_measured_and_then_stays_off_the_index(dist, tmp_path, 
     marker = {"source": sdist.name, "source_sha256": sha256_of(sdist)}
     wheels = make_release(dist, tiers=TIERS, marker=marker)
     command = work(tmp_path, "{'seconds': dict(stock=3, baseline=2, sse4=2.5)[demo.TIER]}")
-    assert rows(bench("--command", command).stdout)[1:] == [
+    _, *table, note = rows(bench("--command", command).stdout)
+    assert table == [
         "BUILD MEDIAN AGAINST SPEED-UP 99% INTERVAL VERDICT",
         "stock 3 s - - - -",
         "baseline 2 s stock 1.50x 1.50 to 1.50 faster",
         "sse4 2.5 s stock 1.20x 1.20 to 1.20 faster",
         "baseline 0.80x 0.80 to 0.80 slower",
     ]
+    assert "No answers were compared" in note
+    assert saved(dist)["compared"] == "nothing"
     assert "it is slower than baseline" in tierwheel("publish", dist, env=index.env).stdout
     details = index.http.get("api/v1/projects/demo/releases/1.0").json()
     assert [file["tier"] for file in details["files"]] == ["baseline"]
@@ -99,9 +104,8 @@ def test_a_recipe_runs_in_environments_that_differ_in_the_wheel_alone(dist, tmp_
 @pytest.mark.skipif(host_tier() == "avx512", reason="needs a tier above this CPU")
 def test_a_tier_above_the_cpu_never_runs_whatever_the_user_has_set(dist):
     make_release(dist, tiers=["baseline", "avx512"])
-    answer = bench("--command", "test {tier} = baseline", env={"TIERWHEEL_TIER": "avx512"})
-    assert rows(answer.stdout)[-1] == f"avx512 - - - - not measured: this CPU is {host_tier()}"
-    assert "never started the Python that has the wheel" in answer.stderr
+    answer = bench("--command", START + "test {tier} = baseline", env={"TIERWHEEL_TIER": "avx512"})
+    assert rows(answer.stdout)[-2] == f"avx512 - - - - not measured: this CPU is {host_tier()}"
     [alone] = dist.glob("*avx512*.whl")
     assert "can run no tier of demo 1.0" in refusal("bench", alone, "--command", "true")
 
@@ -114,11 +118,30 @@ def test_a_command_with_no_figure_is_timed_by_the_wall_clock(dist):
     assert "warning" not in answer.stderr
 
 
+def test_a_command_that_never_runs_the_wheel_gives_no_results(dist):
+    make_wheel(dist, tier="baseline")
+    assert "never started the Python" in refusal("bench", dist, "--command", "echo 1")
+    assert not list(dist.glob("*.json"))
+
+
+def test_with_no_result_the_output_is_compared_but_for_its_timing(dist, tmp_path):
+    make_release(dist, tiers=TIERS)
+    (tmp_path / "helper.py").write_text("TOTALS = dict(stock=7, baseline=7, sse4=8)")
+    (tmp_path / "work.py").write_text(
+        "import demo, helper, time\nprint(time.time(), 'total', helper.TOTALS[demo.TIER])"
+    )
+    answer = bench("--command", "python work.py", "--stock", make_wheel(tmp_path), check=False)
+    assert answer.returncode == 1
+    assert "has 8, not 7" in answer.stderr
+    assert saved(dist)["compared"] == "output"
+    assert [bool(build["differs"]) for build in saved(dist)["builds"]] == [False, False, True]
+
+
 def test_vary_names_the_best_combination_and_compares_each_build_at_its_best(dist):
     make_release(dist, tiers=TIERS)
-    seconds = "case {tier}$N in baseline1) s=2;; sse42) s=1;; *) s=9;; esac"
+    seconds = START + "case {tier}$N in baseline1) s=2;; sse42) s=1;; *) s=9;; esac"
     answer = bench("--command", seconds + '; echo "{\\"seconds\\": $s}"', "--vary", "N=1,2")
-    assert rows(answer.stdout)[3:] == [
+    assert rows(answer.stdout)[3:-1] == [
         "sse4 1 s baseline 2.00x 2.00 to 2.00 faster",
         "",
         "BUILD SETTING MEDIAN",
@@ -136,7 +159,7 @@ def test_a_fast_wrong_build_fails_and_is_recorded(dist, tmp_path):
     command = work(tmp_path, f"dict(zip(['seconds', 'result'], {figures}))")
     options = ["--stock", make_wheel(tmp_path), "--tolerance", 0.01, "--rounds", 10]
     message = refusal("bench", dist, "--command", command, *options)
-    assert message.startswith("error: on sse4 of demo 1.0, result is 1.5, not 1 as on stock. Fix")
+    assert all(fact in message for fact in ("sse4", "1.5, not 1", "stock", "--tolerance"))
     assert [bool(build["differs"]) for build in saved(dist)["builds"]] == [False, False, True]
 
 
@@ -162,12 +185,15 @@ def test_stock_can_be_a_requirement_under_another_name(dist, tmp_path):
     [
         (TIERS, "test {tier} = baseline", "on sse4, the command failed (exit code 1)"),
         (["sse4"], "ulimit -c 0; kill -ILL $$", "on sse4, the command failed (killed by SIGILL)"),
+        (["sse4"], "echo 1 | python -c 'print(input())' > /dev/full", "is full"),
         (["sse4"], "echo '{\"seconds\": 0}'", "on sse4, the command printed no valid `seconds`"),
     ],
 )
 def test_a_bad_command_names_the_tier_and_shows_its_output(dist, tiers, command, message):
     make_release(dist, tiers=tiers)
-    answer = bench("--command", f"echo out; printf 'err\\033\\n' >&2; {command}", check=False)
+    answer = bench(
+        "--command", f"{START}echo out; printf 'err\\033\\n' >&2; {command}", check=False
+    )
     assert answer.returncode == 1
     assert message in answer.stderr.splitlines()[-1]
     assert {"  | out", "  | err\ufffd"} <= set(answer.stderr.splitlines())
@@ -180,9 +206,7 @@ HANG = "echo stuck; sleep 600 & echo $! > draft; mv draft pid; wait"
 def test_a_command_that_hangs_is_ended_with_its_children(dist, tmp_path):
     make_wheel(dist, tier="baseline")
     answer = bench("--command", HANG, "--timeout", 1, check=False)
-    assert (
-        "| stuck\nerror: demo 1.0: on baseline, the command did not end within 1 " in answer.stderr
-    )
+    assert all(fact in answer.stderr for fact in ("| stuck", "baseline", "--timeout"))
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 

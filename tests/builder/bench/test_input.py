@@ -1,7 +1,6 @@
 """What `bench` reads: a command's last line, its result, --vary and the choice of wheels."""
 
 import json
-from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -9,10 +8,12 @@ from hypothesis import strategies as st
 from packaging.tags import parse_tag
 
 from builder.bench.agreement import difference
-from builder.bench.readings import MAX_LINE_BYTES, parse_last_line
+from builder.bench.readings import MAX_LINE_BYTES, read
 from builder.bench.releases import releases_among
 from builder.bench.variations import parse_variations
 from builder.dist import collect
+from builder.toolchain.processes import CommandFailed
+from builder.workload import Run
 from tests.support.wheels import TAG, make_release, make_wheel
 from tierwheel.errors import TierwheelError, UsageError
 
@@ -21,6 +22,11 @@ JSON_VALUES = st.recursive(
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
     max_leaves=8,
 )
+
+
+def parse_last_line(output):
+    reading = read(Run(1, output))
+    return reading.own_seconds, reading.result
 
 
 @pytest.mark.parametrize(
@@ -46,7 +52,7 @@ def test_only_a_last_line_of_json_gives_a_time_or_result(output, expected):
     "figure", ["0", "-1", "NaN", "Infinity", "1e999", '"1.5"', "null", "true", "[1]", "9" * 400]
 )
 def test_seconds_that_are_no_positive_number_are_refused(figure):
-    with pytest.raises(ValueError, match="no valid `seconds`"):
+    with pytest.raises(CommandFailed, match="no valid `seconds`"):
         parse_last_line(b'{"seconds": %s}' % figure.encode())
 
 
@@ -55,20 +61,26 @@ def test_seconds_that_are_no_positive_number_are_refused(figure):
     [b"{'seconds': 1.5}", b'{"seconds": 1,5}', b'{\n "seconds": 1.5\n}\n', b'..{"seconds": 1}'],
 )
 def test_a_garbled_figure_does_not_fall_back_on_the_wall_clock(output):
-    with pytest.raises(ValueError, match="is not JSON"):
+    with pytest.raises(CommandFailed, match="is not JSON"):
         parse_last_line(output)
 
 
 def test_a_last_line_past_the_limit_is_refused():
-    with pytest.raises(ValueError, match="more than 4 MiB"):
-        parse_last_line(b"1" * MAX_LINE_BYTES + b"\n")
+    with pytest.raises(CommandFailed, match="more than 4 MiB"):
+        parse_last_line(b"1" * MAX_LINE_BYTES + b"1\n")
 
 
-@given(st.binary() | JSON_VALUES.map(lambda value: json.dumps({"seconds": value}).encode()))
-def test_any_output_gives_a_positive_time_or_none_or_a_message(output):
-    with suppress(ValueError):
-        seconds, _ = parse_last_line(output)
-        assert seconds is None or 0 < seconds < float("inf")
+@given(st.binary(), st.floats(1e-9, 1e9), JSON_VALUES)
+def test_a_last_line_is_read_whatever_came_before_it(before, seconds, result):
+    line = json.dumps({"seconds": seconds, "result": result})
+    found_seconds, found = parse_last_line(before + b"\n" + line.encode())
+    assert (found_seconds, json.dumps(found)) == (seconds, json.dumps(result))
+
+
+@given(JSON_VALUES.filter(lambda value: type(value) not in (int, float) or not 0 < value < 1e10))
+def test_any_other_value_for_seconds_is_refused(value):
+    with pytest.raises(CommandFailed, match="`seconds`"):
+        parse_last_line(json.dumps({"seconds": value}).encode())
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.bench import rounds as rounds_module
+from builder.bench import measure
+from builder.bench.answers import RightAnswer
 from builder.bench.readings import Reading
 from builder.bench.rounds import Rounds
 from builder.bench.speedups import MIN_ROUNDS, compare, critical_rank_sum, is_precise
 from builder.toolchain.processes import CommandFailed
+from builder.workload import Run
+
+
+def reading(seconds, result=1):
+    return Reading(Run(1, b"", "output"), seconds, result)
+
+
+def rounds_of(names, run, setting=()):
+    return Rounds(names, {setting: RightAnswer(names[0], None, 0)}, run)
 
 
 def quiet(generator):
@@ -32,13 +42,9 @@ def simulate(seconds, noise, seed, count=None):
 
     def run(name, setting):
         order.append(name)
-        return Reading(
-            seconds[name] * noise(generator) * (1.5 + math.sin(len(order) / 30) / 2), True
-        )
+        return reading(seconds[name] * noise(generator) * (1.5 + math.sin(len(order) / 30) / 2))
 
-    rounds = Rounds(list(seconds), [()], run, 0)
-    rounds.warm_up()
-    rounds.run(count)
+    measure.run_rounds(rounds := rounds_of(list(seconds), run), count)
     return rounds, order
 
 
@@ -97,7 +103,7 @@ def test_each_round_runs_every_build_once_in_a_changing_order():
 
 def test_the_warm_up_does_not_count():
     times = iter([100.0] + [1.0] * 5 + [3.0] * 5)
-    rounds = Rounds(["a"], [()], lambda *_: Reading(next(times), True), 0)
+    rounds = rounds_of(["a"], lambda *_: reading(next(times)))
     rounds.warm_up()
     rounds.run(10)
     assert rounds.timings("a")[0].median_seconds == 2
@@ -109,7 +115,7 @@ def test_a_noisy_machine_gets_more_rounds():
 
 
 def test_patience_ends_with_a_warning(monkeypatch, capsys):
-    monkeypatch.setattr(rounds_module, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(measure, "PATIENCE_SECONDS", -1)
     assert simulate({"a": 1, "b": 1}, busy, 0)[0].count == 15
     assert "the timings are noisy" in capsys.readouterr().err
 
@@ -117,13 +123,13 @@ def test_patience_ends_with_a_warning(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("later", "message"),
     [
-        (Reading(1, False, 1, "output"), "printed no `seconds`, unlike its first run"),
-        (Reading(1, True, 2, "output"), "gave another result than on its first run"),
+        (reading(None), "printed no `seconds`"),
+        (reading(1, 2), "gave another result"),
     ],
 )
 def test_a_command_that_changes_its_ways_is_refused(later, message):
-    readings = iter([Reading(1, True, 1), later])
-    rounds = Rounds(["baseline"], [(("N", "1"),)], lambda *_: next(readings), 0)
+    readings = iter([reading(1), later])
+    rounds = rounds_of(["baseline"], lambda *_: next(readings), (("N", "1"),))
     rounds.warm_up()
     with pytest.raises(
         CommandFailed, match=f"on baseline with N=1, the command {message}"

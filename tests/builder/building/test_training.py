@@ -4,7 +4,6 @@ import json
 import os
 import re
 import struct
-import sys
 import zipfile
 from pathlib import Path
 
@@ -15,9 +14,12 @@ from builder.building import guiding
 from builder.building.cache import Cache
 from builder.building.planning.jobs import plan_jobs
 from builder.building.run import Build, Options
+from builder.environment import Environment
 from builder.inputs.recipes.loader import packages_for
 from builder.inputs.recipes.targets import Target
-from builder.toolchain.processes import CommandFailed
+from builder.toolchain.interpreters import find_interpreter
+from builder.toolchain.processes import Runner
+from builder.workload import Workload
 from tests.builder.building.harness import (
     COMPILE,
     binaries_of,
@@ -201,8 +203,9 @@ KILL = "import os, probe; os.kill(os.getpid(), 9)"
     [
         ("python -c pass", "wrote no profile: it never imported the package"),
         (f"python -c '{KILL}'; true", "wrote no profile: each process .* killed by a signal"),
-        (f"python -c '{KILL}'", "ended by the signal SIGKILL"),
-        ("python -c 'import probe; exit(3)'", r"training failed \(exit code 3\)"),
+        (f"python -c '{KILL}'", "SIGKILL"),
+        ("python -c 'import probe; exit(3)'", "exit code 3"),
+        ("true", "never started the Python"),
     ],
 )
 def test_a_training_that_gives_no_profile_fails_once_with_its_cause(command, cause, project):
@@ -258,20 +261,16 @@ def test_a_pure_project_needs_no_training(project):
     assert not Path("runs").exists()
 
 
-def test_another_trainer_gets_the_wheel_and_its_key_counts(project, tmp_path):
-    def trainer(wheel, variables):
-        zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-        run(sys.executable, "app.py", env={**variables, "PYTHONPATH": tmp_path / "site"})
-
-    def failing(wheel, variables):
-        raise CommandFailed("the workload failed", "its last words")
-
+def test_another_workload_gets_the_wheel_and_its_key_counts(project, tmp_path):
+    environment = Environment.create(find_interpreter(None), tmp_path / "env", Runner(Path("log")))
+    trainer = Workload("python app.py", tmp_path, environment, 60, "--budget")
+    failing = Workload("exit 3", tmp_path, environment, 60, "--budget")
     for _ in range(2):
         (outcome,) = build_here(project, ["baseline"], trainer=trainer, trainer_key="one")
         assert outcome.finished.trained_on == "baseline"
     assert trainings() == 1
     (outcome,) = build_here(project, ["baseline"], trainer=failing, trainer_key="another")
-    assert outcome.error == "the workload failed"
+    assert "exit code 3" in outcome.error
     assert outcome.log.exists()
 
 

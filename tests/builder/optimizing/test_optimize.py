@@ -2,15 +2,21 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
+from tests.builder.optimizing.conftest import SOURCE
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
 from tests.support.programs import TIERWHEEL, make_environment, run, tierwheel
+from tests.support.wheels import sha256_of
+from tierwheel.wheels.reader import read_wheel
 
 pytestmark = [pytest.mark.slow, needs_linux_x86_64, needs_tier("avx2")]
 
@@ -42,7 +48,13 @@ print(json.dumps({"seconds": seconds, "result": wrong.is_for_a_tier()}))
     assert "&lt;b&gt;&amp;" in page
     assert "<b>" not in page
 
-    assert "gains-1.0-py" in tierwheel("publish", "optimized/dist", env=index.env).stdout
+    [printed] = re.findall(r"<pre>tierwheel (publish .*)</pre>", page)
+    published = tierwheel(*shlex.split(printed), env=index.env).stdout
+    assert "gains-1.0-py" in published
+    assert "left out" not in published
+    sdist = sha256_of(tmp_path / "links/gains-1.0.tar.gz")
+    wheels = list((tmp_path / "optimized/dist").glob("*.whl"))
+    assert [read_wheel(wheel).marker.source_sha256 for wheel in wheels] == [sdist] * 4
     deployed = make_environment(tmp_path / "deployed")
     pip = [sys.executable, "-m", "pip", "--isolated", "--python", deployed, "install"]
     run(*pip, "--index-url", index.view(), "gains")
@@ -88,7 +100,84 @@ def test_a_build_that_would_overrun_the_budget_is_ended_and_the_next_gets_its_tu
     )
     application.write('load("slower").burn(80), load("slow").burn(40)')
     options = ["-r", "requirements.txt", "--budget", "40s"]
-    result = tierwheel("optimize", "--command", "python app.py", *options, timeout=300)
+    result = tierwheel("optimize", "--command", "python app.py", *options, timeout=300, check=False)
+    assert result.returncode == 1
     assert re.findall(r"(\w+): building for", result.stderr) == ["slower", "slow"]
     assert result.stdout.count("the budget ran out") == 2
-    assert result.stdout.endswith("Nothing was kept.\n")
+    assert "Nothing would gain" not in result.stdout
+    assert "--budget" in result.stderr.splitlines()[-1]
+
+
+def files_in(folder):
+    paths = [folder / "tierwheel.toml", *(folder / "dist").iterdir()]
+    return {path.name: path.read_bytes() for path in paths}
+
+
+# A sum that rounds otherwise once it is fused, and that only `relaxed` may reorder.
+ARITHMETIC = """
+double multiply_add(double a, double b, double c) { return a * b + c; }
+int is_fused(void) { return multiply_add(1 + 0x1p-30, 1 - 0x1p-30, -1) != 0; }
+int is_relaxed(void) {
+#ifdef __ASSOCIATIVE_MATH__
+    return 1;
+#else
+    return 0;
+#endif
+}
+"""
+
+
+@pytest.fixture
+def sums(application):
+    application.publish(application.project("sums", source=SOURCE.read_text() + ARITHMETIC))
+    application.install("sums")
+
+    def write(seconds, last_line="print(json.dumps({'seconds': seconds}))", answer="print(7)"):
+        application.write(
+            f"s = load('sums'); s.burn(40)\nseconds = {seconds}\n{answer}\n{last_line}"
+        )
+
+    return write
+
+
+def kept_with(*options):
+    report = json.loads(tierwheel(*OPTIMIZE, "--json", *options, env=NO_CHANNEL).stdout)
+    [entry] = tomllib.loads(Path("optimized/tierwheel.toml").read_text())["package"]
+    maths = {read_wheel(wheel).marker.math for wheel in Path("optimized/dist").glob("*.whl")}
+    assert maths == {entry["math"]}
+    return report["speedup"], entry["math"], report["compared"]
+
+
+def test_math_is_a_ceiling_and_a_winner_stays_until_a_better_one_comes(sums, tmp_path):
+    output, seconds = tmp_path / "optimized", "8 - 4 * s.is_for_a_tier() - 2 * s.is_fused()"
+    sums(seconds, answer="")
+    assert kept_with("--math", "relaxed") == (2, "strict", "nothing")
+    assert "No answers were compared" in (output / "report.html").read_text()
+    with (output / "tierwheel.toml").open("a") as recipe:
+        recipe.write("requires = []  # Mine.\n")
+    (output / "dist/notes.txt").write_text("mine")
+    first = files_in(output)
+
+    # It fails as soon as a rebuilt wheel is in place.
+    sums(seconds, answer="assert not s.is_for_a_tier(), 'the database is busy'")
+    failed = tierwheel(*OPTIMIZE, env=NO_CHANNEL, check=False)
+    assert failed.returncode == 1
+    assert "the database is busy" in failed.stderr
+    assert files_in(output) == first
+
+    # Relaxed would be the fastest, but it prints another answer.
+    sums(f"{seconds} - s.is_relaxed()", answer="print(7 + s.is_relaxed())")
+    assert kept_with("--math", "relaxed") == (4, "fused", "output")
+    second = files_in(output)
+    assert b"# Mine." in second["tierwheel.toml"]
+    assert first.keys() & second.keys() > {"notes.txt"}
+    [aside] = output.glob("replaced-*")
+    assert {path.name: path.read_bytes() for path in aside.iterdir()} | {
+        "notes.txt": b"mine"
+    } == first
+    assert not any(name.endswith(".whl") for name in first.keys() & second.keys())
+
+    # Relaxed gains nothing more, and the plain tier is now what finds less.
+    sums(seconds)
+    assert kept_with("--math", "relaxed") == (4, "fused", "output")
+    assert files_in(output) == second

@@ -1,6 +1,7 @@
 """`optimize --dry-run`: where the time goes, and which packages are worth a build."""
 
 import json
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.builder.optimizing.conftest import SOURCE
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
 from tests.support.programs import refusal, tierwheel
+from tests.support.servers import start_http
 
 pytestmark = [pytest.mark.slow, needs_linux_x86_64]
 
@@ -81,7 +83,7 @@ def test_each_package_that_is_not_a_candidate_has_its_reason(application):
         ("python -c 'raise SystemExit(3)'", "the command failed (exit code 3)"),
         ("python -c 'import os; os.kill(os.getpid(), 15)'", "killed by SIGTERM"),
         ("python -c 'import time; time.sleep(600)'", "did not end within 5 seconds"),
-        ("sleep 0.3", "never started the Python of"),
+        ("sleep 0.3", "never started the Python"),
         ("python -c 'import os; print({\"result\": os.getpid()})' | tr \\' '\"'", "another result"),
     ],
 )
@@ -95,6 +97,30 @@ def test_a_command_that_is_too_short_is_told_so(application):
     assert "too short to measure" in refusal(*OPTIMIZE, command)
 
 
-def test_another_recipe_is_never_replaced(application):
-    (application.folder / "tierwheel.toml").write_text('source = "mine"')
-    assert "holds other work" in refusal(*OPTIMIZE, "python app.py", "-o", ".", exit_code=2)
+@pytest.mark.parametrize(
+    "name", ["tierwheel.toml", "report.html", "dist/a-1-py3-none-any.whl", "dist"]
+)
+def test_a_file_that_it_did_not_write_is_never_replaced(application, name):
+    (mine := application.folder / "out" / name).parent.mkdir(parents=True)
+    mine.write_text("# mine")
+    assert name in refusal(*OPTIMIZE, "python app.py", "-o", "out", exit_code=2)
+    assert mine.read_text() == "# mine"
+
+
+def test_an_index_that_is_down_is_not_taken_for_one_with_no_sdist(application, monkeypatch):
+    class Down(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403)
+
+    application.publish(application.project("fine"))
+    application.install("fine")
+    application.write('load("fine").burn(100)')
+    (application.folder / "links/fine-1.0.tar.gz").unlink()
+    monkeypatch.setenv("PIP_NO_INDEX", "0")
+    with start_http(Down) as url:
+        options = {"env": {"PIP_INDEX_URL": url}, "check": False}
+        answer = tierwheel(*OPTIMIZE, "python app.py", "--json", **options)
+    assert answer.returncode == 1
+    assert "403" in answer.stderr.splitlines()[-1]
+    assert [each["outcome"] for each in json.loads(answer.stdout)["packages"]] == ["failed"]
+    assert "Nothing would gain" not in (application.folder / "optimized/report.html").read_text()

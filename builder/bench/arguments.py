@@ -1,0 +1,29 @@
+"""The arguments that `bench` and `optimize` share."""
+
+import argparse
+
+from tierwheel.errors import UsageError
+from tierwheel.results import MAX_COMMAND_LENGTH
+
+
+def checked_command(text: str) -> str:
+    """It goes into the results, which are JSON."""
+    is_unicode = text.encode(errors="replace").decode() == text
+    if not is_unicode or not 0 < len(text.strip()) <= MAX_COMMAND_LENGTH:
+        raise UsageError(
+            f"a command is 1 to {MAX_COMMAND_LENGTH:,} characters of UTF-8. "
+            "Put a longer one in a script"
+        )
+    return text.strip()
+
+
+def add_tolerance_argument(parser: argparse.ArgumentParser) -> None:
+    def fraction(text: str) -> float:
+        if not 0 <= float(text) < 1:
+            raise argparse.ArgumentTypeError("give a fraction from 0 to below 1, such as 0.001")
+        return float(text)
+
+    meaning = "by which an answer's numbers may differ (default: 0.00001)"
+    parser.add_argument(
+        "--tolerance", type=fraction, default=1e-5, metavar="FRACTION", help=meaning
+    )

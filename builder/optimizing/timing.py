@@ -1,0 +1,116 @@
+"""Times the user's command with some wheels in place of the installed ones, and checks answers."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from builder.bench.answers import RightAnswer
+from builder.bench.readings import read
+from builder.bench.rounds import Rounds
+from builder.bench.speedups import MIN_ROUNDS, SMALLEST_DIFFERENCE
+from builder.environment import Environment
+from builder.toolchain.processes import CommandFailed, Runner
+from builder.workload import Wheels, Workload
+from tierwheel.python.interpreter import Interpreter
+from tierwheel.results import STOCK, Comparison, SpeedVerdict
+
+# Below this, starting a process is much of what is timed.
+MIN_SECONDS = 0.2
+# And of the part that the command times by itself.
+MIN_OWN_SECONDS = 0.01
+# A race that is still open goes on for this many rounds, or for this long if that is more.
+_OPEN_RACE_ROUNDS, _OPEN_RACE_SECONDS = 25, 75
+# Noise must not hide a gain of this size.
+_TOO_GOOD_TO_MISS = 1.15
+# An instrumented build may be this many times as slow.
+_TRAINING_SLOWDOWN = 20
+
+
+class WrongAnswer(CommandFailed):
+    pass
+
+
+def workload_above(python: Interpreter, command: str, timeout: float, scratch: Path) -> Workload:
+    """The user's environment is only read: the wheels go into one that lies above it."""
+    environment = Environment.create(python, scratch / "env", Runner(scratch / "log", umask=-1))
+    environment.lay_above(python)
+    # The program runs as its user runs it, but its bytecode is written elsewhere.
+    variables = {
+        "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(scratch / "bytecode"),
+    }
+    command = _from_path(command, python)
+    return Workload(command, Path.cwd(), environment, timeout, "--budget", variables=variables)
+
+
+class Timer:
+    """What is installed counts as stock."""
+
+    def __init__(
+        self, workload: Workload, train: str | None, python: Interpreter, tolerance: float
+    ) -> None:
+        """Runs the commands as they are installed, and refuses one that cannot be measured."""
+        train = _from_path(train, python) if train else workload.command
+        training = replace(workload, command=train, name="the training command")
+        if train != workload.command:
+            training.time(())
+        self.answer = RightAnswer(STOCK, lambda: read(self.workload.time(())), tolerance)
+        for _ in range(2):
+            self.answer.learn(reading := read(workload.time(())))
+        # Of one whole run, however the command times itself.
+        self.seconds = reading.run.seconds
+        if self.seconds < MIN_SECONDS or reading.seconds < MIN_OWN_SECONDS:
+            raise CommandFailed(
+                f"the command took {min(self.seconds, reading.seconds):.2g} s, which is too short "
+                "to measure. Give it enough work for about a second"
+            )
+        self.python = python
+        self.workload: Workload = replace(workload, timeout=10 * self.seconds + 30)
+        self.training = replace(training, timeout=_TRAINING_SLOWDOWN * self.workload.timeout)
+
+    def check(self, wheels: Wheels) -> None:
+        """Raises for wheels that must not be kept, however fast they are."""
+        if found := self.answer.difference(read(self.workload.time(wheels))):
+            raise WrongAnswer(f"it changes the result: {found}")
+
+    def rounds(self, builds: Mapping[str, Wheels]) -> Rounds:
+        """Fresh ones, of which none has run. The first build is the one to beat."""
+        time = self.workload.time
+        return Rounds(list(builds), {(): self.answer}, lambda name, _: read(time(builds[name])))
+
+    def race(self, builds: Mapping[str, Wheels], seconds: float) -> Rounds:
+        """Few rounds, and more within `seconds` while a gain is neither clear nor ruled out."""
+        rounds = self.rounds(builds)
+        wanted = max(_OPEN_RACE_ROUNDS * len(builds) * self.seconds, _OPEN_RACE_SECONDS)
+        rounds.run_until(_is_decided, count(MIN_ROUNDS, MIN_ROUNDS), min(seconds, wanted))
+        require_same_answers(rounds)
+        return rounds
+
+    def cost(self, builds: int) -> float:
+        """Of a short race, in seconds: with a margin, and with installing and checking each."""
+        return builds * (1.2 * (MIN_ROUNDS + 1) * self.seconds + 2)
+
+
+def require_same_answers(rounds: Rounds) -> None:
+    for name, found in rounds.differences.items():
+        raise WrongAnswer(f"with {name}, the result changed on some runs: {found}")
+
+
+def _is_decided(found: Comparison) -> bool:
+    may_gain = found.speedup >= SMALLEST_DIFFERENCE or found.high >= _TOO_GOOD_TO_MISS
+    return found.verdict is not SpeedVerdict.UNCLEAR or not may_gain
+
+
+def _from_path(command: str, python: Interpreter) -> str:
+    """`.venv/bin/python` becomes `python`, so that it starts whichever environment is on trial."""
+
+    def shorten(found: re.Match[str]) -> str:
+        is_theirs = os.path.realpath(os.path.expanduser(found[2])) == str(folder)  # noqa: PTH111
+        return found[1] if is_theirs else found[0]
+
+    folder = python.executable.parent.resolve()
+    return re.sub(r"""(["']?)((?:(?<=["'])[^"']*|[^\s"';&|=(]*)\bbin)/""", shorten, command)
