@@ -16,14 +16,14 @@ WRITE_SECONDS = 25 * 60.0
 
 class Lane:
     def __init__(self, name: str, threads: int) -> None:
-        self.threads = ThreadPoolExecutor(threads, name)
+        self._threads = ThreadPoolExecutor(threads, name)
 
     def run(self, work: Callable[[], T]) -> "asyncio.Future[T]":
-        return asyncio.wrap_future(self.threads.submit(work))
+        return asyncio.wrap_future(self._threads.submit(work))
 
     async def in_turn(self, work: Callable[[], T], seconds: float, refusal: ServerError) -> T:
         """Raises `refusal` if the work has not begun within `seconds`. It then never will."""
-        job = self.threads.submit(work)
+        job = self._threads.submit(work)
         result = asyncio.wrap_future(job)
         try:
             await asyncio.wait([result], timeout=seconds)

@@ -15,10 +15,12 @@ from index_server.maintenance.migrating import migrate
 from index_server.maintenance.repairing import Repairer
 from index_server.maintenance.sources import Backup, BlobSource, Upstream, WheelFolder
 from index_server.maintenance.verifying import verify
+from index_server.names import parse_patterns
 from index_server.options import Options
 from index_server.storage.interface import FORMAT_KEY
 from index_server.storage.opening import FORMAT, add_store_argument, open_store, store_location
 from index_server.upstream.remote import Remote
+from index_server.upstream.usage import origin_of
 from tierwheel.console import CommandParser, print_json, printable, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.quantities import megabytes, parse_duration
@@ -96,14 +98,10 @@ def _parser() -> CommandParser:
 
 def _verify(args: argparse.Namespace) -> Report:
     found = verify(open_store(store_location(args)))
-    for name in found.without_manifest:
-        warn(
-            f"{name} has files but no manifest. Its first publish failed or is running; "
-            "if it was published, run `tierwheel store repair` with a backup"
-        )
     return asdict(found), [
+        *(f"files but no manifest: {name}" for name in found.without_manifest),
         f"projects: {found.projects:,}, blobs: {found.blobs:,} ({megabytes(found.bytes)}), "
-        f"problems: {len(found.problems):,}"
+        f"problems: {len(found.problems):,}",
     ]
 
 
@@ -150,11 +148,13 @@ def _copy(args: argparse.Namespace) -> Report:
 def _import(args: argparse.Namespace) -> Report:
     if not args.folder.is_dir():
         raise TierwheelError(f"{args.folder} is not a folder. Name one that holds wheels or sdists")
+    store = open_store(store_location(args), create=True)
     options = Options(
-        upstream=setting("upstream", args.upstream),
+        upstream=setting("upstream", args.upstream) or origin_of(store),
+        upstream_403_means_absent=switch("upstream-403-means-absent", False),
+        reserved=parse_patterns([setting("reserve") or ""]),
         allow_unaudited=switch("allow-unaudited", args.allow_unaudited),
     )
-    store = open_store(store_location(args), create=True)
     found = import_folder(store, args.folder, operator(), options)
     for path in found.ignored:
         warn(f"ignored {path}: it is not a wheel or an sdist")

@@ -14,13 +14,11 @@ from index_server.errors import Conflict
 from index_server.maintenance.migrating import migrate_listing
 from index_server.maintenance.problems import Problems
 from index_server.maintenance.sources import Backup, BlobSource, Lost, OwnFiles
-from index_server.maintenance.verifying import check_access, damaged_blobs, without_manifest
+from index_server.maintenance.verifying import damaged_blobs, survey, without_manifest
 from index_server.storage.interface import DamagedDocument, LostRace, Store
 from index_server.storage.opening import FORMAT, stored_format
-from index_server.storage.repository import Repository
+from index_server.storage.repository import METADATA_SUFFIX, Repository
 from index_server.storage.spool import Spool
-from index_server.upstream.listing import upstream_repository
-from tierwheel.console import progress
 from tierwheel.errors import TierwheelError
 
 # What a roll-back replaces, and files that the backup never knew. gc leaves it alone.
@@ -43,34 +41,27 @@ class Repairer:
         self._repaired = Repaired()
 
     def repair(self) -> Repaired:
-        check_access(self._store, self._repaired)
-        hosted, upstream = hosted_repository(self._store), upstream_repository(self._store)
-        is_migrated = stored_format(self._store) == FORMAT
+        hosted = hosted_repository(self._store)
         for name in without_manifest(hosted):
             # With no backup that knows it, this is a first publish that failed or is running.
             if any(backup.read(hosted.key(name)) for backup in self._backups):
                 with self._repaired.noting_problems():
                     self._restore_document(hosted, name)
-        for repository in (hosted, upstream):
-            for name in repository.names():
-                progress(f"verifying {repository.blob_prefix}{name}")
-                with self._repaired.noting_problems():
-                    self._repair_project(repository, name)
-                    if repository is upstream and is_migrated:
-                        # The migration passed over what was damaged.
-                        migrate_listing(self._store, name)
+        survey(self._store, self._repaired, self._repair_project)
         return self._repaired
 
     def _repair_project(self, repository: Repository[Any], name: NormalizedName) -> None:
         try:
-            document = repository.read(name)
+            blobs = repository.read(name).value.blobs
         except DamagedDocument:
             self._restore_document(repository, name)
-            document = repository.read(name)
-        damaged = damaged_blobs(repository, name, document.value.blobs)
+            blobs = repository.read(name).value.blobs
         # A file comes before its metadata, which can be read from it.
-        for filename, blob, _ in sorted(damaged, key=lambda each: each[0]):
-            self._restore(repository, Lost(name, filename, blob))
+        for filename in sorted(damaged_blobs(repository, name, blobs)):
+            whole = blobs.get(filename.removesuffix(METADATA_SUFFIX))
+            self._restore(repository, Lost(name, filename, blobs[filename], whole))
+        if repository.blob_prefix.startswith("upstream/") and stored_format(self._store) == FORMAT:
+            migrate_listing(self._store, name)  # The migration passed over what was damaged.
 
     def _restore(self, repository: Repository[Any], lost: Lost) -> None:
         failures = []

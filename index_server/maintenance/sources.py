@@ -22,6 +22,8 @@ class Lost(NamedTuple):
     # With METADATA_SUFFIX for metadata.
     name: str
     blob: Blob
+    # The file that it is part of.
+    whole: Blob | None
 
 
 class BlobSource(Protocol):
@@ -91,19 +93,13 @@ class OwnFiles(BlobSource):
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._blobs = lru_cache(maxsize=1)(self._blobs_of)
 
     def __str__(self) -> str:
         return "its own file"
 
     def candidates(self, lost: Lost) -> Iterator[list[bytes]]:
         filename = lost.name.removesuffix(METADATA_SUFFIX)
-        blobs = self._blobs(lost.project, lost.blob.key.startswith("upstream/"))
-        if filename != lost.name and filename in blobs:
+        if lost.whole and filename != lost.name:
             with Spool(self._store) as spool:
-                spool.fill(blobs[filename].chunks_from(self._store))
+                spool.fill(lost.whole.chunks_from(self._store))
                 yield [inspect(filename, spool.path, spool.sha256).metadata.content]
-
-    def _blobs_of(self, project: NormalizedName, is_upstream: bool) -> dict[str, Blob]:
-        repository = (upstream_repository if is_upstream else hosted_repository)(self._store)
-        return repository.read(project).value.blobs

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 import shutil
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -53,7 +53,7 @@ def listings_of(store):
     return [repository.read(name).value for name in ("library", "malware")]
 
 
-@pytest.mark.parametrize("is_restored", [False, True])
+@pytest.mark.parametrize("is_restored", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_it_is_served_as_its_own_release_served_it(store, tmp_path, is_restored):
     if is_restored:
         backup, store = store, open_store(str(tmp_path / "restored"), create=True)
@@ -97,18 +97,19 @@ def test_the_migration_keeps_first_sightings_and_reads_the_markers_that_are_not_
     assert list(store.entries("upstream/notes/")) == []
 
 
-def test_what_the_first_release_cached_gets_its_tier_and_the_time_of_its_download(store):
-    content, version = store.read(LIBRARY)
-    store.swap(LIBRARY, content.replace(b',"tier":"avx512"', b""), version)
-    store.delete("upstream/notes/library.json")
-    assert b"avx512" not in store.read(LIBRARY)[0]
-    migrate(store)
-    library, _ = listings_of(store)
+def test_what_the_first_release_cached_gets_its_tier_and_the_time_of_its_download(store, location):
+    """That release kept no notes, and read no marker."""
+    old = open_store(location, create=True)
+    for key in (entry.key for entry in store.entries("") if "/notes/" not in entry.key):
+        content = store.read(key)[0].replace(b',"tier":"avx512"', b"")
+        old.swap(key, content, old.version_of(key))
+    assert b"avx512" not in old.read(LIBRARY)[0]
+    migrate(old)
+    library, _ = listings_of(old)
     (hidden,) = (file for file in library.files if file.version == "1.2")
     assert library.listed("library", hidden).tier.name == "avx512"
-    written = (store.root / library.cached[hidden.filename].key).stat().st_mtime
-    delay = library.arrival_of(hidden) - datetime.fromtimestamp(written, UTC)
-    assert (hidden.filename in library.first_seen, delay) == (True, timedelta(0))
+    blobs = upstream_repository(old).stored("library")
+    assert library.arrival_of(hidden) == blobs[library.cached[hidden.filename].key].modified
 
 
 @pytest.mark.parametrize("failure", ["before the write", "after the write"])

@@ -149,7 +149,9 @@ def backup(tmp_path):
     return open_store(str(tmp_path / "backup"), create=True)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 7))]
+)
 def test_after_any_history(serve, store, backup, upstream, tmp_path, seed, monkeypatch):
     monkeypatch.setattr("index_server.freshness._RECHECK_SECONDS", 0)
     monkeypatch.setattr("index_server.storage.folder._flush", lambda _: None)

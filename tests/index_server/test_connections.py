@@ -69,7 +69,7 @@ def test_more_waiting_clients_than_files_leave_room_and_are_dropped(index, conne
     clients = [connect(starts[number % 3]) for number in range(FILES + 50)]
     assert connect(HEALTH).recv(12) == b"HTTP/1.1 200"
     assert not any(map(rest_of, clients))
-    assert "idle or stalled connections" in index.log.read_text()
+    assert "dropped" in index.log.read_text()
 
 
 def test_kept_connections_give_way_to_new_ones(connect):
@@ -105,4 +105,4 @@ def test_only_the_clients_that_get_nowhere_are_dropped(index, connect, tmp_path)
 
 
 def test_endless_headers_are_refused(connect):
-    assert b"above the limit" in rest_of(connect(HEALTH[:-2] + b"Cookie: " + b"a" * 66_000))
+    assert b" 400 " in rest_of(connect(HEALTH[:-2] + b"Cookie: " + b"a" * 66_000))

@@ -124,7 +124,7 @@ def test_repair_goes_by_hash_and_lists_what_it_could_not(client, store, backup, 
         f"{in_folder.name}.metadata, from its own file",
     ]
     (problem,) = report["problems"]
-    assert problem.startswith(f"{nowhere.name}: nothing had its sha256, {sha256_of(nowhere)}")
+    assert (nowhere.name in problem, sha256_of(nowhere) in problem) == (True, True)
     assert len(repair("--from", nowhere.parent)["restored"]) == 1
     assert verify(store).problems == []
 

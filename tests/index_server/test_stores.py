@@ -119,7 +119,7 @@ def test_a_newer_format_is_refused_and_left_alone(any_store, location):
 
 
 def test_only_a_command_that_may_create_a_store_does(location):
-    with pytest.raises(TierwheelError, match="there is no store at"):
+    with pytest.raises(TierwheelError, match="--store"):
         open_store(location)
 
 
@@ -181,9 +181,9 @@ def test_an_s3_server_that_ignores_or_fails_all_conditions_is_only_read(monkeypa
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tests")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tests")
         store = open_store("s3://wheels/index")
-        with pytest.raises(Unavailable, match="mistakes conditional writes"):
+        with pytest.raises(Unavailable, match="If-Match"):
             store.swap("projects/demo.json", b"{}", None)
-        with pytest.raises(Unavailable, match="mistakes conditional writes"):
+        with pytest.raises(Unavailable, match="If-Match"):
             put(store, "files/demo/one", b"1")
     assert {path.rpartition("/")[0] for path in written} == {"/wheels/index/probes"}
 

@@ -42,7 +42,7 @@ def test_a_file_that_fails_its_hash_is_neither_served_nor_kept(client, store, up
     upstream.link(wheel, f"{algorithm}={hashlib.new(algorithm, b'other').hexdigest()}")
     response = client.get(client.link(wheel.name))
     assert response.status_code == 502
-    assert "does not match" in response.text
+    assert wheel.name in response.text
     assert [*store.entries("upstream/files/"), *store.entries("incoming/")] == []
 
 

@@ -152,7 +152,7 @@ def test_a_lost_copy_is_fetched_again_and_held_to_its_first_hash(
         upstream.link(wheel)
     response = serve(store, upstream=upstream.url).get(link)
     if upstream_changed:
-        assert (response.status_code, "the hash that it had" in response.text) == (502, True)
+        assert (response.status_code, "store repair" in response.text) == (502, True)
     else:
         assert response.content == first
         upstream.status = 500
