@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from builder.building.planning.layout import Layout
+from builder.building.planning.layout import JobLayout
 from builder.building.portability.repair import with_patchelf
-from builder.building.workspaces import install
+from builder.environment import Environment
 from builder.inputs.recipes.placeholders import Values, fill_command
-from builder.toolchain.processes import CommandFailed, Runner, Stopped
+from builder.inputs.recipes.targets import LINUX
+from builder.toolchain.processes import CommandFailed, Stopped
 from tierwheel.errors import TierwheelError
 
 _INSTALLING = "installing build requirements"
@@ -18,7 +19,7 @@ _BUILDS_ANYWHERE = re.compile(r"(?i)meson.python|scikit.build.core")
 
 
 def build_with_backend(
-    layout: Layout, env: Mapping[str, str], runner: Runner, activity: str
+    layout: JobLayout, environment: Environment, env: Mapping[str, str], activity: str
 ) -> Path:
     # Imported here, so that a cached build does not wait for them.
     import build
@@ -29,7 +30,8 @@ def build_with_backend(
     ) -> None:
         is_brief = "build_wheel" not in cmd
         doing = "asking the backend for its requirements" if is_brief else activity
-        runner.run(doing, cmd, {**env, **(extra_environ or {})}, layout.project, is_brief)
+        variables = {**env, **(extra_environ or {})}
+        environment.runner.run(doing, cmd, variables, layout.project, is_brief)
 
     # The hook caller would repeat the backend's warnings here, between lines of progress.
     warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
@@ -38,10 +40,10 @@ def build_with_backend(
     try:
         project = build.ProjectBuilder(layout.project, str(layout.python), run_hook)
         declared = project.build_system_requires | set(settings.requires)
-        install(sorted(declared), layout.python, runner, _INSTALLING)
+        environment.install(sorted(declared), _INSTALLING)
         config = {**_fixed_build_folder(layout, declared), **settings.config_settings}
         asked_for = project.get_requires_for_build("wheel", config)
-        install(sorted(asked_for - declared), layout.python, runner, _INSTALLING)
+        environment.install(sorted(asked_for - declared), _INSTALLING)
         return Path(project.build("wheel", layout.workspace / "built", config))
     except build.BuildBackendException as error:
         if isinstance(error.exception, CommandFailed | Stopped):
@@ -52,12 +54,13 @@ def build_with_backend(
 
 
 def build_with_steps(
-    layout: Layout, placeholders: Values, env: Mapping[str, str], runner: Runner
+    layout: JobLayout, environment: Environment, env: Mapping[str, str], placeholders: Values
 ) -> Path:
-    settings = layout.job.settings
-    install(settings.requires, layout.python, runner, _INSTALLING)
+    settings, runner = layout.job.settings, environment.runner
+    environment.install(settings.requires, _INSTALLING)
     layout.kept.mkdir(parents=True, exist_ok=True)
-    env = with_patchelf(env, layout.workspace / "tools")
+    if layout.job.target.system == LINUX:
+        env = with_patchelf(env, layout.workspace / "tools")
     # A wheel that came with the source was not built for this tier.
     for stale in layout.project.glob(settings.wheel):
         if stale.suffix == ".whl":
@@ -75,7 +78,7 @@ def build_with_steps(
     return wheels[0]
 
 
-def _fixed_build_folder(layout: Layout, requirements: Iterable[str]) -> dict[str, str]:
+def _fixed_build_folder(layout: JobLayout, requirements: Iterable[str]) -> dict[str, str]:
     """A profile knows code by its paths, and these backends choose a random one."""
     settings = layout.job.settings
     if not settings.train or not any(map(_BUILDS_ANYWHERE.match, requirements)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
-from builder.building.cache import Cache, Entry
+from builder.building.cache import CachedWheel, WheelCache
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.inputs.stock.comparison import compare, summary
 from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist, closest
@@ -38,7 +38,7 @@ class Stock:
         return [text for text in (self.failure, narrower, lacks) if text]
 
 
-def find_stock(inputs: Inputs, compiled: Entry, cache: Cache) -> Stock:
+def find_stock(inputs: Inputs, compiled: CachedWheel, cache: WheelCache) -> Stock:
     """What was found stays in the cache. That there is nothing is believed for a day."""
     source, settings = inputs.source, read_pip_settings(downloading=True)
     if not came_from_sdist(source.description):
@@ -65,7 +65,9 @@ def find_stock(inputs: Inputs, compiled: Entry, cache: Cache) -> Stock:
     return Stock(True, tuple(map(FileName.parse, entry.facts["names"])), record, wheel=entry.wheel)
 
 
-def _fetch(inputs: Inputs, compiled: Entry, key: str, cache: Cache) -> Entry | None:
+def _fetch(
+    inputs: Inputs, compiled: CachedWheel, key: str, cache: WheelCache
+) -> CachedWheel | None:
     finder, source = StockFinder(), inputs.source
     rivals = finder.public(
         compiled.name, Marker(inputs.job.tier, source.description, source.sha256)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from builder.cache_use import in_use
+from builder.cache import in_use
 from tierwheel.files import atomic_write, sha256_of
 from tierwheel.wheels.name import WheelName
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedWheel:
     key: str
     wheel: Path
     facts: dict[str, Any]
@@ -23,30 +23,30 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Cache:
+class WheelCache:
     root: Path
     # Off for --no-cache, which still stores what it builds.
     is_read: bool = True
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> CachedWheel | None:
         """A damaged entry counts as a missing one."""
         folder = self._folder(key)
         try:
             record = json.loads((folder / "entry.json").read_bytes())
             wheel = folder / record["filename"]
             is_sound = self.is_read and sha256_of(wheel) == record["sha256"]
-            return Entry(key, wheel, record["facts"]) if is_sound else None
+            return CachedWheel(key, wheel, record["facts"]) if is_sound else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def put(self, key: str, wheel: Path, facts: dict[str, Any]) -> Entry:
+    def put(self, key: str, wheel: Path, facts: dict[str, Any]) -> CachedWheel:
         folder = self._folder(key)
         with atomic_write(folder / wheel.name) as draft:
             shutil.copyfile(wheel, draft)
         record = {"filename": wheel.name, "sha256": sha256_of(wheel), "facts": facts}
         with atomic_write(folder / "entry.json") as draft:
             draft.write_text(json.dumps(record))
-        return Entry(key, folder / wheel.name, facts)
+        return CachedWheel(key, folder / wheel.name, facts)
 
     def recall(self, key: str) -> str | None:
         path = in_use(self.root / "results" / key[:32])
@@ -58,3 +58,7 @@ class Cache:
 
     def _folder(self, key: str) -> Path:
         return in_use(self.root / "wheels" / key[:32])
+
+
+Cache = WheelCache
+Entry = CachedWheel

@@ -3,35 +3,35 @@
 import os
 import re
 import shutil
-import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from builder.building.backends import build_with_backend, build_with_steps
-from builder.building.cache import Cache, Entry
+from builder.building.cache import CachedWheel, WheelCache
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.planning.jobs import Job
-from builder.building.planning.layout import (
-    activated,
-    flag_placeholders_of,
-    inherited_variables,
-    is_intercepted,
-)
+from builder.building.planning.layout import flag_placeholders_of, is_intercepted
 from builder.building.portability.contents import binaries_in, go_levels
 from builder.building.portability.licences import add_licences
 from builder.building.portability.platform_tags import check_runs_on_glibc
 from builder.building.portability.repair import repair
 from builder.building.provenance import match_binaries, trace_links
-from builder.building.workspaces import create_environment, remove_tree, workspace
+from builder.building.workspaces import remove_tree, workspace
+from builder.environment import Environment, inherited_variables
+from builder.inputs.recipes.model import Layer
+from builder.inputs.recipes.targets import WINDOWS
 from builder.inputs.sources.git import apply_patches
 from builder.inputs.sources.tree import Tree
+from builder.toolchain.flags import TierFlags
 from builder.toolchain.interception import Interception
-from builder.toolchain.processes import CommandFailed, Runner, Stopped
+from builder.toolchain.processes import CommandFailed, DiskFull, Runner, Stopped
 from tierwheel.compilers.shims import go_level
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
+from tierwheel.tiers import BASELINE
 from tierwheel.wheels.reader import read_wheel
 
 _MISSING_LIBRARY = re.compile(
@@ -53,41 +53,33 @@ def portable_key(inputs: Inputs) -> str:
     return digest_of(inputs.key, settings.repair_exclude, settings.copies_libraries)
 
 
-def is_plain(entry: Entry) -> bool:
+def is_plain(entry: CachedWheel) -> bool:
     """It has no machine code of its own, so one wheel serves every tier."""
     return not entry.facts
 
 
 def compile_job(
-    inputs: Inputs,
-    compile_it: Callable[[], Compiled],
-    cache: Cache,
-    runner: Runner,
-    stopping: threading.Event,
-) -> Entry:
-    with workspace(inputs.layout.workspace, stopping):
+    inputs: Inputs, compile_it: Callable[[], Compiled], cache: WheelCache, runner: Runner
+) -> CachedWheel:
+    with workspace(inputs.layout.workspace, runner.stopping):
         runner.start_log()
         clear_workspace(inputs)
-        unrepaired = cache.get(inputs.key)
-        compiled = (
-            Compiled(unrepaired.wheel, unrepaired.facts, inputs.env) if unrepaired else compile_it()
-        )
-        facts = compiled.facts
+        kept = cache.get(inputs.key)
+        compiled = Compiled(kept.wheel, kept.facts, inputs.env) if kept else compile_it()
+        if not (facts := compiled.facts):
+            return cache.put(portable_key(inputs), compiled.wheel, facts)
         try:
-            wheel = repaired(inputs, compiled, runner) if facts else compiled.wheel
-        except (CommandFailed, Stopped) as error:
+            wheel = repaired(inputs, compiled, runner)
+        except (TierwheelError, Stopped) as error:
             cache.put(inputs.key, compiled.wheel, facts)  # Hours may have gone into it.
-            if isinstance(error, Stopped):
+            if not isinstance(error, CommandFailed):
                 raise
-            raise CommandFailed(
-                f"{error}. The compiled wheel is kept for the next try, unless you pass --no-cache",
-                error.tail,
-            ) from error
-        if facts and (toolchain := inputs.toolchain):
+            message = "The compiled wheel is kept for the next try, unless you pass --no-cache"
+            raise type(error)(f"{error}. {message}", error.tail) from error
+        if toolchain := inputs.toolchain:
             add_licences(wheel, toolchain.prefixes, inputs.job.settings.libraries)
             check_runs_on_glibc(wheel, toolchain)
-        if facts:
-            facts["binaries"] = match_binaries(wheel, facts.pop("links"))
+        facts["binaries"] = match_binaries(wheel, facts.pop("links"))
         return cache.put(portable_key(inputs), wheel, facts)
 
 
@@ -100,9 +92,11 @@ def clear_workspace(inputs: Inputs) -> None:
 
 
 def repaired(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
-    job, folder = inputs.job, inputs.layout.workspace / "repaired"
+    folder = inputs.layout.workspace / "repaired"
     try:
-        return repair(compiled.wheel, folder, job.target, job.settings, runner, compiled.env)
+        return repair(compiled.wheel, folder, inputs.job, runner, compiled.env)
+    except DiskFull:
+        raise
     except CommandFailed as error:
         raise CommandFailed(
             f"{error}. If a library must stay outside, name it in a recipe's 'repair-exclude'",
@@ -117,26 +111,13 @@ def compile_wheel(
     runner: Runner,
     activity: str = "compiling",
 ) -> Compiled:
-    job, layout = inputs.job, inputs.layout
-    tree.copy_to(layout.checkout)
-    apply_patches(job.settings.patches, layout.tree)
-    create_environment(inputs.interpreter, layout.python, runner, job.settings.steps)
-    placeholders = layout.placeholders(inputs.main_compiler, interception.flags)
-    env = inherited_variables()
-    env |= layout.variables(placeholders, env)
-    env |= inputs.toolchain.variables(layout.libraries, env) if inputs.toolchain else {}
-    env = activated(layout.python, env)
-    if is_intercepted(job):
-        env |= interception.install(layout.workspace, env)
+    tier = inputs.job.tier
     try:
-        if job.settings.steps:
-            wheel = build_with_steps(layout, placeholders, env, runner)
-        else:
-            wheel = build_with_backend(layout, env, runner, activity)
+        built = _build(inputs, tree, interception, runner, activity)
     except CommandFailed as error:
-        if error.is_illegal_instruction and not host_tier().runs(job.tier):
+        if error.is_illegal_instruction and not host_tier().runs(tier):
             raise CommandFailed(
-                f"this build runs code that it compiled for {job.tier}, and this CPU is "
+                f"this build runs code that it compiled for {tier}, and this CPU is "
                 f"{host_tier()}. Build that tier on a host that can run it",
                 error.tail,
             ) from error
@@ -147,10 +128,49 @@ def compile_wheel(
                 error.tail,
             ) from error
         raise
+    has_tier_code = _has_tier_code(built.wheel, inputs, interception)
+    return replace(built, facts=_facts(inputs, interception)) if has_tier_code else built
+
+
+@contextmanager
+def plain_wheel(inputs: Inputs, runner: Runner) -> Iterator[Compiled]:
+    """With no wrapper, flag or repair, and by the host's compilers unless it needs `libraries`."""
+    job, settings = inputs.job, inputs.job.settings
+    env = {name: value for name, value in settings.env.items() if not name.endswith("FLAGS")}
+    package = replace(job.package, layers=(Layer(vars(replace(settings, flags=(), env=env))),))
+    layout = replace(inputs.layout, job=replace(job, package=package, tier=BASELINE))
+    plain = replace(
+        inputs, layout=layout, toolchain=inputs.toolchain if settings.libraries else None
+    )
+    with workspace(layout.workspace, runner.stopping):
+        clear_workspace(plain)
+        yield _build(plain, inputs.source.tree, None, runner, "compiling a plain build to compare")
+
+
+def _build(
+    inputs: Inputs, tree: Tree, interception: Interception | None, runner: Runner, activity: str
+) -> Compiled:
+    layout, settings = inputs.layout, inputs.job.settings
+    tree.copy_to(layout.checkout)
+    apply_patches(settings.patches, layout.tree)
+    environment = Environment.create(inputs.interpreter, layout.environment, runner, settings.steps)
+    flags = interception.flags if interception else TierFlags(())
+    placeholders = layout.placeholders(inputs.main_compiler, flags)
+    env = inherited_variables()
+    env |= layout.variables(placeholders, env)
+    if inputs.toolchain:
+        env |= inputs.toolchain.variables(layout.libraries, env)
+    env = environment.variables(env)
+    if interception and is_intercepted(inputs.job):
+        env |= interception.install(layout.workspace, env)
+    elif not interception and layout.job.target.system != WINDOWS:
+        env = {"CC": "cc", "CXX": "c++"} | env  # A recipe's steps may count on them.
+    if settings.steps:
+        wheel = build_with_steps(layout, environment, env, placeholders)
+    else:
+        wheel = build_with_backend(layout, environment, env, activity)
     # A step may leave its wheel in a folder that cannot be written to.
-    wheel = Path(shutil.copyfile(wheel, layout.workspace / wheel.name))
-    has_tier_code = _has_tier_code(wheel, inputs, interception)
-    return Compiled(wheel, _facts(inputs, interception) if has_tier_code else {}, env)
+    return Compiled(Path(shutil.copyfile(wheel, layout.workspace / wheel.name)), {}, env)
 
 
 def _has_tier_code(wheel: Path, inputs: Inputs, interception: Interception) -> bool:

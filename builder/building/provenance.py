@@ -1,13 +1,13 @@
 """What the builder saw go into each of a wheel's binaries, which the audit cannot know.
 
-The audit gives a binary that asks the CPU anywhere the benefit of the doubt. But code that was
-compiled above the tier throughout, the asking included, chooses nothing.
+The audit gives a binary that asks the CPU anywhere the benefit of the doubt. Code that was seen
+being compiled above the tier gets none: the audit must have followed a right check to it.
 """
 
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TypedDict
@@ -17,15 +17,11 @@ from builder.audit.guard import AuditFailed, names, require_passing_audit
 from builder.audit.python_dispatch import PythonImports
 from builder.audit.wheel import audit_files
 from builder.building.planning.inputs import Inputs
-from builder.building.portability.contents import (
-    binaries_in,
-    code_digest,
-    extracted_elf_files,
-    go_levels,
-)
+from builder.building.portability.contents import binaries_in, code_digest, code_digests, go_levels
 from builder.building.portability.licences import COPIED_LIBRARY
+from builder.elf import read_elf
 from builder.toolchain.interception import Interception
-from builder.toolchain.journal import Journal, Link, Unit
+from builder.toolchain.journal import Link, links_in
 from tierwheel.compilers.instruction_sets import Ceiling, features_among, with_origins
 from tierwheel.tiers import Tier
 from tierwheel.wheels.archive import open_archive
@@ -35,23 +31,13 @@ _MAX_CAUSES_SHOWN = 3
 _HOLDS_FLAGS = re.compile(r"CC|CXX|FC|\w*(C|CXX|CPP|LD|F|ARCH)FLAGS|LD(CXX)?SHARED|CMAKE_ARGS")
 
 
-class Raised(TypedDict):
-    """Flags above the tier, in words and with their origins, and the instruction sets they add."""
-
-    flags: str
-    sets: list[str]
-
-
 class Provenance(TypedDict):
     """Of one linked binary. It is kept in the cache, as JSON."""
 
     name: str
     code: str | None
-    by_sources: dict[str, Raised]
-    # By the modules whose own files were raised.
-    by_module: dict[str, Raised]
-    # What every file was raised to.
-    throughout: Raised | None
+    # What was compiled above the tier, in words, and the instruction sets that this adds.
+    raised: dict[str, list[str]]
     prebuilt: list[str]
 
 
@@ -59,20 +45,19 @@ def trace_links(inputs: Inputs, interception: Interception) -> list[Provenance]:
     """Each link that the wrappers saw, the latest last."""
     layout, places = inputs.layout, _places(inputs)
     ceiling_of = cache(lambda program: Ceiling(program, interception.flags.tier, inputs.env))
-    journal = Journal(interception.journal(layout.workspace), ceiling_of)
-    return [_summarise(link, places, layout.tree) for link in journal.links()]
+    links = links_in(interception.journal(layout.workspace), ceiling_of)
+    return [_summarise(link, places, layout.tree) for link in links]
 
 
 def match_binaries(wheel: Path, links: Sequence[Provenance]) -> dict[str, Provenance]:
     """By a binary's code, which outlasts renaming, stripping and repair. Else by its name."""
     by_code = {link["code"]: link for link in links if link["code"]}
     by_name = {link["name"]: link for link in links}
-    with extracted_elf_files(wheel) as files:
-        codes = {name: code_digest(path) for name, path in files.items()}
+    codes = code_digests(wheel)
     return {
         name: link
         for name in binaries_in(wheel)
-        if (link := by_code.get(codes.get(name) or "") or by_name.get(PurePosixPath(name).name))
+        if (link := by_code.get(codes.get(name, "")) or by_name.get(PurePosixPath(name).name))
     }
 
 
@@ -83,24 +68,24 @@ def prebuilt_parts(binaries: Mapping[str, Provenance]) -> list[str]:
 def require_code_within_tier(
     wheel: Path, tier: Tier, waivers: Sequence[Waiver], binaries: Mapping[str, Provenance]
 ) -> AuditRecord:
-    """The audit, with the cause added to a refusal, and with no excuse for a whole binary."""
+    """The audit, with the cause added to a refusal, and with no benefit of the doubt."""
     try:
         record = require_passing_audit(wheel, tier, waivers)
     except AuditFailed as error:
         failed = [file.file for file in _judged(wheel, waivers) if file.above(tier)]
         causes = list(dict.fromkeys(_causes(wheel, failed, tier, binaries)))[:_MAX_CAUSES_SHOWN]
         raise AuditFailed(". ".join([str(error), *causes])) from error
-    suspects = {name: ways for name in binaries if (ways := _raised_whole(name, binaries[name]))}
+    suspects = {name: binary["raised"] for name, binary in binaries.items() if binary["raised"]}
     for file in _judged(wheel, waivers) if suspects else ():
         for how, sets in suspects.get(file.file, {}).items():
             # Code that could not be decoded may use any of them.
-            used = sets if file.problem else features_among(file.dispatched(tier), sets)
+            used = sets if file.problem else features_among(file.unproven(tier), sets)
             if used and not _is_chosen_in_python(wheel, file.file, used):
                 raise AuditFailed(
-                    f"{wheel.name} violates {tier}: {file.file} needs {', '.join(used[:5])}, as "
-                    f"{how}. That is not run-time dispatch. Remove the flag, or keep it for the "
-                    "files whose code is chosen at run time. If the binary is loaded only after "
-                    f"a CPU check, pass --waive {shlex.quote(f'{file.file}=REASON')}"
+                    f"{wheel.name} may violate {tier}: {file.file} uses {', '.join(used[:5])}, as "
+                    f"{how}, and no check of the CPU is proved to guard that code. Remove the "
+                    "flag. If you know that it runs only after such a check, pass "
+                    f"--waive {shlex.quote(f'{file.file}=REASON')}"
                 )
     return record
 
@@ -119,29 +104,17 @@ def _places(inputs: Inputs) -> dict[str, str]:
 
 
 def _summarise(link: Link, places: Mapping[str, str], tree: Path) -> Provenance:
-    def described(unit: Unit, sets: Set[str]) -> Raised:
-        return Raised(flags=with_origins(unit.flags, places), sets=sorted(sets))
-
-    raised = sorted((unit for unit in link.units if unit.flags), key=lambda unit: len(unit.sets))
-    common = set(raised[0].sets).intersection(*(u.sets for u in link.units)) if raised else None
-    return Provenance(
-        name=link.name,
-        code=code_digest(link.file),
-        by_sources={unit.sources: described(unit, unit.sets) for unit in raised},
-        by_module={name: described(unit, unit.sets) for unit in raised for name in unit.modules},
-        throughout=described(raised[0], common) if common else None,
-        prebuilt=[path.removeprefix(f"{tree}{os.sep}") for path in link.prebuilt],
-    )
-
-
-def _raised_whole(name: str, binary: Provenance) -> dict[str, list[str]]:
-    """Each way in which it was, in words, and the instruction sets that this adds."""
-    module = PurePosixPath(name).name.partition(".")[0]
-    ways = {
-        "all of it": binary["throughout"],
-        "its module's own file": binary["by_module"].get(module),
-    }
-    return {f"{part} was compiled with {r['flags']}": r["sets"] for part, r in ways.items() if r}
+    raised = {}
+    for unit in (unit for unit in link.units if unit.flags):
+        flags = with_origins(unit.flags, places)
+        if all(unit.sets <= other.sets for other in link.units):
+            raised[f"all of it was compiled with {flags}"] = sorted(unit.sets)
+        else:
+            raised[f"the build compiled {unit.sources} with {flags}"] = sorted(unit.sets)
+    elf = read_elf(link.file)
+    prebuilt = [path.removeprefix(f"{tree}{os.sep}") for path in link.prebuilt]
+    code = code_digest(elf) if elf else None
+    return Provenance(name=link.name, code=code, raised=raised, prebuilt=prebuilt)
 
 
 def _causes(
@@ -151,21 +124,17 @@ def _causes(
     for name in failed:
         if levels.get(name, 0) > (tier.psabi_level or 0):
             yield f"GOAMD64=v{levels[name]} was set by the project's build, or {name} came prebuilt"
-        elif name not in binaries and COPIED_LIBRARY.fullmatch(name):
+        elif binary := binaries.get(name):
+            for path in binary["prebuilt"]:
+                yield f"It links {path}, which this job did not compile"
+            yield from (f"In {name}, {how}" for how in binary["raised"])
+        elif COPIED_LIBRARY.fullmatch(name):
             yield (
                 f"{name} was copied in as it came, so the tier's flags did not reach it. "
                 "Those of conda-forge may use SSE3, which every tier above baseline has"
             )
-        elif not (binary := binaries.get(name)):
-            yield f"No compiler wrapper saw {name} being linked, so it may have come prebuilt"
         else:
-            for path in binary["prebuilt"]:
-                yield f"It links {path}, which this job did not compile"
-            if ways := _raised_whole(name, binary):
-                yield f"In {name}, {next(iter(ways))}"
-                continue
-            for sources, raised in binary["by_sources"].items():
-                yield f"The build compiled {sources} with {raised['flags']}"
+            yield f"No compiler wrapper saw {name} being linked, so it may have come prebuilt"
 
 
 def _judged(wheel: Path, waivers: Sequence[Waiver]) -> list[FileAudit]:

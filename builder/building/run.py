@@ -1,5 +1,6 @@
-"""Runs a build: check every job, compile each, agree on a platform tag, then finish each."""
+"""Runs a build: checks every job, then takes them all through each stage in turn."""
 
+import shutil
 import tempfile
 import textwrap
 import threading
@@ -10,32 +11,38 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from packaging.version import Version
+
 from builder.building.beside_stock import Stock, find_stock
-from builder.building.cache import Cache, Entry
+from builder.building.cache import CachedWheel, WheelCache
 from builder.building.compiling import compile_job, compile_wheel, is_plain, portable_key
-from builder.building.finishing import Finished, finish, tested_once
+from builder.building.finishing import Finished, marked, tested_once
 from builder.building.guiding import Trainer, Trainings
+from builder.building.importing import check_imports
 from builder.building.planning.inputs import Inputs, gather_inputs
 from builder.building.planning.jobs import Job
 from builder.building.planning.preflight import check_settings, preflight
 from builder.building.planning.published import Published
 from builder.building.portability.platform_tags import common_platforms
+from builder.building.progress import JobProgress
+from builder.building.provenance import prebuilt_parts
 from builder.building.smoke_test import Tested
-from builder.building.status import Status
 from builder.inputs.sources.fetch import Source, fetch
 from builder.inputs.sources.tree import Tree
 from builder.inputs.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
 from tierwheel.errors import TierwheelError
-from tierwheel.tiers import Tier
+from tierwheel.files import atomic_write
+from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.name import MULTI, WheelName
+from tierwheel.wheels.reader import read_wheel
 
 
 @dataclass(frozen=True)
-class Options:
+class BuildOptions:
     output: Path
-    cache: Cache
+    cache: WheelCache
     parallel: int = 1
     rebuild: int = 0
     # Set to leave out what an index has.
@@ -44,10 +51,11 @@ class Options:
     trainer: Trainer | None = None
     trainer_key: str = ""
     wants_stock: bool = True
+    checks_imports: bool = True
 
 
 @dataclass(eq=False)
-class Outcome:
+class JobOutcome:
     """It ends with one of `finished`, `published` and `error`."""
 
     job: Job
@@ -56,6 +64,8 @@ class Outcome:
     finished: Finished | None = None
     published: WheelName | None = None
     error: str | None = None
+    # Why some module was not seen to import. None if none was tried, or if the job failed by it.
+    not_imported: str | None = None
     # It is then about the multi wheel of the job's family.
     is_multi: bool = False
 
@@ -65,58 +75,72 @@ class Outcome:
 
 @dataclass(eq=False)
 class _Task:
+    """A job on its way through the stages. Each fills in a field for the later ones."""
+
     inputs: Inputs
-    outcome: Outcome
+    outcome: JobOutcome
     runner: Runner
-    compiled: Entry | None
+    # None where the cache holds the compiled wheel.
     interception: Interception | None = None
+    compiled: CachedWheel | None = None
+    stock: Stock = field(default_factory=Stock)
+    # None for a plain wheel, which needs no more than its test.
+    name: WheelName | None = None
+    marked: Path | None = None
     # A pure project needs no wheel for this tier.
     is_spare: bool = False
 
+    @property
+    def job(self) -> Job:
+        return self.inputs.job
+
+    @property
+    def has_ended(self) -> bool:
+        return self.is_spare or bool(self.outcome.error or self.outcome.published)
+
 
 @dataclass
-class Build:
-    options: Options
+class Pipeline:
+    options: BuildOptions
     _sources: dict[str, Source] = field(default_factory=dict)
     _snapshots: dict[str, Tree] = field(default_factory=dict)
     _tasks: list[_Task] = field(default_factory=list)
     _trainings: dict[tuple[str, str], Trainings] = field(default_factory=dict)
-    _status: Status = field(default_factory=Status)
+    _progress: JobProgress = field(default_factory=JobProgress)
     _stopping: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def run(self, jobs: Sequence[Job]) -> list[JobOutcome]:
         """A problem that is known beforehand raises. A job that fails later stops no other."""
-        outcomes = [Outcome(job, published=self.published_as(job)) for job in jobs]
-        self._tasks = [self._check(outcome) for outcome in outcomes if not outcome.published]
-        options = self.options
-        self._trainings = {
-            job.family: Trainings(
-                options.cache, options.trainer, options.trainer_key, self._status.say
-            )
-            for job in jobs
-        }
+        outcomes = [JobOutcome(job, published=self.published_as(job)) for job in jobs]
+        tasks = self._tasks = [self._check(each) for each in outcomes if not each.published]
         self.options.output.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="tierwheel-sources-") as scratch:
-            self._take_snapshots(Path(scratch))
-            self._run_all(self._compile, [task for task in self._tasks if not task.compiled])
-        for task in self._tasks:
-            self._settle_plain_wheel(task)
-        self._run_all(self._finish, [t for t in self._tasks if t.compiled and not t.is_spare])
-        spare = [task.outcome for task in self._tasks if task.is_spare]
+        with self._frozen_sources():
+            self._run_all(self._compile, [task for task in tasks if not task.compiled])
+        self._run_all(self._name, tasks)
+        # Ours and the stock wheel are both at hand here, and nothing has judged the contents yet.
+        self._run_all(self._audit_and_mark, tasks)
+        self._run_all(self._import, tasks)
+        self._run_all(self._test_and_deliver, tasks)
+        spare = [task.outcome for task in tasks if task.is_spare]
         return [outcome for outcome in outcomes if outcome not in spare]
 
-    def test_on_each(self, outcome: Outcome, wheel: Path, tiers: Sequence[Tier]) -> set[Tested]:
-        """Runs each tier's smoke test on the multi wheel. A failure goes into `outcome`."""
-        model, found = next(t for t in self._tasks if t.inputs.job is outcome.job), set()
+    def test_on_each(self, outcome: JobOutcome, wheel: Path, tiers: Sequence[Tier]) -> set[Tested]:
+        """Imports the multi wheel, and runs each tier's test on it. A failure goes to `outcome`."""
+        model, found = next(task for task in self._tasks if task.job is outcome.job), set()
+
+        def as_tier(tier: Tier) -> _Task:
+            job = replace(model.job, tier=tier)
+            inputs = replace(model.inputs, layout=replace(model.inputs.layout, job=job))
+            runner = self._runner(job, model.runner.log, f" ({MULTI} wheel)")
+            return _Task(inputs, outcome, runner, stock=model.stock, marked=wheel)
 
         def test(task: _Task) -> None:
             found.add(tested_once(task.inputs, wheel, self.options.cache, task.runner))
 
-        for job in (replace(outcome.job, tier=tier) for tier in tiers):
-            if job.settings.test and not outcome.error:
-                inputs = replace(model.inputs, layout=replace(model.inputs.layout, job=job))
-                runner = self._runner(job, model.runner.log, f" ({MULTI} wheel)")
-                self._run_all(test, [_Task(inputs, outcome, runner, None)])
+        self._run_all(self._import, [as_tier(BASELINE)])
+        for task in map(as_tier, tiers):  # They share a log, so they take turns.
+            if task.job.settings.test:
+                self._run_all(test, [task])
         return found
 
     def published_as(self, job: Job) -> WheelName | None:
@@ -130,7 +154,7 @@ class Build:
             self._sources[package.name] = fetch(package.source, cache / "sources", outputs)
         return self._sources[package.name]
 
-    def _check(self, outcome: Outcome) -> _Task:
+    def _check(self, outcome: JobOutcome) -> _Task:
         job, cache = outcome.job, self.options.cache
         with naming(job):
             check_settings(job)
@@ -141,69 +165,107 @@ class Build:
             interception = None if compiled else preflight(inputs)
         name = f"{job.package.name}-{job.python_version}-{job.tier}-{inputs.key[:8]}.log"
         outcome.log, outcome.was_cached = cache.root / "logs" / name, compiled is not None
-        return _Task(inputs, outcome, self._runner(job, outcome.log), compiled, interception)
+        return _Task(inputs, outcome, self._runner(job, outcome.log), interception, compiled)
 
     def _runner(self, job: Job, log: Path, remark: str = "") -> Runner:
         runner: Runner = Runner(
-            log, self._stopping, lambda doing: self._status.announce(job, runner, doing + remark)
+            log, self._stopping, lambda doing: self._progress.announce(job, runner, doing + remark)
         )
         return runner
 
-    def _take_snapshots(self, scratch: Path) -> None:
+    @contextmanager
+    def _frozen_sources(self) -> Iterator[None]:
         """A folder that is edited during the build must not give each tier other code."""
-        for name in {task.inputs.job.package.name for task in self._tasks if not task.compiled}:
-            tree = self._sources[name].tree
-            copy = scratch / str(len(self._snapshots))
-            self._snapshots[name] = tree if tree.is_pristine else tree.copy_to(copy)
+        with tempfile.TemporaryDirectory(prefix="tierwheel-sources-") as scratch:
+            for name in {task.job.package.name for task in self._tasks if not task.compiled}:
+                tree, copy = self._sources[name].tree, Path(scratch, str(len(self._snapshots)))
+                self._snapshots[name] = tree if tree.is_pristine else tree.copy_to(copy)
+            yield
 
     def _compile(self, task: _Task) -> None:
-        family = [other.compiled for other in self._family_of(task) if other.compiled]
+        family, job, options = self._compiled_beside(task), task.job, self.options
         task.is_spare = bool(family) and all(map(is_plain, family))
         if task.interception and not task.is_spare:
-            inputs, job, cache = task.inputs, task.inputs.job, self.options.cache
-            way = self._trainings[job.family].compile if job.settings.train else compile_wheel
+            fresh = Trainings(
+                options.cache, options.trainer, options.trainer_key, self._progress.say
+            )
+            trainings = self._trainings.setdefault(job.family, fresh)
+            way = trainings.compile if job.settings.train else compile_wheel
             tree = self._snapshots[job.package.name]
-            compile_it = partial(way, inputs, tree, task.interception, task.runner)
-            task.compiled = compile_job(inputs, compile_it, cache, task.runner, self._stopping)
+            compile_it = partial(way, task.inputs, tree, task.interception, task.runner)
+            task.compiled = compile_job(task.inputs, compile_it, options.cache, task.runner)
 
-    def _settle_plain_wheel(self, task: _Task) -> None:
-        """One plain wheel is enough, also where several Pythons each gave it."""
-        if task.compiled and is_plain(task.compiled):
-            earlier = self._tasks[: self._tasks.index(task)]
-            name = task.compiled.wheel.name
-            task.is_spare = any(t.compiled and t.compiled.wheel.name == name for t in earlier)
-
-    def _finish(self, task: _Task) -> None:
+    def _name(self, task: _Task) -> None:
+        """All tiers get one platform tag, and stock's tags that follow from it."""
         assert task.compiled
-        job, options = task.inputs.job, self.options
-        name = task.compiled.name
-        family = [other.compiled for other in self._family_of(task) if other.compiled]
-        if is_plain(task.compiled) and not all(map(is_plain, family)):
-            raise TierwheelError("it has no machine code, though other tiers have. See the log")
-        siblings = [entry.name for entry in family if not is_plain(entry)]
+        job, options, name = task.job, self.options, task.compiled.name
+        if (stated := job.package.version) and Version(stated) != name.version:
+            raise TierwheelError(
+                f"the recipe says version {stated}, but {name.version} was built. Fix it"
+            )
+        siblings = [each.name for each in self._compiled_beside(task) if not is_plain(each)]
+        if is_plain(task.compiled):
+            if siblings:
+                raise TierwheelError("it has no machine code, though other tiers have. See the log")
+            # One plain wheel is enough, also where several Pythons each gave it.
+            earlier = self._tasks[: self._tasks.index(task)]
+            task.is_spare = any(each.compiled and each.compiled.name == name for each in earlier)
         if options.published:
-            if found := options.published.find(job, name.project, name.version):
-                task.outcome.published = found
-                return
+            task.outcome.published = options.published.find(job, name.project, name.version)
             wheels = options.published.siblings(job, name.project, name.version)
             siblings += [wheel for wheel in wheels if wheel.claim.tier]
+        if task.has_ended or is_plain(task.compiled):
+            return
+        if options.wants_stock:
+            task.stock = find_stock(task.inputs, task.compiled, options.cache)
         asked = job.settings.platform_tag
-        name = name.with_platforms((asked,) if asked else common_platforms([name, *siblings]))
+        name = name.with_platforms((asked,) if asked else common_platforms(siblings))
         name = name.with_tier(job.tier, options.rebuild)
-        stock = Stock()
-        if options.wants_stock and not is_plain(task.compiled):
-            stock = find_stock(task.inputs, task.compiled, options.cache)
-        retagged = with_stock_tags(name, stock.names)
+        retagged = with_stock_tags(name, task.stock.names)
         # A tag that a higher tier was published without would put this wheel above it.
         higher = (each for each in siblings if not job.tier.runs(each.claim.tier or job.tier))
-        if retagged == name or all(each.platforms == retagged.platforms for each in higher):
-            name = retagged
-        task.outcome.finished = finish(
-            task.inputs, task.compiled, name, stock, options.output, options.cache, task.runner
+        task.name = retagged if all(h.platforms == retagged.platforms for h in higher) else name
+
+    def _audit_and_mark(self, task: _Task) -> None:
+        if task.compiled and task.name:
+            cache, runner = self.options.cache, task.runner
+            task.marked = marked(task.inputs, task.compiled, task.name, task.stock, cache, runner)
+
+    def _import(self, task: _Task) -> None:
+        if task.marked and self.options.checks_imports:
+            stock, cache = task.stock.wheel, self.options.cache
+            remark = check_imports(task.inputs, task.marked, stock, cache, task.runner)
+            task.outcome.not_imported = remark
+
+    def _test_and_deliver(self, task: _Task) -> None:
+        """Only a wheel that has passed everything appears in the output folder."""
+        assert task.compiled
+        for other in self._family_of(task) if task.outcome.not_imported else ():
+            if other.marked and other.outcome.not_imported is None:
+                raise TierwheelError(
+                    f"{other.job.tier} cannot be imported, and this tier was not seen to "
+                    f"either: {task.outcome.not_imported}"
+                )
+        wheel, options, tested = task.marked or task.compiled.wheel, self.options, None
+        if task.job.settings.test:
+            tested = tested_once(task.inputs, wheel, options.cache, task.runner)
+        with atomic_write(path := options.output / wheel.name) as draft:
+            shutil.copyfile(wheel, draft)
+        facts, marker = task.compiled.facts, read_wheel(path).marker
+        task.outcome.finished = Finished(
+            path,
+            marker.audit if marker else None,
+            tested,
+            prebuilt_parts(facts.get("binaries", {})),
+            task.stock,
+            facts.get("trained_on"),
         )
 
     def _family_of(self, task: _Task) -> list[_Task]:
-        return [other for other in self._tasks if other.inputs.job.family == task.inputs.job.family]
+        return [other for other in self._tasks if other.job.family == task.job.family]
+
+    def _compiled_beside(self, task: _Task) -> list[CachedWheel]:
+        return [other.compiled for other in self._family_of(task) if other.compiled]
 
     def _run_all(self, stage: Callable[[_Task], None], tasks: Sequence[_Task]) -> None:
         descendants = Descendants()
@@ -212,7 +274,7 @@ class Build:
             try:
                 futures += (pool.submit(self._attempt, stage, task) for task in tasks)
                 while wait(futures, timeout=0.5).not_done:
-                    self._status.tick()
+                    self._progress.tick()
                     descendants.bury_daemons()
             finally:
                 self._stopping.set()
@@ -224,9 +286,9 @@ class Build:
             future.result()
 
     def _attempt(self, stage: Callable[[_Task], None], task: _Task) -> None:
-        job, log = task.inputs.job, task.runner.log
+        job, log = task.job, task.runner.log
         try:
-            if not self._stopping.is_set():
+            if not self._stopping.is_set() and not task.has_ended:
                 stage(task)
         except Stopped:
             pass
@@ -234,9 +296,9 @@ class Build:
             task.outcome.error = str(error)
             tail = textwrap.indent(error.tail, "  | ") if isinstance(error, CommandFailed) else ""
             where = f"  The whole log: {log}" if log.exists() else ""
-            self._status.say("\n".join(filter(None, [f"{task.outcome}: {error}", tail, where])))
+            self._progress.say("\n".join(filter(None, [f"{task.outcome}: {error}", tail, where])))
         finally:
-            self._status.end(job)
+            self._progress.end(job)
 
 
 @contextmanager
@@ -246,3 +308,8 @@ def naming(job: Job) -> Iterator[None]:
         yield
     except TierwheelError as error:
         raise type(error)(f"{job}: {error}") from error
+
+
+Build = Pipeline
+Options = BuildOptions
+Outcome = JobOutcome

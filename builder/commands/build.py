@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from builder.audit.guard import add_waiver_argument
-from builder.building.cache import Cache
+from builder.building.cache import WheelCache
 from builder.building.planning.dry_run import describe
 from builder.building.planning.jobs import Job, at_version, plan_jobs, select_packages
 from builder.building.planning.preflight import check_settings
 from builder.building.planning.published import Published
-from builder.building.run import Build, Options, Outcome, naming
+from builder.building.run import BuildOptions, JobOutcome, Pipeline, naming
 from builder.building.smoke_test import Tested
-from builder.cache_root import add_cache_argument, cache_root
+from builder.cache import add_cache_argument, choose_cache
 from builder.inputs.recipes import values
 from builder.inputs.recipes.loader import packages_for
 from builder.inputs.recipes.targets import LINUX, Target, TargetPattern
 from builder.toolchain.processes import ending_like_ctrl_c
 from tierwheel.arithmetic import Math
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress, warn
+from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
@@ -33,14 +34,15 @@ from tierwheel.wheels.name import MULTI, WheelName, tier_build_tag
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     jobs = _plan(args)
-    build = Build(
-        Options(
+    build = Pipeline(
+        BuildOptions(
             output=args.output,
-            cache=Cache(cache_root(args.cache_dir), is_read=not args.no_cache),
+            cache=WheelCache(choose_cache(args.cache_dir), is_read=not args.no_cache),
             parallel=args.jobs,
             rebuild=args.rebuild,
             published=_published(args) if args.skip_published else None,
             wants_stock=not args.no_stock,
+            checks_imports=not args.allow_import_failure,
         )
     )
     with ending_like_ctrl_c():
@@ -79,7 +81,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         help="a folder, sdist, requirement, git URL or recipe (default: ./tierwheel.toml)",
     )
     add("--tier", action="append", help="build this tier; may be repeated")
-    add("--python", action="append", help="a version such as 3.12, or a path; may be repeated")
+    add("--python", action="append", help="a version, interpreter or environment; may be repeated")
     add("--glibc", metavar="VERSION", help="build for this glibc and later, such as 2.28 or 2.17")
     add(
         "--math",
@@ -97,6 +99,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--train", metavar="CMD", help="guide the compiler by a profile of this command")
     add("--train-timeout", metavar="TIME", help="how long that command may take (default: 10m)")
     add_waiver_argument(parser)
+    add("--allow-import-failure", action="store_true", help="do not import the compiled modules")
     add("--no-stock", action="store_true", help="do not look for the stock wheel")
     add("--rebuild", type=int, default=0, metavar="N", help="replace a published wheel: 1 to 99")
     add("--skip-published", action="store_true", help="leave out what the index has")
@@ -134,7 +137,8 @@ def _plan(args: argparse.Namespace) -> list[Job]:
     ):
         typed = vars(args)[flag.replace("-", "_")]
         try:
-            changes |= {} if typed is None else {name: read(typed)}
+            if typed is not None:
+                changes[name] = read(typed)
         except ValueError:
             raise UsageError(f"--{flag} is empty. Give it a value, or leave it out") from None
     if args.multi:
@@ -195,7 +199,7 @@ def _print_commands(jobs: Sequence[Job], rebuild: int) -> None:
     print(printable("\n\n".join(plans)))
 
 
-def _print_outcomes(outcomes: Sequence[Outcome], as_json: bool) -> None:
+def _print_outcomes(outcomes: Sequence[JobOutcome], as_json: bool) -> None:
     results = list(map(_outcome_as_json, outcomes))
     for outcome in outcomes:
         if not outcome.is_multi:
@@ -206,22 +210,15 @@ def _print_outcomes(outcomes: Sequence[Outcome], as_json: bool) -> None:
     if as_json:
         print_json(results)
         return
-    has_several_pythons = len({result["python"] for result in results}) > 1
-    columns = [
-        "package",
-        *["python"] * has_several_pythons,
-        "tier",
-        "status",
-        "audit",
-        "test",
-        "wheel",
-    ]
+    columns = ["package", "python", "tier", "status", "audit", "test", "wheel"]
+    if len({result["python"] for result in results}) == 1:
+        columns.remove("python")
     columns = [name for name in columns if any(result[name] for result in results)]
     rows = [[str(result[name] or "-") for name in columns] for result in results]
     print_table([name.upper() for name in columns], rows)
 
 
-def _outcome_as_json(outcome: Outcome) -> dict[str, object]:
+def _outcome_as_json(outcome: JobOutcome) -> dict[str, object]:
     finished, wheel, status = outcome.finished, None, "failed"
     if finished:
         wheel, status = str(finished.path), "cached" if outcome.was_cached else "built"
@@ -233,13 +230,14 @@ def _outcome_as_json(outcome: Outcome) -> dict[str, object]:
         "status": status,
         "wheel": wheel,
         "audit": finished and finished.audit and finished.audit.verdict.value,
+        "imported": None if outcome.not_imported is None else not outcome.not_imported,
         "test": finished and finished.tested and finished.tested.value,
         "log": str(outcome.log) if outcome.log and outcome.log.exists() else None,
         "error": outcome.error and printable(outcome.error),
     }
 
 
-def _beside_stock(outcome: Outcome) -> list[str]:
+def _beside_stock(outcome: JobOutcome) -> list[str]:
     job, finished = outcome.job, outcome.finished
     if not finished:
         return []
@@ -248,21 +246,24 @@ def _beside_stock(outcome: Outcome) -> list[str]:
     return [f"{job.package.name}: {warning}" for warning in warnings]
 
 
-def _remark_on(outcome: Outcome) -> None:
+def _remark_on(outcome: JobOutcome) -> None:
     job, finished = outcome.job, outcome.finished
-    if finished and not finished.audit:
+    if not finished:
+        return
+    if not (audit := finished.audit):
         progress(f"{job.package.name} has no compiled code, so one plain wheel serves every tier")
-    audit = finished.audit if finished else None
     if audit and audit.verdict is Verdict.CLEAN and audit.needs == BASELINE.name != job.tier.name:
         warn(f"{job}: the flags changed nothing, so this wheel is no faster than {BASELINE}")
-    if finished and finished.trained_on == UNTRAINED:
+    if finished.trained_on == UNTRAINED:
         warn(f"{job}: built with no profile, because this CPU cannot run it and no other one fits")
-    elif finished and finished.trained_on not in (None, job.tier.name):
+    elif finished.trained_on not in (None, job.tier.name):
         progress(f"{job}: guided by the profile of {finished.trained_on}")
-    if finished and finished.prebuilt:
+    if finished.prebuilt:
         warn(
             f"{job}: it links {', '.join(finished.prebuilt)}, which this job did not compile, so "
             "the tier's flags did not reach that code. If you have its source, compile it with $CC"
         )
-    if finished and finished.tested is Tested.NOT_RUN:
+    if outcome.not_imported and host_tier().runs(job.tier):
+        warn(f"{job}: not seen to import: {outcome.not_imported}")
+    if finished.tested is Tested.NOT_RUN:
         warn(f"{job}: not tested, because neither this CPU nor an emulator here can run it")

@@ -4,14 +4,13 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from builder.inputs.recipes.targets import MACOS, WINDOWS, Target
-from tierwheel.compilers.instruction_sets import run_on_probe
+from tierwheel.compilers.instruction_sets import ask_compiler, run_on_probe
 from tierwheel.errors import TierwheelError
 
 _LAUNCHERS = ("ccache", "sccache", "distcc", "icecc")
@@ -104,10 +103,11 @@ def rust_compiler(env: Mapping[str, str], folder: Path) -> tuple[str, str] | Non
     """Its version and host triple. A rust-toolchain.toml in `folder` may choose it."""
     path = env.get("PATH")
     rustc = shutil.which(env.get("RUSTC", "rustc"), path=path)
-    answer = ask([rustc, "-vV"], env, folder) if rustc and shutil.which("cargo", path=path) else ""
-    if match := re.search(r"(?ms)^(rustc \S+).*^host: (\S+)", answer):
-        return match[1], match[2]
-    return None
+    if not rustc or not shutil.which("cargo", path=path):
+        return None
+    answer = ask_compiler([rustc, "-vV"], env, folder).text
+    match = re.search(r"(?ms)^(rustc \S+).*^host: (\S+)", answer)
+    return (match[1], match[2]) if match else None
 
 
 def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:
@@ -123,7 +123,7 @@ def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:
     *launchers, program = (str(Path(path).absolute()) for path in programs if path)
     arguments = words[len(programs) :]
     # MSVC does not know the option, but prints its banner whatever it is asked.
-    banner = ask([program, *arguments, "--version"], env)
+    banner = ask_compiler([program, *arguments, "--version"], env).text
     if not (identity := read_banner(banner) or _ask_msvc([program, *arguments], env)):
         raise TierwheelError(
             f"{program} does not say that it is gcc, clang or MSVC "
@@ -134,18 +134,6 @@ def _identify(command: str, env: Mapping[str, str]) -> Compiler | None:
 
 def _ask_msvc(command: list[str], env: Mapping[str, str]) -> tuple[Family, str] | None:
     """Its banner is in the language of its installation, and its macros are in none."""
-    answer = run_on_probe([*command, "/EP"], env, source="tierwheel_msvc _MSC_FULL_VER\n").stdout
+    answer = run_on_probe([*command, "/EP"], env, source="tierwheel_msvc _MSC_FULL_VER\n").text
     match = re.search(r"tierwheel_msvc\s+(\d\d)(\d\d)(\d+)", answer)
     return (Family.MSVC, ".".join(match.groups())) if match else None
-
-
-def ask(command: list[str], env: Mapping[str, str], folder: Path | None = None) -> str:
-    result = subprocess.run(
-        command,
-        env={**env, "LC_ALL": "C"},
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-    )
-    return result.stdout + result.stderr

@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from builder.cache_use import filled_once, in_use
+from builder.cache import filled_once, in_use
 from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.targets import Target
-from builder.toolchain.interpreters import NoInterpreter, find_interpreter, is_version
+from builder.toolchain.interpreters import NoInterpreter, find_interpreter
 from builder.toolchain.prefixes import Prefix
 from builder.toolchain.runtimes import adapt_compilers, adapt_libraries
 from tierwheel.errors import TierwheelError
+from tierwheel.python.finding import is_version
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.settings import setting
 from tierwheel.tiers import X86_64
@@ -134,7 +135,7 @@ def fetch_toolchain(
 
 def _compiler_specs(glibc: str, target: Target, has_fortran: bool) -> list[str]:
     subdir = "linux-64" if target.architecture == X86_64 else f"linux-{target.architecture}"
-    compilers = ["gcc", "gxx", *["gfortran"] * has_fortran]
+    compilers = ["gcc", "gxx", "gfortran"] if has_fortran else ["gcc", "gxx"]
     return [
         f"sysroot_{subdir} {glibc}.*",
         *(f"{c}_impl_{subdir} {GCC_VERSION}.*" for c in compilers),

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -37,15 +36,6 @@ class TierFlags:
     prefix_map_option: str = "-ffile-prefix-map"
 
 
-def gcc_flags(tier: Tier, target: Target) -> tuple[str, ...]:
-    applies = target.architecture == (tier.architecture or X86_64)
-    return (f"-march={tier.march}",) if applies else ()
-
-
-def msvc_flags(tier: Tier) -> tuple[str, ...]:
-    return (tier.msvc_flag,) if tier.msvc_flag else ()
-
-
 def math_flags(compiler: Compiler, tier: Tier, math: Math) -> tuple[str, ...]:
     """For a call that may pass through no wrapper."""
     flags = (*math.reordering, math.contraction)
@@ -65,9 +55,11 @@ def math_flags(compiler: Compiler, tier: Tier, math: Math) -> tuple[str, ...]:
 def assumed_flags(compiler: Compiler, tier: Tier, target: Target) -> TierFlags:
     """What a recent compiler would get."""
     if compiler.takes_msvc_flags:
-        return TierFlags(msvc_flags(tier))
+        return TierFlags((tier.msvc_flag,) if tier.msvc_flag else ())
+    if target.architecture != (tier.architecture or X86_64):
+        return TierFlags(())
     has_note = target.system == LINUX and tier != BASELINE and tier.psabi_level
-    return TierFlags(gcc_flags(tier, target), f"-Wl,-z,{tier.march}" if has_note else None)
+    return TierFlags((f"-march={tier.march}",), f"-Wl,-z,{tier.march}" if has_note else None)
 
 
 def probe_flags(
@@ -77,7 +69,7 @@ def probe_flags(
     first, assumed = compilers[0], assumed_flags(compilers[0], tier, target)
     spellings = [assumed.tier]
     if target.architecture == X86_64 and not first.takes_msvc_flags:
-        spellings.append((*gcc_flags(BASELINE, target), *single_flags(tier)))
+        spellings.append((f"-march={BASELINE.march}", *single_flags(tier)))
     for spelling in spellings:
         if not any(complaints := [complaint_about(each, spelling, env) for each in compilers]):
             break
@@ -114,47 +106,36 @@ def check_extra_flags(
     tier: Tier,
     tier_flags: Sequence[str],
     extra: Sequence[str],
+    in_steps: Sequence[str],
     env: Mapping[str, str],
 ) -> None:
-    """Refuses the recipe's flags, or the environment's, if they are unknown or above the tier."""
-    check_spelling(extra, tier, "the recipe's flags")
+    """These reach every file, and so cannot be above the tier for run-time dispatch."""
     compiler = next(iter(compilers.values()))
     if extra and (complaint := complaint_about(compiler, [*tier_flags, *extra], env)):
         raise TierwheelError(f"{compiler} rejects the recipe's flags ({complaint}). Fix 'flags'")
-    places = {"the recipe's flags": extra}
+    places = {"the recipe's flags": extra, "the recipe's steps": in_steps}
     places |= {name: each.arguments for name, each in compilers.items()}
     places |= {name: _split(name, env.get(name, "")) for name in _FLAG_VARIABLES}
-    for place, arguments in places.items():
-        check_within_tier(compiler, tier, tier_flags, arguments, place, env)
-
-
-def check_within_tier(
-    compiler: Compiler,
-    tier: Tier,
-    tier_flags: Sequence[str],
-    arguments: Sequence[str],
-    place: str,
-    env: Mapping[str, str],
-) -> None:
-    """For flags that reach every file, and so cannot be there for run-time dispatch."""
-    if compiler.takes_msvc_flags or not (flags := machine_flags(arguments)):
-        return
-    check_spelling(flags, tier, place)
-    if complaint := complaint_about(compiler, [*tier_flags, *" ".join(flags).split()], env):
-        raise TierwheelError(f"{compiler} rejects {' '.join(flags)} in {place} ({complaint})")
     ceiling = Ceiling(compiler.program, tier_flags, env)
-    if beyond := ceiling.exceeded_by(arguments):
-        raise TierwheelError(
-            f"{' '.join(ceiling.flags_above(arguments))} in {place} turns on "
-            f"{', '.join(sorted(beyond)[:5])}, which not every {tier} CPU has. "
-            "Remove it: the tier sets the instruction sets"
-        )
+    for place, arguments in places.items():
+        if compiler.takes_msvc_flags or not (flags := machine_flags(arguments)):
+            continue
+        check_spelling(flags, tier, place)
+        if complaint := complaint_about(compiler, [*tier_flags, *" ".join(flags).split()], env):
+            raise TierwheelError(f"{compiler} rejects {' '.join(flags)} in {place} ({complaint})")
+        if beyond := ceiling.exceeded_by(arguments):
+            raise TierwheelError(
+                f"{' '.join(ceiling.flags_above(arguments))} in {place} turns on "
+                f"{', '.join(sorted(beyond)[:5])}, which not every {tier} CPU has. "
+                "Remove it: the tier sets the instruction sets"
+            )
 
 
 def check_spelling(flags: Iterable[str], tier: Tier, place: str) -> None:
     """What is wrong with any compiler, and so can be said with none at hand."""
     allowed = {each.msvc_flag for each in tier.steps} | {"/arch:SSE2"}
-    allowed |= {"/arch:AVX"} if "avx" in tier.features else set()
+    if "avx" in tier.features:
+        allowed.add("/arch:AVX")
     for flag in flags:
         if flag in _XEON_PHI:
             raise TierwheelError(
@@ -184,9 +165,12 @@ def _is_zig(compiler: Compiler, env: Mapping[str, str]) -> bool:
 def _against_defaults(compiler: Compiler, tier: Tier, env: Mapping[str, str]) -> tuple[str, ...]:
     """`-march` overrides a compiler's own `-march`, but not the `-m` flags that it adds itself."""
 
+    allowed = set(single_flags(tier))
+    if "sse4_2" in tier.features:
+        allowed.add("-mcrc32")
+
     def unwanted(*flags: str) -> list[str]:
         enabled = instruction_sets([compiler.program], [f"-march={BASELINE.march}", *flags], env)
-        allowed = {*single_flags(tier), *["-mcrc32"] * ("sse4_2" in tier.features)}
         return sorted(name for name in enabled or () if f"-m{name.lower()}" not in allowed)
 
     undoing = tuple(f"-mno-{name.lower()}" for name in unwanted())
@@ -205,10 +189,7 @@ def complaint_about(
     mode = ["/nologo", "/c"] if compiler.takes_msvc_flags else [] if links else ["-E"]
     result = run_on_probe([compiler.program, *compiler.arguments, *flags, *mode], env)
     # MSVC goes on after an unknown option, with warning D9002.
-    is_rejected = result.returncode or "D9002" in result.stdout + result.stderr
-    return _first_error(result) if is_rejected else ""
-
-
-def _first_error(result: subprocess.CompletedProcess[str]) -> str:
-    lines = (result.stderr + result.stdout).strip().splitlines() or ["it gave no reason"]
+    if not result.has_failed and "D9002" not in result.text:
+        return ""
+    lines = result.text.strip().splitlines() or ["it gave no reason"]
     return next((line for line in lines if re.search("error|D9002", line)), lines[0]).strip()

@@ -1,6 +1,5 @@
 """Puts a wrapper in front of every compiler that a build could reach."""
 
-import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from builder.toolchain.compilers import Compiler, Family, usual_compiler
 from builder.toolchain.flags import TierFlags, math_flags
 from tierwheel.arithmetic import Math
 from tierwheel.compilers.rewriting import WRAPS_ON_OVERFLOW, Policy, without_rust_features
-from tierwheel.compilers.shims import compilers_on, single_flags, write_shim
+from tierwheel.compilers.shims import single_flags, wrap_cargo, wrap_path, write_shim
 from tierwheel.tiers import X86_64, Tier
 
 
@@ -47,6 +46,10 @@ class Interception:
     profile: ProfileFlags = ProfileFlags()
 
     @property
+    def main_compiler(self) -> Compiler:
+        return next(iter(self.compilers.values()), usual_compiler(self.target))
+
+    @property
     def rust_flags(self) -> tuple[str, ...]:
         return (f"-Ctarget-cpu={self.tier.march}",) if self.target.architecture == X86_64 else ()
 
@@ -58,14 +61,7 @@ class Interception:
         folder = Path(policy.wrappers)
         self.journal(workspace).mkdir()
         (self.journal(workspace) / "started").touch()
-        for name, path in compilers_on(env.get("PATH", os.defpath), self.target.architecture):
-            write_shim(folder / name, self._with_profile(policy._replace(command=[path])))
-        variables = {
-            "PATH": os.pathsep.join([str(folder), env.get("PATH", os.defpath)]),
-            # A ccache in front of the wrapper would hash a command line without the tier's
-            # flags, and hand this tier's objects to any other build.
-            "CCACHE_DISABLE": env.get("CCACHE_DISABLE", "by-tierwheel"),
-        }
+        variables = wrap_path(policy, env, self.target.architecture, self._with_profile)
         for variable, compiler in self.compilers.items():
             # Build systems tell compilers apart by their file names.
             name = Path(compiler.program).name
@@ -80,17 +76,13 @@ class Interception:
         if rustc := shutil.which("rustc", path=env.get("PATH")):
             write_shim(folder / "rustc", as_rustc._replace(preset=[rustc]))
         if self.rust_target:
-            # RUSTFLAGS would replace the flags in a project's own .cargo/config.toml.
-            launcher = [env["RUSTC_WRAPPER"]] if env.get("RUSTC_WRAPPER") else []
-            script = folder / "for-cargo" / "rustc-wrapper"
-            write_shim(script, as_rustc._replace(command=launcher))
-            variables |= {"RUSTC_WRAPPER": str(script), "CARGO_BUILD_TARGET": self.rust_target}
+            variables["RUSTC_WRAPPER"] = str(wrap_cargo(as_rustc, env))
+            variables["CARGO_BUILD_TARGET"] = self.rust_target
         return variables
 
     def windows_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """MSVC is found by absolute path, but it reads CL, and it has no `native` to undo."""
-        compiler = next(iter(self.compilers.values()), usual_compiler(self.target))
-        flags = [*self.flags.tier, *math_flags(compiler, self.tier, self.math)]
+        flags = [*self.flags.tier, *math_flags(self.main_compiler, self.tier, self.math)]
         variables = {
             "CL": " ".join([env.get("CL", ""), *flags]).strip(),
             "_CL_": " ".join([env.get("_CL_", ""), *self.extra_flags, "/Brepro"]).strip(),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from tierwheel.compilers.instruction_sets import Ceiling
 
 _ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
 _MEMBER_HEADER_BYTES = 60
-_INITIALISER = re.compile(rb"Py(?:Init|ModExport)U?_(\w+)")
 # Rust and Go get the tier in their own ways, and hand their objects to the C compiler's linker.
 _RUST_OR_GO = re.compile(r"(\.rcgu|(^|/)go)\.o$")
 
@@ -25,8 +24,6 @@ class Unit:
     # Its flags above the tier, and the instruction sets that they add.
     flags: Sequence[str] = ()
     sets: Set[str] = frozenset()
-    # The extension modules whose initialisers it holds.
-    modules: Set[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -56,48 +53,37 @@ def read_calls(folder: Path) -> list[Call]:
     return [Call(**json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))]
 
 
-class Journal:
-    def __init__(self, folder: Path, ceiling_of: Callable[[str], Ceiling]) -> None:
-        self._calls = read_calls(folder)
-        self._started = (folder / "started").stat().st_mtime if self._calls else 0
-        self._ceiling_of = ceiling_of
-        # By an object's content, since builds copy, rename and archive it. Also by its path.
-        self._units: dict[str, list[Unit]] = {}
-
-    def links(self) -> Iterator[Link]:
-        for call in self._calls:
-            for path, kept in call.outputs.items():
-                content = Path(kept).read_bytes()
-                units, prebuilt = self._linked_by(call)
-                units += self._compiled_by(call, content)
-                self._units[path] = self._units[_digest(content)] = units
-                if call.links:
-                    yield Link(Path(path).name, Path(kept), units, prebuilt)
-
-    def _compiled_by(self, call: Call, output: bytes) -> list[Unit]:
+def links_in(folder: Path, ceiling_of: Callable[[str], Ceiling]) -> Iterator[Link]:
+    # By an object's content, since builds copy, rename and archive it. Also by its path.
+    known: dict[str, list[Unit]] = {}
+    for call in read_calls(folder):
+        units, prebuilt = _linked_by(call, known, (folder / "started").stat().st_mtime)
         sources = [Path(word).name for word in call.arguments if SOURCE.match(word)]
-        if not sources and "-x" not in call.arguments:
-            return []
-        ceiling = self._ceiling_of(call.program)
-        flags, sets = ceiling.flags_above(call.arguments), ceiling.exceeded_by(call.arguments)
-        modules = {name.decode() for name in _INITIALISER.findall(output)} if flags else set()
-        # A call that also links holds the initialisers of its objects, which are not its own.
-        for kept in call.inputs.values() if modules else ():
-            modules -= {name.decode() for name in _INITIALISER.findall(Path(kept).read_bytes())}
-        return [Unit(", ".join(sources[:3]) or "a file", flags, sets, modules)]
+        if sources or "-x" in call.arguments:
+            ceiling, name = ceiling_of(call.program), ", ".join(sources[:3]) or "a file"
+            units.append(
+                Unit(name, ceiling.flags_above(call.arguments), ceiling.exceeded_by(call.arguments))
+            )
+        for path, kept in call.outputs.items():
+            known[path] = known[_digest(Path(kept).read_bytes())] = units
+            if call.links:
+                yield Link(Path(path).name, Path(kept), units, prebuilt)
 
-    def _linked_by(self, call: Call) -> tuple[list[Unit], list[str]]:
-        units, prebuilt = [], []
-        is_by_rust_or_go = any(map(_RUST_OR_GO.search, call.inputs))
-        for path, kept in call.inputs.items():
-            objects = list(_objects_in(Path(path), Path(kept).read_bytes()))
-            is_new = Path(kept).stat().st_mtime >= self._started
-            if is_new and (is_by_rust_or_go or any(_RUST_OR_GO.search(n) for n, _ in objects)):
-                units.append(Unit(Path(path).name))
-            elif any(key not in self._units for _, key in objects):
-                prebuilt.append(path)
-            units += [unit for _, key in objects for unit in self._units.get(key, ())]
-        return units, prebuilt
+
+def _linked_by(
+    call: Call, known: Mapping[str, list[Unit]], started: float
+) -> tuple[list[Unit], list[str]]:
+    units, prebuilt = [], []
+    is_by_rust_or_go = any(map(_RUST_OR_GO.search, call.inputs))
+    for path, kept in call.inputs.items():
+        objects = list(_objects_in(Path(path), Path(kept).read_bytes()))
+        is_new = Path(kept).stat().st_mtime >= started
+        if is_new and (is_by_rust_or_go or any(_RUST_OR_GO.search(name) for name, _ in objects)):
+            units.append(Unit(Path(path).name))
+        elif any(key not in known for _, key in objects):
+            prebuilt.append(path)
+        units += [unit for _, key in objects for unit in known.get(key, ())]
+    return units, prebuilt
 
 
 def _objects_in(path: Path, content: bytes) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,7 @@ LICENCES = "conda-licences"
 
 
 @dataclass(frozen=True)
-class Installed:
+class CondaPackage:
     # Its name, version and build, as in libwebp-1.6.0-hb3daedd_2.
     exact: str
     name: str
@@ -36,7 +36,7 @@ class Prefix:
         return sorted(record.stem for record in self.folder.glob("conda-meta/*.json"))
 
     @cached_property
-    def packages(self) -> list[Installed]:
+    def packages(self) -> list[CondaPackage]:
         return list(map(self._read, self.exact_names))
 
     def copy_to(self, target: Path) -> None:
@@ -45,7 +45,7 @@ class Prefix:
         for path in (target / name for package in self.packages for name in package.scripts):
             path.write_bytes(path.read_bytes().replace(FIXED_PREFIX.encode(), os.fsencode(target)))
 
-    def licence_files(self, package: Installed) -> dict[str, Path]:
+    def licence_files(self, package: CondaPackage) -> dict[str, Path]:
         """By their names. A project that is split in several packages may have them in one."""
         relatives = [
             other
@@ -60,10 +60,10 @@ class Prefix:
                 return files
         return {}
 
-    def _read(self, exact: str) -> Installed:
+    def _read(self, exact: str) -> CondaPackage:
         record = json.loads((self.folder / "conda-meta" / f"{exact}.json").read_bytes())
         paths = record["paths_data"]["paths"]
-        return Installed(
+        return CondaPackage(
             exact,
             record["name"],
             record["version"],

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from builder.toolchain.compilers import Compiler, Family, ask
+from builder.toolchain.compilers import Compiler, Family
 from builder.toolchain.flags import complaint_about
 from builder.toolchain.interception import ProfileFlags
 from builder.toolchain.processes import Runner
+from tierwheel.compilers.instruction_sets import ask_compiler
 from tierwheel.errors import TierwheelError
 
 _MERGED = "merged.profdata"
@@ -71,7 +72,7 @@ class Profiler:
             flags = [f"-fprofile-use={self.profile}", *_GCC_READING]
         for name in _GCC_WARNINGS if self.is_gcc else _CLANG_WARNINGS:
             flags += [f"-W{name}", f"-Wno-error={name}"]
-        return self._flags(flags, [f"-Cprofile-use={merged}"] * merged.exists(), hooks=[])
+        return self._flags(flags, [f"-Cprofile-use={merged}"] if merged.exists() else [], hooks=[])
 
     def build_saver(self, runner: Runner, env: Mapping[str, str]) -> dict[str, str]:
         """Compiles the hooks that `instrumenting` links. Returns the variables for a training."""
@@ -121,7 +122,7 @@ def find_profiler(
     if has_rust:
         return Profiler(compiler, workspace, has_rust, _rust_merger(project, env))
     is_gcc = compiler.family is Family.GCC
-    flags = ["-shared", "-fPIC", "-fprofile-generate", *_GCC_READING * is_gcc]
+    flags = ["-shared", "-fPIC", "-fprofile-generate", *(_GCC_READING if is_gcc else ())]
     if complaint := complaint_about(compiler, flags, env, links=True):
         major = compiler.version.partition(".")[0]
         advice = f"Install its profile runtime (on Debian: apt install libclang-rt-{major}-dev)"
@@ -133,7 +134,7 @@ def find_profiler(
 
 
 def _clang_merger(clang: Compiler, env: Mapping[str, str]) -> str:
-    own = ask([clang.program, "-print-prog-name=llvm-profdata"], env).strip()
+    own = ask_compiler([clang.program, "-print-prog-name=llvm-profdata"], env).text.strip()
     major = clang.version.partition(".")[0]
     if found := next(_mergers(Path(own), major, env), None):
         return found
@@ -145,8 +146,12 @@ def _clang_merger(clang: Compiler, env: Mapping[str, str]) -> str:
 
 def _rust_merger(project: Path, env: Mapping[str, str]) -> str:
     rustc = shutil.which(env.get("RUSTC", "rustc"), path=env.get("PATH")) or "rustc"
-    libraries = Path(ask([rustc, "--print", "target-libdir"], env, project).strip())
-    major = ask([rustc, "-vV"], env, project).rpartition("LLVM version: ")[2].partition(".")[0]
+    libraries = Path(ask_compiler([rustc, "--print", "target-libdir"], env, project).text.strip())
+    major = (
+        ask_compiler([rustc, "-vV"], env, project)
+        .text.rpartition("LLVM version: ")[2]
+        .partition(".")[0]
+    )
     if found := next(_mergers(libraries.parent / "bin" / "llvm-profdata", major, env), None):
         return found
     raise TierwheelError(
@@ -160,5 +165,7 @@ def _mergers(own: Path, major: str, env: Mapping[str, str]) -> Iterator[str]:
         yield str(own)
     for name in (f"llvm-profdata-{major}", "llvm-profdata"):
         path = shutil.which(name, path=env.get("PATH"))
-        if path and re.search(rf"version {major}\.", ask([path, "merge", "--version"], env)):
+        if path and re.search(
+            rf"version {major}\.", ask_compiler([path, "merge", "--version"], env).text
+        ):
             yield path

@@ -4,12 +4,13 @@ conda-forge expects its own libstdc++ beside every program. A wheel has only wha
 """
 
 import re
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from builder.elf import read_elf
 from builder.toolchain.prefixes import FIXED_PREFIX
 from tierwheel.errors import TierwheelError
+from tierwheel.processes import ask
 
 # manylinux leaves these to the host, whose own may be too old, or missing from a slim image. Under
 # names in the other case they are copied in like any library, and never mix with the host's.
@@ -72,30 +73,26 @@ def _link_runtimes_statically(prefix: Path, strip: Path) -> None:
     # Nine tenths of these files is debug information, which every wheel would carry.
     patterns = [f"lib/lib{name}.so.*.0" for name in ("gomp", "gfortran", "quadmath")]
     patterns += ["lib/libstdc++.so.6.*[0-9]", "lib/gcc/*/*/libstdc++.a"]
-    if runtimes := list(_files(prefix, *patterns)):
-        result = subprocess.run([strip, "-g", "-D", *runtimes], capture_output=True, text=True)
-        if result.returncode:
-            raise TierwheelError(f"the fetched toolchain does not run here ({result.stderr})")
+    runtimes = [str(path) for path in _files(prefix, *patterns)]
+    if runtimes and (result := ask([str(strip), "-g", "-D", *runtimes], None)).returncode:
+        why = result.stderr.decode(errors="replace")
+        raise TierwheelError(f"the fetched toolchain does not run here ({why})")
 
 
 def _use_private_names(path: Path) -> None:
     """Each name keeps its length, so nothing in the file moves."""
-    from elftools.elf.elffile import ELFFile  # Imported here, to keep a cached build quick.
-
-    with path.open("rb") as file:
-        elf = ELFFile(file) if file.read(4) == b"\x7fELF" else None
-        if not elf or not (names := elf.get_section_by_name(".dynstr")):
-            return
-        text = _THEIR_VERSIONS.sub(lambda match: match[0].lower(), names.data())
-        for public, private in _PRIVATE_NAMES.items():
-            text = text.replace(b"\0%b\0" % public, b"\0%b\0" % private)
-        edits = {names["sh_offset"]: text}
-        if path.name.startswith("libstdc++") and (symbols := elf.get_section_by_name(".dynsym")):
-            edits[symbols["sh_offset"]] = _without_unique_symbols(symbols.data())
+    if not (elf := read_elf(path)) or ".dynstr" not in elf.sections:
+        return
+    text = _THEIR_VERSIONS.sub(lambda match: match[0].lower(), elf.data(".dynstr"))
+    for public, private in _PRIVATE_NAMES.items():
+        text = text.replace(b"\0%b\0" % public, b"\0%b\0" % private)
+    edits = {".dynstr": text}
+    if path.name.startswith("libstdc++"):
+        edits[".dynsym"] = _without_unique_symbols(elf.data(".dynsym"))
     path.chmod(path.stat().st_mode | 0o200)
     with path.open("r+b") as file:
-        for offset, content in edits.items():
-            file.seek(offset)
+        for section, content in edits.items():
+            file.seek(elf.sections[section].offset)
             file.write(content)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from client_plugin.installers.arguments import Arguments
 from tierwheel.arithmetic import Math
 from tierwheel.compilers.rewriting import Policy
-from tierwheel.compilers.shims import compilers_on, go_level, single_flags, write_shim
+from tierwheel.compilers.shims import go_level, single_flags, wrap_cargo, wrap_path, write_shim
 from tierwheel.cpu.probes import process_architecture
 from tierwheel.tiers import BASELINE, X86_64, Tier
 
@@ -27,25 +27,16 @@ def tier_flags(tier: Tier) -> list[str]:
 def wrap_compilers(tier: Tier, workspace: Path) -> dict[str, str]:
     """Returns the variables that lead a build to the wrappers."""
     policy = Policy(str(workspace), tier_flags=tier_flags(tier), single_flags=single_flags(tier))
-    folder, path = Path(policy.wrappers), os.environ.get("PATH", os.defpath)
-    for name, program in compilers_on(path, process_architecture()):
-        write_shim(folder / name, policy._replace(command=[program]))
-    variables = {
-        "PATH": os.pathsep.join([str(folder), path]),
-        "CCACHE_DISABLE": os.environ.get("CCACHE_DISABLE", "by-tierwheel"),
-    }
+    variables = wrap_path(policy, os.environ, process_architecture())
     for variable in ("CC", "CXX", "FC"):
         program, _, rest = os.environ.get(variable, "").strip().partition(" ")
         if os.sep in program and shutil.which(program) and "cache" not in Path(program).name:
-            script = folder / f"for-{variable}" / Path(program).name
+            script = Path(policy.wrappers, f"for-{variable}", Path(program).name)
             write_shim(script, policy._replace(command=[str(Path(program).absolute())]))
             if os.access(script, os.X_OK):
                 variables[variable] = f"{shlex.quote(str(script))} {rest}".strip()
     if tier_flags(tier):
-        script = folder / "for-cargo" / "rustc-wrapper"
-        launcher = list(filter(None, [os.environ.get("RUSTC_WRAPPER")]))
-        rust_flags = [f"-Ctarget-cpu={tier.march}"]
-        write_shim(script, policy._replace(command=launcher, is_rustc=True, tier_flags=rust_flags))
+        script = wrap_cargo(policy._replace(tier_flags=[f"-Ctarget-cpu={tier.march}"]), os.environ)
         if os.access(script, os.X_OK):
             variables["RUSTC_WRAPPER"] = str(script)
         variables["GOAMD64"] = f"v{go_level(tier, Math.STRICT)}"

@@ -1,13 +1,14 @@
 """Asks a compiler which instruction sets some flags turn on, and says where a flag came from."""
 
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tierwheel.compilers.command_lines import is_native
+from tierwheel.processes import ask
 
 _PROJECT = "the project's build"
 # The macros by which gcc and clang announce an instruction set.
@@ -40,19 +41,24 @@ def machine_flags(arguments: Sequence[str]) -> tuple[str, ...]:
     return tuple(flags)
 
 
+class Reply(NamedTuple):
+    has_failed: bool
+    # Of both streams, since compilers differ in which they use.
+    text: str
+
+
+def ask_compiler(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> Reply:
+    result = ask(command, None, {**env, "LC_ALL": "C"}, cwd)
+    return Reply(result.returncode != 0, (result.stdout + result.stderr).decode(errors="replace"))
+
+
 def run_on_probe(
     command: Sequence[str], env: Mapping[str, str], source: str = "int tierwheel_probe;\n"
-) -> subprocess.CompletedProcess[str]:
+) -> Reply:
     """Runs a compiler on a file of one line."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "probe.c").write_text(source)
-        return subprocess.run(
-            [*command, "probe.c"],
-            cwd=scratch,
-            env={**env, "LC_ALL": "C"},
-            capture_output=True,
-            errors="replace",
-        )
+        return ask_compiler([*command, "probe.c"], env, Path(scratch))
 
 
 def instruction_sets(
@@ -60,8 +66,8 @@ def instruction_sets(
 ) -> set[str] | None:
     """Those beyond SSE2, each named like its `-m` flag in capitals. None if a flag is rejected."""
     result = run_on_probe([*command, *" ".join(flags).split(), "-dM", "-E"], env)
-    names = {_NAME_OF_MACRO.get(macro, macro) for macro in _MACRO.findall(result.stdout)}
-    return None if result.returncode else {name.rstrip("_").replace("_", ".") for name in names}
+    names = {_NAME_OF_MACRO.get(macro, macro) for macro in _MACRO.findall(result.text)}
+    return None if result.has_failed else {name.rstrip("_").replace("_", ".") for name in names}
 
 
 def features_among(features: Iterable[str], sets: Iterable[str]) -> list[str]:

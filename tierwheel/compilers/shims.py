@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,13 +48,33 @@ def write_shim(script: Path, policy: Policy) -> None:
     script.chmod(0o755)
 
 
-def compilers_on(search_path: str, architecture: str) -> Iterator[tuple[str, str]]:
-    """The first of each name, such as `g++-12` or `x86_64-linux-gnu-gcc`. No cross-compilers."""
+def wrap_path(
+    policy: Policy,
+    env: Mapping[str, str],
+    architecture: str,
+    adapt: Callable[[Policy], Policy] = lambda policy: policy,
+) -> dict[str, str]:
+    """Wraps the first compiler of each name, such as `g++-12`. Returns the variables to set."""
     pattern = re.compile(rf"({architecture}-[\w.-]*(linux|apple)[\w.-]*-)?{_COMPILER_NAME}")
-    seen = set()
-    for folder in filter(None, search_path.split(os.pathsep)):
+    path, programs = env.get("PATH", os.defpath), dict[str, str]()
+    for folder in filter(None, path.split(os.pathsep)):
         with suppress(OSError):
             for name in filter(pattern.fullmatch, os.listdir(folder)):  # noqa: PTH208
-                if name not in seen and os.access(path := Path(folder, name), os.X_OK):
-                    seen.add(name)
-                    yield name, str(path.absolute())
+                if os.access(program := Path(folder, name).absolute(), os.X_OK):
+                    programs.setdefault(name, str(program))
+    for name, found in programs.items():
+        write_shim(Path(policy.wrappers, name), adapt(policy._replace(command=[found])))
+    return {
+        "PATH": os.pathsep.join([policy.wrappers, path]),
+        # A ccache in front of the wrapper would hash a command line without the tier's flags,
+        # and hand this tier's objects to any other build.
+        "CCACHE_DISABLE": env.get("CCACHE_DISABLE", "by-tierwheel"),
+    }
+
+
+def wrap_cargo(policy: Policy, env: Mapping[str, str]) -> Path:
+    """For RUSTC_WRAPPER. RUSTFLAGS would replace the flags in a project's .cargo/config.toml."""
+    launcher = [env["RUSTC_WRAPPER"]] if env.get("RUSTC_WRAPPER") else []
+    script = Path(policy.wrappers, "for-cargo", "rustc-wrapper")
+    write_shim(script, policy._replace(command=launcher, is_rustc=True))
+    return script

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from builder.building.planning.jobs import Job
-from builder.building.planning.layout import Layout, inherited_variables, is_intercepted, python_in
-from builder.building.planning.preflight import checked_interception
+from builder.building.planning.layout import JobLayout, is_intercepted
+from builder.building.planning.preflight import checked_interception, unprobed_interception
 from builder.building.portability.repair import repair_command
+from builder.environment import inherited_variables, python_in
 from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
 from builder.inputs.recipes.targets import LINUX, WINDOWS, Target
-from builder.toolchain.compilers import Compiler, find_compilers, usual_compiler
+from builder.toolchain.compilers import Compiler, find_compilers
 from builder.toolchain.fetched import DEFAULT_CHANNEL, GCC_VERSION
-from builder.toolchain.flags import assumed_flags, probe_flags
 from builder.toolchain.interception import Interception
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.profilers import Profiler
@@ -23,8 +23,9 @@ from tierwheel.wheels.name import tier_build_tag
 def describe(job: Job, rebuild: int) -> Iterator[str]:
     """WORK stands for the job's workspace, and CACHE for the package's own folder in the cache."""
     settings, target = job.settings, job.target
-    layout, interception = Layout(job, Path("WORK"), Path("CACHE")), _interception(job)
-    compiler = next(iter(interception.compilers.values()))
+    layout = JobLayout(job, Path("WORK"), Path("CACHE"))
+    interception = _interception(layout)
+    compiler = interception.main_compiler
     placeholders = layout.placeholders(compiler, interception.flags)
 
     yield f"# {job.package.name}, {job.tier}, Python {job.python_version}, {target}, {compiler}"
@@ -64,13 +65,14 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
         yield join(["python", *repair], target)
     tags = [tier_build_tag(job.tier, rebuild), *filter(None, [settings.platform_tag])]
     yield f"# audit for {job.tier}, add the marker, and tag as {' and '.join(tags)}"
+    yield "# import each compiled module"
     if settings.test:
         yield fill_command(settings.test, {n: placeholders[n] for n in TEST_PLACEHOLDERS}, target)
     if settings.multi and target == Target(LINUX, X86_64):
         yield "# once all tiers are built, combine them into the multi wheel, and test that too"
 
 
-def _training(job: Job, layout: Layout, compiler: Compiler) -> Iterator[str]:
+def _training(job: Job, layout: JobLayout, compiler: Compiler) -> Iterator[str]:
     profiler = Profiler(compiler, layout.workspace)
     values = job.test_placeholders(python_in(layout.training, job.target))
     yield "# unless a profile is cached, or another tier's fits: build as below,"
@@ -83,18 +85,14 @@ def _training(job: Job, layout: Layout, compiler: Compiler) -> Iterator[str]:
     yield f"# then build with {join(profiler.guiding().flags, job.target)}"
 
 
-def _interception(job: Job) -> Interception:
-    settings, usual = job.settings, usual_compiler(job.target)
-    if job.target == Target.host() and not settings.glibc:
-        layout, env = Layout(job, Path("WORK"), Path("CACHE")), inherited_variables()
-        env |= layout.recipe_variables(env)
-        python = find_interpreter(None)
-        if found := find_compilers(env, python.build_variables, job.target):
-            flags = probe_flags([next(iter(found.values()))], job.tier, job.target, env)
-            probed = Interception(job.tier, job.target, found, flags, settings.math, settings.flags)
-            return checked_interception(probed, job, python, env)
-    flags = assumed_flags(usual, job.tier, job.target)
-    return Interception(job.tier, job.target, {"CC": usual}, flags, settings.math, settings.flags)
+def _interception(layout: JobLayout) -> Interception:
+    job, env = layout.job, inherited_variables()
+    if job.target != Target.host() or job.settings.glibc:
+        return unprobed_interception(job, {})
+    env |= layout.recipe_variables(env)
+    python = find_interpreter(None)
+    found = find_compilers(env, python.build_variables, job.target)
+    return checked_interception(job, found, python, env)
 
 
 def _config_options(job: Job) -> list[str]:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.building.planning.jobs import Job
-from builder.building.planning.layout import Layout, inherited_variables
-from builder.cache_use import in_use
+from builder.building.planning.layout import JobLayout
+from builder.cache import in_use
+from builder.environment import inherited_variables
 from builder.inputs.recipes.targets import MACOS
 from builder.inputs.sources.fetch import Source
 from builder.inputs.sources.git import read_patch
@@ -31,12 +32,12 @@ _READ_BY_BUILDS = re.compile(
 )
 _FORTRAN = {".f", ".for", ".f77", ".f90", ".f95", ".f03", ".f08", ".pyf"}
 # Rises when the cache must hold more about a wheel than it did.
-_FACTS_FORMAT = 3
+_FACTS_FORMAT = 4
 
 
 @dataclass(frozen=True)
 class Inputs:
-    layout: Layout
+    layout: JobLayout
     source: Source
     interpreter: Interpreter
     # None for a job that builds with the host's own compilers.
@@ -70,8 +71,9 @@ def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") 
     place = digest_of(source.sha256, job.package.subdirectory, interpreter.version, tier)
     folder = workspaces_root() / place[:12]
     # A build tool cannot see a profile's flags, so it would keep instrumented objects for ever.
-    kept = folder / "kept" if settings.train else in_use(cache / "kept" / job.package.name)
-    layout = Layout(job, folder, kept, source.tree.prefix)
+    own = f"{job.package.name}-{hashlib.sha256(job.package.name.encode()).hexdigest()[:8]}"
+    kept = folder / "kept" if settings.train else in_use(cache / "kept" / own)
+    layout = JobLayout(job, folder, kept, source.tree.prefix)
     env = inherited | layout.recipe_variables(inherited)
     env |= toolchain.variables(layout.libraries, env) if toolchain else {}
     compilers = find_compilers(env, interpreter.build_variables, job.target)

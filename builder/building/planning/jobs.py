@@ -15,8 +15,9 @@ from builder.inputs.recipes.placeholders import Values
 from builder.inputs.recipes.targets import Target
 from builder.inputs.recipes.values import nearest
 from builder.inputs.sources.locations import Download
-from builder.toolchain.interpreters import is_version, version_of
+from builder.toolchain.interpreters import version_of
 from tierwheel.errors import UsageError
+from tierwheel.python.finding import is_version
 from tierwheel.tiers import Tier, tiers_for
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from builder.building.planning.jobs import Job
 from builder.building.portability.platform_tags import macos_variables
+from builder.environment import inherited_variables as inherited_variables
+from builder.environment import python_in as python_in
 from builder.inputs.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS, Target
 from builder.toolchain.compilers import Compiler, usual_compiler
@@ -21,7 +23,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 @dataclass(frozen=True)
-class Layout:
+class JobLayout:
     job: Job
     workspace: Path
     # Outlives the workspace, for a build tool's own cache.
@@ -55,8 +57,12 @@ class Layout:
         return self.workspace / "training"
 
     @property
+    def environment(self) -> Path:
+        return self.workspace / "env"
+
+    @property
     def python(self) -> Path:
-        return python_in(self.workspace / "env", self.job.target)
+        return python_in(self.environment, self.job.target)
 
     def placeholders(self, compiler: Compiler, flags: TierFlags) -> Values:
         job, extra = self.job, self.job.settings.flags
@@ -127,18 +133,6 @@ def is_intercepted(job: Job) -> bool:
 
 def expand_variables(text: str, inherited: Mapping[str, str]) -> str:
     return _VARIABLE.sub(lambda match: inherited.get(match[1], ""), text)
-
-
-def python_in(environment: Path, target: Target) -> Path:
-    return environment / ("Scripts/python.exe" if target.system == WINDOWS else "bin/python")
-
-
-def inherited_variables() -> dict[str, str]:
-    """The user's, without our secrets, and without what would break an environment's isolation."""
-    hidden = {"TIERWHEEL_TOKEN", "TIERWHEEL_INDEX", "TIERWHEEL_CHANNEL"}
-    hidden |= {"PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"}
-    hidden |= {name for name in os.environ if "_ID_TOKEN" in name}  # A CI job's identity.
-    return {name: value for name, value in os.environ.items() if name not in hidden}
 
 
 def activated(python: Path, env: Mapping[str, str]) -> dict[str, str]:

@@ -10,17 +10,10 @@ from builder.building.planning.inputs import Inputs, needs_rust
 from builder.building.planning.jobs import Job
 from builder.building.planning.layout import flag_placeholders_of, is_intercepted
 from builder.building.portability.platform_tags import check_fits_target
-from builder.building.portability.repair import check_repair_tools
-from builder.inputs.recipes.targets import LINUX, WINDOWS
+from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS
 from builder.inputs.sources.git import check_patches
-from builder.toolchain.compilers import missing_compiler
-from builder.toolchain.flags import (
-    assumed_flags,
-    check_extra_flags,
-    check_spelling,
-    check_within_tier,
-    probe_flags,
-)
+from builder.toolchain.compilers import Compiler, missing_compiler, usual_compiler
+from builder.toolchain.flags import assumed_flags, check_extra_flags, check_spelling, probe_flags
 from builder.toolchain.interception import Interception
 from builder.toolchain.profilers import Profiler, find_profiler
 from tierwheel.compilers.command_lines import split_response_file
@@ -41,6 +34,8 @@ _SHELL_WORDS = re.compile(
 def check_settings(job: Job) -> None:
     """What can be checked with no source and no compiler, and so for another platform too."""
     settings = job.settings
+    if job.target.system not in (LINUX, MACOS, WINDOWS):
+        raise TierwheelError(f"wheels cannot be repaired on {job.target.system}. Build on Linux")
     check_spelling(settings.flags, job.tier, "the recipe's flags")
     for name in ("CFLAGS", "CXXFLAGS"):
         flags = [flag for flag in settings.env.get(name, "").split() if "native" not in flag]
@@ -64,26 +59,13 @@ def preflight(inputs: Inputs) -> Interception:
     _check_project(inputs)
     _check_compilers_exist(inputs)
     _check_programs_exist(inputs)
-    check_repair_tools(job.target)
     if settings.train:
         profiler_for(inputs)
     check_patches(settings.patches, inputs.source.tree.root)
-    if compilers := [each for name, each in inputs.compilers.items() if name != "FC"]:
-        flags = probe_flags(compilers, job.tier, job.target, inputs.env)
-    else:
-        flags = assumed_flags(inputs.main_compiler, job.tier, job.target)
-    probed = Interception(
-        job.tier,
-        job.target,
-        inputs.compilers,
-        flags,
-        settings.math,
-        settings.flags,
+    return replace(
+        checked_interception(job, inputs.compilers, inputs.interpreter, inputs.env),
         rust_target=inputs.rust[1] if inputs.rust else None,
         toolchains=inputs.toolchain.compilers.folder.parent if inputs.toolchain else None,
-    )
-    return (
-        checked_interception(probed, job, inputs.interpreter, inputs.env) if compilers else probed
     )
 
 
@@ -102,23 +84,33 @@ def profiler_for(inputs: Inputs) -> Profiler:
 
 
 def checked_interception(
-    probed: Interception, job: Job, interpreter: Interpreter, env: Mapping[str, str]
+    job: Job, found: Mapping[str, Compiler], interpreter: Interpreter, env: Mapping[str, str]
 ) -> Interception:
     """Drops the flags above the tier that Python was built with, and refuses the user's."""
-    first, tier_flags = next(iter(probed.compilers.values())), probed.flags.tier
-    ceiling, compilers = Ceiling(first.program, tier_flags, env), dict(probed.compilers)
-    for variable, compiler in probed.compilers.items():
+    if not (probed := [compiler for name, compiler in found.items() if name != "FC"]):
+        return unprobed_interception(job, found)
+    flags = probe_flags(probed, job.tier, job.target, env)
+    ceiling, compilers = Ceiling(probed[0].program, flags.tier, env), dict(found)
+    for variable, compiler in found.items():
         if not env.get(variable, "").strip():
             above = ceiling.flags_above(compiler.arguments)
             arguments = tuple(word for word in compiler.arguments if word not in above)
             compilers[variable] = replace(compiler, arguments=arguments)
-    check_extra_flags(compilers, job.tier, tier_flags, job.settings.flags, env)
     for_bazel = _BAZEL_OPTION.findall(" ".join(job.settings.steps))
-    check_within_tier(first, job.tier, tier_flags, for_bazel, "the recipe's steps", env)
+    check_extra_flags(compilers, job.tier, flags.tier, job.settings.flags, for_bazel, env)
     own = split_response_file(interpreter.build_variables.get("CFLAGS", ""))
     return replace(
-        probed, compilers=compilers, python_flags=own, python_flags_above=ceiling.flags_above(own)
+        unprobed_interception(job, compilers),
+        flags=flags,
+        python_flags=own,
+        python_flags_above=ceiling.flags_above(own),
     )
+
+
+def unprobed_interception(job: Job, compilers: Mapping[str, Compiler]) -> Interception:
+    first = next(iter(compilers.values()), usual_compiler(job.target))
+    flags, settings = assumed_flags(first, job.tier, job.target), job.settings
+    return Interception(job.tier, job.target, compilers, flags, settings.math, settings.flags)
 
 
 def _check_toolchain_settings(job: Job) -> None:

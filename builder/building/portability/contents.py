@@ -2,22 +2,24 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 from zipfile import ZipFile
 
 from builder.audit.formats.go import STATED_LEVEL
+from builder.elf import Elf, read_elf
 from tierwheel.wheels.archive import open_archive
 
-ELF = b"\x7fELF"
+_ELF = b"\x7fELF"
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _FAT_MACH_O = b"\xca\xfe\xba\xbe"  # Java's class files start with this too.
 _PE_SUFFIXES = (".pyd", ".dll", ".exe")
+_MODULE = re.compile(r"(?P<name>(\w+/)*\w+)(?P<tag>\.(cp\w+-[\w-]+|abi3))?\.(so|pyd)")
 
 
 def binaries_in(wheel: Path) -> dict[str, bytes]:
@@ -28,7 +30,7 @@ def binaries_in(wheel: Path) -> dict[str, bytes]:
             with archive.open(name) as member:
                 magic = member.read(4)
             if (
-                magic in (ELF, *_MACH_O)
+                magic in (_ELF, *_MACH_O)
                 or (magic == _FAT_MACH_O and not name.endswith(".class"))
                 or (magic.startswith(b"MZ") and name.lower().endswith(_PE_SUFFIXES))
             ):
@@ -48,51 +50,44 @@ def go_levels(wheel: Path) -> dict[str, int]:
         return {name: int(match[1]) for name, match in stated if match}
 
 
+def installed_path(member: str) -> str | None:
+    """Below site-packages. None for a script, a header or other data."""
+    path = re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", member)
+    return None if re.match(r"[^/]+\.data/", path) else path
+
+
+def modules_in(wheel: Path) -> dict[str, str]:
+    """The installed path of each compiled module, by the name that imports it."""
+    modules = {}
+    with open_archive(wheel) as archive:
+        for member in binaries_in(wheel):
+            if match := _MODULE.fullmatch(installed_path(member) or ""):
+                name = match["name"].removesuffix("/__init__").replace("/", ".")
+                # With no tag in its name, it may be a library that is not for importing.
+                initialiser = f"PyInit_{name.rpartition('.')[2]}".encode()
+                if match["tag"] or initialiser in archive.read(member):
+                    modules[name] = match[0]
+    return modules
+
+
 @contextmanager
-def extracted_elf_files(wheel: Path) -> Iterator[dict[str, Path]]:
-    names = [name for name, magic in binaries_in(wheel).items() if magic == ELF]
+def elf_files(wheel: Path) -> Iterator[dict[str, Elf]]:
+    """Unpacked. A package's test data may be ELF in name only, and is left out."""
+    names = [name for name, magic in binaries_in(wheel).items() if magic == _ELF]
     with TemporaryDirectory(dir=wheel.parent) as scratch:
         with open_archive(wheel) as archive:
-            files = {name: Path(archive.extract(name, scratch)) for name in names}
-        yield files
+            paths = {name: Path(archive.extract(name, scratch)) for name in names}
+        yield {name: elf for name, path in paths.items() if (elf := read_elf(path))}
 
 
-def dynamic_entries(path: Path) -> dict[str, str] | None:
-    """An ELF file's `needed`, `rpath` and `runpath`, joined by colons. None if it is static."""
-    with _section(path, ".dynamic") as section:
-        if not hasattr(section, "iter_tags"):
-            return None
-        kinds, tags = ("needed", "rpath", "runpath"), list(section.iter_tags())
-        found = {kind: [getattr(t, kind) for t in tags if hasattr(t, kind)] for kind in kinds}
-        return {kind: ":".join(values) for kind, values in found.items() if values}
+def code_digest(elf: Elf) -> str:
+    """Of its instructions alone."""
+    return hashlib.sha256(elf.data(".text")).hexdigest()
 
 
-def code_digest(path: Path) -> str | None:
-    """Of an ELF file's instructions alone. None for any other file."""
-    with _section(path, ".text") as section:
-        return hashlib.sha256(section.data()).hexdigest() if section else None
-
-
-def symbol_versions(path: Path) -> list[str]:
-    """Those that an ELF file needs, such as GLIBC_2.34."""
-    with _section(path, ".gnu.version_r") as section:
-        libraries = section.iter_versions() if hasattr(section, "iter_versions") else ()
-        return [version.name for _, versions in libraries for version in versions]
-
-
-@contextmanager
-def _section(path: Path, name: str) -> Iterator[Any]:
-    """A package's test data may be ELF in name only. It then has no sections."""
-    # Imported here, so that a cached build does not wait for it.
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    with path.open("rb") as file:
-        try:
-            section = ELFFile(file).get_section_by_name(name)
-        except ELFError:
-            section = None
-        yield section
+def code_digests(wheel: Path) -> dict[str, str]:
+    with elf_files(wheel) as files:
+        return {name: code_digest(elf) for name, elf in files.items()}
 
 
 def replace_members(wheel: Path, target: Path, replacements: Mapping[str, Path]) -> None:
@@ -106,3 +101,6 @@ def replace_members(wheel: Path, target: Path, replacements: Mapping[str, Path])
                 archive.open(new_member, "w") as written,
             ):
                 shutil.copyfileobj(content, written)
+
+
+extracted_elf_files = elf_files

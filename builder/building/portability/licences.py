@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile, ZipInfo
 
-from builder.toolchain.prefixes import Installed, Prefix
+from builder.toolchain.prefixes import CondaPackage, Prefix
 from tierwheel.wheels.reader import read_wheel
 
 # auditwheel makes libwebp.so.7 into pkg.libs/libwebp-51b0b3f7.so.7.
@@ -31,7 +31,7 @@ def add_licences(wheel: Path, prefixes: Sequence[Prefix], named: Sequence[str]) 
 
 def _carried(
     prefixes: Sequence[Prefix], copied: set[str], named: Sequence[str]
-) -> Iterator[tuple[Prefix, Installed]]:
+) -> Iterator[tuple[Prefix, CondaPackage]]:
     names = {re.split(r"[^\w.-]", spec)[0].lower() for spec in named}
     seen = set()
     for prefix in prefixes:

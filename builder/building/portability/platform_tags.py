@@ -3,13 +3,13 @@
 import json
 import platform
 import re
-import subprocess
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from builder.building.portability.contents import extracted_elf_files, symbol_versions
+from builder.building.portability.contents import elf_files
 from builder.building.portability.repair import apple_architecture
+from builder.elf import read_elf
 from builder.inputs.recipes.targets import GLIBC_VERSIONS, MACOS, WINDOWS, Target
 from builder.toolchain.fetched import Toolchain
 from tierwheel.errors import TierwheelError
@@ -91,8 +91,8 @@ def check_runs_on_glibc(wheel: Path, toolchain: Toolchain) -> None:
 
 def _too_new(wheel: Path, asked: Platform) -> str:
     """Of each system library, the newest symbol version that `asked` lacks, and a file with it."""
-    with extracted_elf_files(wheel) as paths:
-        needs = [(need, name) for name, path in paths.items() for need in symbol_versions(path)]
+    with elf_files(wheel) as binaries:
+        needs = [(need, name) for name, elf in binaries.items() for need in elf.symbol_versions]
     allowed, newest = _allowed_versions(asked), {}
     for need, name in sorted(needs, key=lambda need: _numbers(need[0])):
         library, _, version = need.partition("_")
@@ -113,26 +113,19 @@ def _allowed_versions(asked: Platform) -> dict[str, list[str]]:
 
 def _unknown_functions(wheel: Path, toolchain: Toolchain) -> str:
     """One that the old glibc lacks is linked with no version, so auditwheel cannot see it."""
-
-    def symbols(kind: str, paths: Iterable[Path]) -> list[list[str]]:
-        command = [str(toolchain.programs / "nm"), "-D", "--portability", kind, *map(str, paths)]
-        result = subprocess.run(command, capture_output=True, errors="replace")
-        return [line.split()[:2] for line in result.stdout.splitlines() if line]
-
     from ctypes import CDLL
 
     host = CDLL("libm.so.6")  # A search in it goes on into libc.
-    with extracted_elf_files(wheel) as paths:
-        suspects = {
-            symbol: name
-            for name, path in paths.items()
-            for symbol, kind in symbols("--undefined-only", [path])
-            if kind == "U" and symbol.isidentifier() and hasattr(host, symbol)
-        }
-        own = [*paths.values(), *toolchain.compilers.folder.glob("*/sysroot/lib64/lib*.so.*")]
-        for symbol, *_ in symbols("--defined-only", own) if suspects else ():
-            suspects.pop(symbol.partition("@")[0], None)
-    return ", ".join([f"{name} needs {symbol}" for symbol, name in sorted(suspects.items())][:3])
+    system = map(read_elf, toolchain.compilers.folder.glob("*/sysroot/lib64/lib*.so.*"))
+    with elf_files(wheel) as binaries:
+        known = set().union(*(elf.exports for elf in (*binaries.values(), *system) if elf))
+        needs = [
+            f"{name} needs {symbol.name}"
+            for name, elf in binaries.items()
+            for symbol in elf.symbols()
+            if symbol.is_strong and symbol.name not in known and hasattr(host, symbol.name)
+        ]
+    return ", ".join(sorted(needs)[:3])
 
 
 def _numbers(text: str) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from builder.multi.elf import read_elf
+from builder.elf import read_elf
 from builder.toolchain.runtimes import adapt_libraries
 from tests.builder.building.channels import lend_toolchain
 from tests.builder.building.harness import (
@@ -107,6 +107,17 @@ def test_a_fetched_python_loads_the_wheel_on_a_real_old_glibc(project, cache):
     if "manylinux_2_34" in for_this_host.name:
         refused = under_old_loader(toolchain, for_this_host, "import probe", check=False)
         assert "GLIBC_2.34' not found" in refused.stderr
+
+
+@pytest.mark.usefixtures("cache")
+def test_the_fetched_ar_can_index_objects_that_were_made_for_lto(project):
+    (project / "helper.c").write_text("int helper(void) { return 42; }")
+    (project / "user.c").write_text("int helper(void); int use(void) { return helper(); }")
+    script = f"$CC -fPIC -c helper.c; ar rcs libh.a helper.o; $CC user.c {COMPILE} libh.a"
+    write(project, script=script, recipe='glibc = "2.28"\nflags = ["-flto"]')
+    code = "import ctypes; print(ctypes.CDLL('./probe.so').use())"
+    folder = unpacked(build_one(project, "baseline"))
+    assert run(sys.executable, "-c", code, cwd=folder).stdout == "42\n"
 
 
 def unpacked(wheel):

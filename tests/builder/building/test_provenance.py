@@ -1,6 +1,7 @@
 """What the builder saw decides what counts as dispatch, and explains each refusal."""
 
 import os
+import shlex
 import zipfile
 from pathlib import Path
 
@@ -70,6 +71,25 @@ def test_dispatch_builds_and_raised_defaults_are_overridden(case, tmp_path):
     assert outcome_of(case, tmp_path) == "runs"
 
 
+def test_a_flag_on_one_file_is_refused_until_waived_if_no_check_is_proved_to_guard_it(asking):
+    script = """$CC -O3 -fPIC -mavx2 -c fast.c
+        $CC -O3 -fPIC -shared $INCLUDE module.c plain.c fast.o -o probe.so"""
+    message = refusal("build", write(asking, script=script), "--tier", "baseline")
+    assert all(fact in message for fact in ("fast.c", "-mavx2"))
+    waiver = shlex.split(message[message.index("--waive") :])[:2]
+    assert build(asking, "--tier", "baseline", *waiver)["baseline"]["status"] == "cached"
+
+
+def test_a_right_check_proves_nothing_if_other_code_takes_from_the_same_table(asking):
+    module = asking / "module.c"
+    module.write_text(
+        module.read_text().replace("FromLong(CHECK)", "FromLong(kernels[!!CHECK](1))")
+    )
+    script = """$CC -O3 -fPIC -mavx2 -c fast.c
+        $CC -O3 -fPIC -shared $INCLUDE module.c plain.c fast.o -o probe.so"""
+    assert "--waive" in refusal("build", write(asking, script=script), "--tier", "baseline")
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.usefixtures("backends")
 def test_a_generated_build_runs_or_is_refused_for_its_flag(seed, tmp_path):
@@ -81,7 +101,7 @@ def test_a_flag_on_the_modules_own_file_is_refused_until_waived(asking):
         $CC -shared module.o plain.o fast.o -o probe.so"""
     write(asking, script=script, recipe=NO_REPAIR + 'env.SIMD = "-mavx2"')
     message = refusal("build", asking, "--tier", "baseline")
-    assert "its module's own file was compiled with -mavx2 from SIMD in the recipe's env" in message
+    assert all(fact in message for fact in ("module.c", "-mavx2 from SIMD", "--waive"))
     waived = build(asking, "--tier", "baseline", "--waive", "probe.so=checked by its callers")
     assert waived["baseline"]["status"] == "cached"
 

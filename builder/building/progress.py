@@ -22,7 +22,7 @@ class _Activity:
     reported: float
 
 
-class Status:
+class JobProgress:
     """Plain lines for a log. On a terminal, one more line below them that keeps changing."""
 
     def __init__(self) -> None:
