@@ -27,7 +27,7 @@ from builder.inputs.sources.git import apply_patches
 from builder.inputs.sources.tree import Tree
 from builder.toolchain.flags import TierFlags
 from builder.toolchain.interception import Interception
-from builder.toolchain.processes import CommandFailed, DiskFull, Runner, Stopped
+from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner, Stopped
 from tierwheel.compilers.shims import go_level
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
@@ -95,7 +95,7 @@ def repaired(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
     folder = inputs.layout.workspace / "repaired"
     try:
         return repair(compiled.wheel, folder, inputs.job, runner, compiled.env)
-    except DiskFull:
+    except OutOfSpace:
         raise
     except CommandFailed as error:
         raise CommandFailed(

@@ -12,7 +12,7 @@ from builder.building.compiling import plain_wheel
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.portability.contents import installed_path, modules_in
 from builder.environment import Environment
-from builder.toolchain.processes import CommandFailed, DiskFull, Runner
+from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.files import sha256_of
@@ -94,7 +94,7 @@ def _attempt(inputs: Inputs, wheel: Path, runner: Runner, env: Mapping[str, str]
             try:
                 environment.install(["--prefer-binary", *requirements], "installing dependencies")
                 attempt.unimported = _import(list(attempt.unimported), environment, env)
-            except DiskFull:
+            except OutOfSpace:
                 raise
             except CommandFailed:
                 attempt.unimported, attempt.obstacle = {}, _NO_DEPENDENCIES
@@ -122,10 +122,10 @@ def _import(modules: list[str], environment: Environment, env: Mapping[str, str]
         variables, runner, why = environment.variables(env), environment.runner, "it exits"
         try:
             runner.run("importing", command, variables, environment.folder, timeout=_SECONDS)
-        except DiskFull:
+        except OutOfSpace:
             raise
         except CommandFailed as error:
-            why = runner.tail(1) if error.exit_code == 1 else str(error)
+            why = runner.tail(1) if error.returncode == 1 else str(error)
         if not (done := len(report.read_bytes().splitlines())):
             failures[modules[0]] = why.replace(f"{environment.site_packages}/", "")
         modules = modules[max(done, 1) :]

@@ -17,7 +17,7 @@ from builder.building.beside_stock import Stock, find_stock
 from builder.building.cache import CachedWheel, WheelCache
 from builder.building.compiling import compile_job, compile_wheel, is_plain, portable_key
 from builder.building.finishing import Finished, marked, tested_once
-from builder.building.guiding import Trainer, Trainings
+from builder.building.guiding import Trainings
 from builder.building.importing import check_imports
 from builder.building.planning.inputs import Inputs, gather_inputs
 from builder.building.planning.jobs import Job
@@ -32,6 +32,7 @@ from builder.inputs.sources.tree import Tree
 from builder.inputs.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
+from builder.workload import Workload
 from tierwheel.errors import TierwheelError
 from tierwheel.files import atomic_write
 from tierwheel.tiers import BASELINE, Tier
@@ -48,7 +49,7 @@ class BuildOptions:
     # Set to leave out what an index has.
     published: Published | None = None
     # Set to run a job's `train` in another way. The key stands for that way in the cache.
-    trainer: Trainer | None = None
+    trainer: Workload | None = None
     trainer_key: str = ""
     wants_stock: bool = True
     checks_imports: bool = True

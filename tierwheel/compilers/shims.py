@@ -35,7 +35,7 @@ def single_flags(tier: Tier) -> tuple[str, ...]:
 def go_level(tier: Tier, math: Math) -> int:
     """For GOAMD64. Go fuses wherever its level has FMA, and no flag stops it."""
     steps = [step for step in tier.steps if math is not Math.STRICT or "fma" not in step.features]
-    return max(step.psabi_level or 1 for step in steps)
+    return max((step.psabi_level or 1 for step in steps), default=1)
 
 
 def write_shim(script: Path, policy: Policy) -> None:

@@ -1,6 +1,5 @@
 """Where a job works, and the placeholders and variables that its commands see."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 from builder.building.planning.jobs import Job
 from builder.building.portability.platform_tags import macos_variables
 from builder.environment import inherited_variables as inherited_variables
-from builder.environment import python_in as python_in
+from builder.environment import python_in
 from builder.inputs.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS, Target
 from builder.toolchain.compilers import Compiler, usual_compiler
@@ -133,8 +132,3 @@ def is_intercepted(job: Job) -> bool:
 
 def expand_variables(text: str, inherited: Mapping[str, str]) -> str:
     return _VARIABLE.sub(lambda match: inherited.get(match[1], ""), text)
-
-
-def activated(python: Path, env: Mapping[str, str]) -> dict[str, str]:
-    path = os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)])
-    return {**env, "PATH": path, "VIRTUAL_ENV": str(python.parent.parent)}
