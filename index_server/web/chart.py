@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from index_server.web.releases import Release
+from index_server.web.releases import ShownRelease
 from tierwheel.ranking import ListedFile, is_replaced
 from tierwheel.results import STOCK, Build, Comparison, Results, SpeedVerdict
 from tierwheel.wheels.name import FileName
@@ -68,7 +68,7 @@ class ChartGroup:
     other_runs: list[Chart]
 
 
-def chart_groups(measurements: Iterable[Results], release: Release) -> list[ChartGroup]:
+def chart_groups(measurements: Iterable[Results], release: ShownRelease) -> list[ChartGroup]:
     """`measurements` come newest first."""
     by_command = defaultdict(list)
     for results in measurements:
@@ -88,7 +88,7 @@ def _group(command: str, charts: list[Chart]) -> ChartGroup:
     return ChartGroup(command, _axis(charts), current, [c for c in charts if c not in current])
 
 
-def _bars(results: Results, release: Release) -> Iterator[Bar]:
+def _bars(results: Results, release: ShownRelease) -> Iterator[Bar]:
     reference = results.reference.name
     for build in results.builds:
         yield Bar(
@@ -104,7 +104,7 @@ def _bars(results: Results, release: Release) -> Iterator[Bar]:
         )
 
 
-def _state_of(build: Build, release: Release) -> str:
+def _state_of(build: Build, release: ShownRelease) -> str:
     file = next((file for file in release.files if file.listed.filename == build.filename), None)
     listed = (other.listed for other in release.files if other.is_listed)
     if is_replaced(file.listed if file else ListedFile(FileName.parse(build.filename)), listed):

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from index_server.http.api import details_of
 from index_server.projects import Project
-from index_server.web.releases import Release
+from index_server.web.releases import ShownRelease
 from tierwheel.coverage.gaps import Fleet, Gap, Problem, Survey
 from tierwheel.coverage.hosts import Band, every_host, joined, tiers_of
 from tierwheel.coverage.needs import Needs
@@ -21,7 +21,7 @@ from tierwheel.ranking import ListedFile
 from tierwheel.requirements import Line
 from tierwheel.wheels.tags import Platform, dotted
 
-# Kinds of host, times the release's files. numpy needs about 30,000.
+# Kinds of host, times the release's files. numpy needs about 20,000.
 MAX_WORK = 300_000
 
 
@@ -59,7 +59,7 @@ class GridRow:
 class Grid:
     """For hosts that pin the release, as the page's commands do."""
 
-    def __init__(self, release: Release) -> None:
+    def __init__(self, release: ShownRelease) -> None:
         files, pin = [file.listed for file in release.files], SpecifierSet(f"=={release.version}")
         hosts = list(islice(every_host(files), MAX_WORK // len(files) + 1))
         self.is_too_large = len(hosts) * len(files) > MAX_WORK
@@ -91,7 +91,7 @@ def _rows(deliveries: Iterator[Delivery]) -> list[GridRow]:
     return sorted(rows, key=lambda row: row.python.family)
 
 
-def gaps_of(project: Project, release: Release, grid: Grid) -> list[Gap]:
+def gaps_of(project: Project, release: ShownRelease, grid: Grid) -> list[Gap]:
     """Those that `status` reports for hosts that pin the release, and a newer one with no tiers."""
     if not release.has_tiers or release.state != "available" or grid.is_too_large:
         return []

@@ -25,7 +25,7 @@ from index_server.web.descriptions import Description, Descriptions
 from index_server.web.grid import Grid, gaps_of
 from index_server.web.offers import Offers
 from index_server.web.releases import (
-    Release,
+    ShownRelease,
     featured,
     held_versions,
     releases_of,
@@ -47,7 +47,7 @@ class ProjectEntry:
     project: Project | None
 
     @property
-    def release(self) -> Release | None:
+    def release(self) -> ShownRelease | None:
         if not self.project or not self.project.hosted.value.files:
             return None
         return featured(releases_of(self.project))
@@ -128,7 +128,7 @@ class WebPages:
         return await WEB.run(partial(render, request, template, 200, **context))
 
 
-def _chosen(project: Project, releases: list[Release], typed: str) -> Release:
+def _chosen(project: Project, releases: list[ShownRelease], typed: str) -> ShownRelease:
     if not typed:
         return featured(releases)
     with suppress(ValueError):
@@ -146,7 +146,7 @@ def _chosen(project: Project, releases: list[Release], typed: str) -> Release:
 
 
 def _answers(
-    project: Project, releases: list[Release], release: Release, page_number: str
+    project: Project, releases: list[ShownRelease], release: ShownRelease, page_number: str
 ) -> dict[str, object]:
     grid = Grid(release)
     measured = results_of(project.hosted.value, release.version)

@@ -76,7 +76,7 @@ class ShownFile:
 
 
 @dataclass(frozen=True)
-class Release:
+class ShownRelease:
     version: Version
     files: Sequence[ShownFile]
 
@@ -133,7 +133,7 @@ class Release:
         )
 
 
-def releases_of(project: Project) -> list[Release]:
+def releases_of(project: Project) -> list[ShownRelease]:
     """Newest first."""
     manifest, cached = project.hosted.value, project.upstream.value.cached
     block_of = cache(project.block_of)
@@ -159,7 +159,9 @@ def releases_of(project: Project) -> list[Release]:
     by_version = defaultdict(list)
     for file in files.values():
         by_version[file.listed.name.version].append(file)
-    return [Release(version, by_version[version]) for version in sorted(by_version, reverse=True)]
+    return [
+        ShownRelease(version, by_version[version]) for version in sorted(by_version, reverse=True)
+    ]
 
 
 def held_versions(project: Project) -> list[tuple[Version, datetime]]:
@@ -169,7 +171,7 @@ def held_versions(project: Project) -> list[tuple[Version, datetime]]:
     return list(dict(held).items())[::-1]
 
 
-def featured(releases: Sequence[Release]) -> Release:
+def featured(releases: Sequence[ShownRelease]) -> ShownRelease:
     """The one that a page opens on. On an overlay, that is what was built here."""
     return max(
         releases,
@@ -182,13 +184,13 @@ def featured(releases: Sequence[Release]) -> Release:
     )
 
 
-def unpinned_choice(releases: Sequence[Release]) -> Release | None:
+def unpinned_choice(releases: Sequence[ShownRelease]) -> ShownRelease | None:
     """The one that installers try first when no version is asked for."""
     offered = {release.version: release for release in releases if release.state == "available"}
     return offered[max(SpecifierSet().filter(offered))] if offered else None
 
 
-def requirement_for(name: str, release: Release, releases: Sequence[Release]) -> str:
+def requirement_for(name: str, release: ShownRelease, releases: Sequence[ShownRelease]) -> str:
     """`==1.0` would also match 1.0+cpu, which installers then prefer."""
     has_local = any(
         other.version.local and Version(other.version.public) == release.version

@@ -7,7 +7,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from index_server.web.grid import Grid
-from index_server.web.releases import Release, ShownFile
+from index_server.web.releases import ShownFile, ShownRelease
 from tests.index_server.web.conftest import CLEAN, grid, texts, visit
 from tests.support.multi import make_multi
 from tests.support.wheels import BUILD_TAGS, make_release, make_sdist, make_wheel
@@ -26,7 +26,7 @@ def listed(tag, tier="baseline", yanked=None):
 
 
 def grid_of(files):
-    return Grid(Release(Version("1.0"), list(map(ShownFile, files))))
+    return Grid(ShownRelease(Version("1.0"), list(map(ShownFile, files))))
 
 
 def test_each_host_has_one_row_that_says_what_it_gets(client, tmp_path):
