@@ -1,12 +1,12 @@
 """What a build learns from the stock wheel: tags to carry, parts that it lacks, hosts left out."""
 
-import tempfile
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 from builder.building.cache import CachedWheel, WheelCache
 from builder.building.planning.inputs import Inputs, digest_of
+from builder.cache import scratch_in
 from builder.inputs.stock.comparison import compare, summary
 from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist, closest
 from builder.inputs.stock.reach import narrower_than
@@ -16,7 +16,7 @@ from tierwheel.wheels.marker import Marker, StockRecord
 from tierwheel.wheels.name import FileName
 from tierwheel.wheels.reader import read_unchecked
 
-# A marker has a limit, and the first of them are those that matter.
+# A marker has a limit. Those with no waiver come first, so `publish` always sees one.
 MAX_RECORDED_LACKS = 100
 
 
@@ -34,8 +34,7 @@ class Stock:
         narrower = self.is_public and not glibc_was_chosen and narrower_than(self.names, ours)
         lacks = self.record and summary(self.record)
         way_out = "Name its libraries in a recipe's 'libraries', or waive it in 'may-lack'"
-        lacks = f"{lacks}. {way_out}" if self.record and self.record.missing_modules else lacks
-        return [text for text in (self.failure, narrower, lacks) if text]
+        return [text for text in (self.failure, narrower, lacks and f"{lacks}. {way_out}") if text]
 
 
 def find_stock(inputs: Inputs, compiled: CachedWheel, cache: WheelCache) -> Stock:
@@ -61,7 +60,8 @@ def find_stock(inputs: Inputs, compiled: CachedWheel, cache: WheelCache) -> Stoc
     record = compare(
         read_unchecked(compiled.wheel), read_unchecked(entry.wheel), inputs.job.settings.may_lack
     )
-    record = replace(record, lacks=record.lacks[:MAX_RECORDED_LACKS])
+    lacks = sorted(record.lacks, key=lambda lack: bool(lack.waiver))
+    record = replace(record, lacks=tuple(lacks[:MAX_RECORDED_LACKS]))
     return Stock(True, tuple(map(FileName.parse, entry.facts["names"])), record, wheel=entry.wheel)
 
 
@@ -74,6 +74,6 @@ def _fetch(
     )
     if not (found := closest(rivals, compiled.name)):
         return None
-    with tempfile.TemporaryDirectory(dir=cache.root) as scratch:
+    with scratch_in(cache.root) as scratch:
         wheel = finder.fetch(found, Path(scratch)).path
         return cache.put(key, wheel, {"names": [rival.filename for rival in rivals]})

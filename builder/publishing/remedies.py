@@ -35,7 +35,9 @@ def remedy(
         return shlex.join(["tierwheel", *words, *index_flags])
 
     if gap.problem in (Problem.BLOCKED, Problem.RULED_OUT):
-        return command("list", name)  # Never `unblock`: a script may run what it is given.
+        # Never `unblock`: a script may run what it is given.
+        is_listed = survey.published.files or survey.published.blocks
+        return command("list", name) if is_listed else command("list")
     if gap.problem is Problem.HIDES_UPSTREAM:
         return command("overlay", name)
     live = [file for file in release if not file.deleted]
@@ -52,7 +54,8 @@ def remedy(
     is_withdrawn = gap.problem in _HAVE_NO_WHEEL and any(f.yanked or f.deleted for f in release)
     flags = ["--skip-published"]
     if gap.problem in (*_NEED_A_REBUILD, *_OF_THE_MULTI_WHEEL) or is_withdrawn:
-        flags = ["--rebuild", str(max(file.listed.name.claim.rebuild for file in release) + 1)]
+        last = max((file.listed.name.claim.rebuild for file in release), default=0)
+        flags = ["--rebuild", str(last + 1)]
     if survey.model and (not recipe or survey.tiers != list(survey.fleet.tiers)):
         flags += ["--tier", ",".join(map(str, survey.tiers))]
     has_multi = any(file.name.claim.is_multi for file in survey.model)

@@ -14,7 +14,7 @@ from tests.builder.building.harness import write
 from tests.client_plugin.environments import needs_linux_x86_64, platform_tag
 from tests.index_server.web.conftest import cells_for, texts, visit
 from tests.support.results import make_results, save_results
-from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
+from tests.support.wheels import TAG, make_release, make_sdist, make_wheel, sha256_of
 from tierwheel import cli
 
 pytestmark = [pytest.mark.slow, needs_linux_x86_64]
@@ -220,3 +220,16 @@ def test_status_the_page_and_publish_give_one_account(index, public, tmp_path):
         assert cell.a["href"] == f"#{host['file']}"
         assert ("outranks" in cell.text) == (host["gap"] == "outranked")
     assert texts(page, "#install .terminal code")[0].startswith("tierwheel install")
+
+
+def test_where_no_rebuild_beats_stock_no_host_is_cut_off_to_close_the_gap(index, public, tmp_path):
+    make_wheel(public.folder())
+    tier = make_wheel(tmp_path, tier="baseline", tag="cp39-abi3-manylinux_2_17_x86_64")
+    tierwheel("publish", tier, "--overlay", "--allow-outranked")
+    assert gaps() == [("outranked", "tierwheel overlay demo --off")]
+
+    for tag in (TAG, "cp312-cp312-win_amd64"):
+        make_wheel(public.folder("wide"), "wide", tag=tag)
+    tier = make_wheel(tmp_path, "wide", tier="baseline", tag="cp39-abi3-manylinux_2_17_x86_64")
+    tierwheel("publish", tier, "--overlay", "--allow-outranked")
+    assert gaps()[1:] == [("outranked", "tierwheel install wide==1.0")]
