@@ -70,7 +70,7 @@ KNOWN_FEATURES = frozenset(feature for bits in _BITS.values() for feature in bit
 
 
 @dataclass(frozen=True, eq=False)
-class Cpu:
+class SoldCpu:
     name: str
     vendor: bytes
     # Its family, model and stepping.
@@ -119,7 +119,7 @@ _AMX = "amx_tile amx_int8 amx_bf16"
 
 # A message names the first that would crash, so the better known come first.
 CPUS = tuple(
-    Cpu(name, vendor, signature, frozenset(features.split()))
+    SoldCpu(name, vendor, signature, frozenset(features.split()))
     for name, vendor, signature, features in (
         ("Nehalem", _INTEL, 0x106A5, _NEHALEM),
         ("Sandy Bridge", _INTEL, 0x206A7, _SANDY_BRIDGE),
@@ -148,15 +148,15 @@ CPUS = tuple(
 )
 EVERY_CPU = frozenset(CPUS)
 # Stands for those that the table lacks. No check is decided for it.
-UNKNOWN_CPU = Cpu("an unknown CPU", b"", 0, frozenset())
+UNKNOWN_CPU = SoldCpu("an unknown CPU", b"", 0, frozenset())
 # Those that get to code with no check before it.
 UNCHECKED = EVERY_CPU | {UNKNOWN_CPU}
 
 
-def cpus_with(features: Set[str]) -> frozenset[Cpu]:
+def cpus_with(features: Set[str]) -> frozenset[SoldCpu]:
     return frozenset(cpu for cpu in CPUS if features <= cpu.features)
 
 
-def first_without(feature: str, cpus: Set[Cpu]) -> Cpu | None:
+def first_without(feature: str, cpus: Set[SoldCpu]) -> SoldCpu | None:
     lacking = (cpu for cpu in CPUS if cpu in cpus and feature not in cpu.features)
     return next(lacking, None) if feature in KNOWN_FEATURES else None

@@ -20,14 +20,14 @@ from operator import and_, or_
 from pathlib import PurePosixPath
 from zipfile import ZipFile
 
-from builder.audit.cpus import EVERY_CPU, KNOWN_FEATURES, Cpu, cpus_with
+from builder.audit.cpus import EVERY_CPU, KNOWN_FEATURES, SoldCpu, cpus_with
 from builder.audit.findings import LADDER, FileAudit
 
 MAX_SOURCE_BYTES = 4 * 1024**2
 MAX_TOTAL_SOURCE_BYTES = 128 * 1024**2
 MAX_WORDS_IN_A_NAME = 4
 
-Cpus = frozenset[Cpu]
+Cpus = frozenset[SoldCpu]
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+")
 _OTHER_SPELLINGS = {
@@ -97,7 +97,7 @@ class PythonImports:
 
     def _loading(self, sources: list[str], names: set[str]) -> Cpus:
         """A name in a string may be there for any reason, so it counts only with no import."""
-        imported, named = frozenset[Cpu](), frozenset[Cpu]()
+        imported, named = frozenset[SoldCpu](), frozenset[SoldCpu]()
         for source in sources:
             handed_over = set()
             for node, cpus in _with_conditions([self._parse(source)], EVERY_CPU):

@@ -11,7 +11,7 @@ from builder.audit.closure import closure
 from builder.audit.code.branches import Block, Branches
 from builder.audit.code.checks import Decisions
 from builder.audit.code.features import ABOVE_BASELINE, features_of
-from builder.audit.cpus import KNOWN_FEATURES, UNCHECKED, UNKNOWN_CPU, Cpu, first_without
+from builder.audit.cpus import KNOWN_FEATURES, UNCHECKED, UNKNOWN_CPU, SoldCpu, first_without
 from builder.audit.linking import Entry, Function, Library, with_all_that_link_to
 from builder.audit.roots import roots_of
 
@@ -44,7 +44,7 @@ class Reach:
             root for each in libraries if each in at_stake for root in roots_of(each, self._targets)
         ]
         self._leading = _leading_to(self._targets, [e.function for e, _, _ in roots], at_stake)
-        self._reached: dict[Entry, frozenset[Cpu]] = {}
+        self._reached: dict[Entry, frozenset[SoldCpu]] = {}
         self._origin: dict[Function, tuple[Function, str]] = {}
         # A function's entries are read together, since its cold part can jump back to hundreds.
         self._pending: dict[Function, set[int]] = {}
@@ -90,7 +90,7 @@ class Reach:
         readers = None if library.linked_by else library.tables.readers_of(function.start)
         return readers is not None and {Function(library, at) for at in readers} <= self._choosing
 
-    def _enter(self, entry: Entry, cpus: frozenset[Cpu], origin: tuple[Function, str]) -> None:
+    def _enter(self, entry: Entry, cpus: frozenset[SoldCpu], origin: tuple[Function, str]) -> None:
         earlier = self._reached.get(entry, frozenset())
         if not cpus <= earlier:
             self._reached[entry] = earlier | cpus
@@ -121,7 +121,7 @@ def _way_to(function: Function, root: Function, why: str) -> str:
     return f"it {why}" if root == function else f"{root.name}, which {why}, reaches it"
 
 
-def _fault(feature: str, cpus: Set[Cpu]) -> str | None:
+def _fault(feature: str, cpus: Set[SoldCpu]) -> str | None:
     if cpus == UNCHECKED:
         return "with no check of the CPU"
     cpu = first_without(feature, cpus)
@@ -132,7 +132,11 @@ class _Body:
     """A function as some CPUs enter it. Each result comes with those that are known to reach it."""
 
     def __init__(
-        self, function: Function, entries: Set[int], cpus: frozenset[Cpu], targets: Set[Function]
+        self,
+        function: Function,
+        entries: Set[int],
+        cpus: frozenset[SoldCpu],
+        targets: Set[Function],
     ) -> None:
         self.function, self._library, self._targets = function, function.library, targets
         self._cpus = cpus
@@ -153,7 +157,7 @@ class _Body:
         ]
         return bool(computed) and all(self._cpus - {UNKNOWN_CPU} <= cpus for cpus in computed)
 
-    def own_blocks(self) -> dict[Block, frozenset[Cpu]]:
+    def own_blocks(self) -> dict[Block, frozenset[SoldCpu]]:
         """A flag can choose between functions, but most compilers give each just one target."""
         marked = [
             block
@@ -162,7 +166,7 @@ class _Body:
         ]
         return self._reaching(marked, self._library.functions.binary.mixes_targets)
 
-    def calls(self, wanted: Set[Function]) -> Iterator[tuple[Block, Entry, frozenset[Cpu]]]:
+    def calls(self, wanted: Set[Function]) -> Iterator[tuple[Block, Entry, frozenset[SoldCpu]]]:
         """Code that uses Python's API tests flags all the time, and they are Python's."""
         callees = {
             block: found
@@ -172,8 +176,8 @@ class _Body:
         for block, cpus in self._reaching(list(callees), not self.function.uses_python).items():
             yield from ((block, entry, cpus & choosing) for entry, choosing in callees[block])
 
-    def _reaching(self, marked: list[Block], passed_flags: bool) -> dict[Block, frozenset[Cpu]]:
-        reaching: dict[Block, frozenset[Cpu]] = dict.fromkeys(marked, frozenset())
+    def _reaching(self, marked: list[Block], passed_flags: bool) -> dict[Block, frozenset[SoldCpu]]:
+        reaching: dict[Block, frozenset[SoldCpu]] = dict.fromkeys(marked, frozenset())
         for taken, cpus in self._cpus_by_way.items():
             reached = self._branches.unguarded(marked, dict(taken), passed_flags=passed_flags)
             for block in reached:
@@ -184,7 +188,7 @@ class _Body:
         return reaching
 
     @cached_property
-    def _cpus_by_way(self) -> Mapping[tuple[tuple[Block, Block], ...], frozenset[Cpu]]:
+    def _cpus_by_way(self) -> Mapping[tuple[tuple[Block, Block], ...], frozenset[SoldCpu]]:
         """The CPUs that take the same side of every check."""
         if not self._decisions:
             return {(): self._cpus}
@@ -194,13 +198,13 @@ class _Body:
             if block.instructions and block.instructions[-1].ip in self._decisions
             for successor in block.successors
         ]
-        ways: dict[tuple[tuple[Block, Block], ...], frozenset[Cpu]] = defaultdict(frozenset)
+        ways: dict[tuple[tuple[Block, Block], ...], frozenset[SoldCpu]] = defaultdict(frozenset)
         for cpu in self._cpus:
             way = tuple((block, side) for block, side, to in sides if to.get(cpu) == side.address)
             ways[way] |= {cpu}
         return ways
 
-    def _callees(self, block: Block) -> Iterator[tuple[Entry | None, frozenset[Cpu]]]:
+    def _callees(self, block: Block) -> Iterator[tuple[Entry | None, frozenset[SoldCpu]]]:
         yield from ((entry, UNCHECKED) for entry in self._fixed_callees(block))
         for instruction in block.instructions if self._decisions else ():
             if instruction.flow_control in _CALLS:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from builder.audit.code.branches import IMMEDIATES
 from builder.audit.code.checks import QUERY_DEPTH
-from builder.audit.cpus import UNCHECKED, Cpu
+from builder.audit.cpus import UNCHECKED, SoldCpu
 from builder.audit.linking import Entry, Function, Library
 
 _MODULE_MAKERS = frozenset({"PyModule_Create2", "PyModule_FromDefAndSpec2"})
@@ -13,7 +13,7 @@ _MANGLED = ("_Z", "?")
 
 def roots_of(
     library: Library, targets: Set[Function]
-) -> Iterator[tuple[Entry, str, frozenset[Cpu]]]:
+) -> Iterator[tuple[Entry, str, frozenset[SoldCpu]]]:
     """The functions that something outside the wheel calls, each with the reason and the CPUs."""
     binary = library.functions.binary
     starts = [(address, "runs on loading") for address in binary.initialisers]

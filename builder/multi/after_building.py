@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from builder.building.finishing import Finished
-from builder.building.run import Build, Outcome
+from builder.building.run import JobOutcome, Pipeline
 from builder.building.smoke_test import Tested, tiers_to_test
 from builder.dist import collect
 from builder.multi.combine import Choices, deliver, drafts
@@ -16,7 +16,7 @@ from tierwheel.tiers import BASELINE
 from tierwheel.wheels.reader import read_wheel
 
 
-def combine_built(build: Build, outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
+def combine_built(build: Pipeline, outcomes: Sequence[JobOutcome]) -> Iterator[JobOutcome]:
     """A family of which a job failed gets no multi wheel."""
     by_family = defaultdict(list)
     for outcome in outcomes:
@@ -26,7 +26,7 @@ def combine_built(build: Build, outcomes: Sequence[Outcome]) -> Iterator[Outcome
         if any(outcome.error for outcome in family):
             continue
         model = next((outcome for outcome in family if outcome.finished), family[0])
-        multi = Outcome(model.job, model.log, is_multi=True)
+        multi = JobOutcome(model.job, model.log, is_multi=True)
         try:
             _combine(build, family, multi)
         except TierwheelError as error:
@@ -35,7 +35,7 @@ def combine_built(build: Build, outcomes: Sequence[Outcome]) -> Iterator[Outcome
             yield multi
 
 
-def _combine(build: Build, family: Sequence[Outcome], multi: Outcome) -> None:
+def _combine(build: Pipeline, family: Sequence[JobOutcome], multi: JobOutcome) -> None:
     if not (wheels := _wheels_of(family)):
         return
     job, output = multi.job, build.options.output
@@ -54,7 +54,7 @@ def _combine(build: Build, family: Sequence[Outcome], multi: Outcome) -> None:
             multi.finished = Finished(path, marker.audit if marker else None, tested)
 
 
-def _wheels_of(family: Sequence[Outcome]) -> list[Path]:
+def _wheels_of(family: Sequence[JobOutcome]) -> list[Path]:
     """Those just built, and for the other tiers, earlier wheels of the same source beside them."""
     built = collect(outcome.finished.path for outcome in family if outcome.finished)
     if not built or not (wheel := built[0].wheel) or not wheel.marker:

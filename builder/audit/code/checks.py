@@ -15,13 +15,13 @@ from builder.audit.code.branches import Block, blocks_of
 from builder.audit.code.effects import apply, condition, operand
 from builder.audit.code.functions import Functions
 from builder.audit.code.values import LANES, STACK, Value, Values, by_cpu, on_each_cpu
-from builder.audit.cpus import UNKNOWN_CPU, Cpu
+from builder.audit.cpus import UNKNOWN_CPU, SoldCpu
 from builder.audit.formats.binary import region_at
 
 # An instruction's address: where it leads on each CPU for which that is known.
-Decisions = dict[int, dict[Cpu, int]]
+Decisions = dict[int, dict[SoldCpu, int]]
 # The same for every branch that has been traced, with None where it is open.
-_Ways = dict[int, dict[Cpu, int | None]]
+_Ways = dict[int, dict[SoldCpu, int | None]]
 
 # How many calls away from CPUID, or from a variable that holds its answer, a check is looked for.
 QUERY_DEPTH = 3
@@ -83,7 +83,7 @@ class Checks:
             if address in instructions and _is_check(instructions[address], targets)
         }
 
-    def _load(self, startup: list[int]) -> dict[int, set[Cpu]]:
+    def _load(self, startup: list[int]) -> dict[int, set[SoldCpu]]:
         """Returns the functions that an ifunc or a variable leads to, on some CPUs alone."""
         for function in startup:
             if self._may_check(function, QUERY_DEPTH) and (end := self._trace(function, {})):
@@ -93,7 +93,7 @@ class Checks:
         for resolver in sorted(self._functions.binary.resolvers):
             if end := self._trace(resolver, {}):
                 choices.append(end.get(Register.RAX))
-        chosen: dict[int, set[Cpu]] = {}
+        chosen: dict[int, set[SoldCpu]] = {}
         for choice in choices:
             for cpu, target in by_cpu(choice).items() if isinstance(choice, tuple) else ():
                 if target and self._functions.containing(target) == target:
@@ -190,7 +190,7 @@ class Checks:
         return target, _after_unknown_call(values) if target is None else values
 
     def _call(
-        self, targets: dict[int | None, frozenset[Cpu]], values: Values, depth: int
+        self, targets: dict[int | None, frozenset[SoldCpu]], values: Values, depth: int
     ) -> Values | None:
         target = self._worth_following(next(iter(targets))) if len(targets) == 1 else None
         if target is None or depth == MAX_CALL_DEPTH:
@@ -233,7 +233,7 @@ class Checks:
         return 0 if any(address in region for region in binary.writable) else None
 
 
-def _is_check(instruction: Instruction, targets: dict[Cpu, int | None]) -> bool:
+def _is_check(instruction: Instruction, targets: dict[SoldCpu, int | None]) -> bool:
     """A branch that is decided for any CPU tests a variable, which other code may have changed."""
     if instruction.flow_control in _INDIRECT and len(targets) < len(LANES):
         return any(targets.values())
@@ -242,7 +242,7 @@ def _is_check(instruction: Instruction, targets: dict[Cpu, int | None]) -> bool:
 
 def _targets_of(
     instruction: Instruction, values: Values, ways: _Ways
-) -> dict[int | None, frozenset[Cpu]]:
+) -> dict[int | None, frozenset[SoldCpu]]:
     """Each with the CPUs that may go there. None is anywhere."""
     open_targets: tuple[int | None, ...] = (None,)
     if instruction.flow_control in _INDIRECT:
@@ -253,7 +253,7 @@ def _targets_of(
     else:
         return {instruction.near_branch_target: values.cpus}
     earlier = ways.setdefault(instruction.ip, {})
-    targets: dict[int | None, set[Cpu]] = {}
+    targets: dict[int | None, set[SoldCpu]] = {}
     for cpu, target in by_cpu(decided).items():
         if cpu in values.cpus:
             earlier[cpu] = target if earlier.get(cpu, target) == target else None

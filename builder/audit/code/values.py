@@ -7,7 +7,7 @@ from typing import Any
 
 from iced_x86 import Register, RegisterExt
 
-from builder.audit.cpus import CPUS, UNKNOWN_CPU, Cpu
+from builder.audit.cpus import CPUS, UNKNOWN_CPU, SoldCpu
 
 # None is unknown. What differs between CPUs is a tuple, in the order of LANES.
 Value = int | tuple[int | None, ...] | None
@@ -33,7 +33,7 @@ def gathered(lanes: list[int | None]) -> Value:
     return lanes[0] if lanes.count(lanes[0]) == len(lanes) else tuple(lanes)
 
 
-def by_cpu(value: Value) -> dict[Cpu, int | None]:
+def by_cpu(value: Value) -> dict[SoldCpu, int | None]:
     return dict(zip(LANES, _spread(value), strict=True))
 
 
@@ -46,12 +46,12 @@ class Values:
     # A byte of memory that nothing has written.
     initial: Callable[[int], int | None]
     # Those that may get here. What is noted for any other has no meaning.
-    cpus: frozenset[Cpu] = frozenset(LANES)
+    cpus: frozenset[SoldCpu] = frozenset(LANES)
     # By whole register, and by its low byte, which is often all that code sets. FLAGS is one too.
     registers: dict[int, Value] = field(default_factory=dict)
     memory: dict[int, Value] = field(default_factory=dict)
 
-    def only_on(self, cpus: frozenset[Cpu]) -> "Values":
+    def only_on(self, cpus: frozenset[SoldCpu]) -> "Values":
         return Values(self.initial, cpus, dict(self.registers), dict(self.memory))
 
     def meet(self, other: "Values") -> "Values":
