@@ -87,9 +87,8 @@ def test_status_reports_one_that_is_missing_or_older_than_its_tiers(index, parts
     (tmp_path / "tierwheel.toml").unlink()
     assert gaps() == []
     index.upload(parts[2])
-    assert [gap["message"] for gap in status()["gaps"]] == [
-        "its 1multi_r02 wheel is older than 4avx512"
-    ]
+    [gap] = status()["gaps"]
+    assert (gap["problem"], "avx512" in gap["message"]) == ("old multi", True)
 
 
 def test_compare_finds_a_module_behind_its_stub_and_misses_one_that_is_absent(tmp_path):

@@ -1,8 +1,11 @@
 """`publish` beside a public project: the overlay, and what it refuses for the sake of stock."""
 
+import sys
+
 import pytest
 
 from tests.support.issuer import rule_for
+from tests.support.programs import run
 from tests.support.s3 import free_ports
 from tests.support.wheels import PYTHON, make_release, make_sdist, make_wheel
 from tierwheel.cli import main
@@ -17,11 +20,11 @@ ARM = f"{PYTHON}-{PYTHON}-manylinux_2_17_aarch64"
 def publish(index, capsys):
     """Returns what it told the user."""
 
-    def run(*arguments, exit_code=0):
+    def command(*arguments, exit_code=0):
         assert main(["publish", *map(str, arguments)]) == exit_code, capsys.readouterr().err
         return capsys.readouterr().err
 
-    return run
+    return command
 
 
 def listed(index):
@@ -38,6 +41,9 @@ def test_plain_publish_of_a_public_project_keeps_other_hosts_files(
     tiers = make_release(tmp_path / "dist", marker=public.marker_for(theirs[0]))
     publish(tmp_path / "dist")
     assert listed(index) == {file.name for file in (*theirs, *tiers)}
+    on_arm = ["--platform", "manylinux_2_17_aarch64", "--only-binary", ":all:", "-d", tmp_path]
+    run(sys.executable, "-m", "pip", "download", *on_arm, "-i", index.view(), "demo")
+    assert (tmp_path / theirs[1].name).exists()
 
 
 def test_a_private_project_with_a_public_name_is_served_alone(public, index, publish, tmp_path):

@@ -54,7 +54,8 @@ def test_every_installer_takes_the_built_tier_from_beside_stock(probe, public, i
         if installer in PIPS:
             command = [downloads.tool(PIPS[installer]) / "pip", "--python", python, "install"]
         run(*command, "--index-url", index.view("avx2"), "probe")
-        assert list(python.parents[1].glob("lib/*/*/probe-*/tierwheel.json")), installer
+        [marker] = python.parents[1].glob("lib/*/*/probe-*/tierwheel.json")
+        assert json.loads(marker.read_text())["tier"] == "avx2", installer
 
 
 def test_a_missing_module_is_told_recorded_refused_and_can_be_waived(
@@ -94,6 +95,9 @@ def test_a_new_public_version_is_a_gap_that_the_printed_command_closes(
     result = tierwheel("status", check=False)
     assert result.returncode == 1
     assert "probe 2.0" in result.stdout
+    matrix = ("build", "--version", "latest", "--skip-published", "--matrix")
+    if has_recipe:
+        assert json.loads(tierwheel(*matrix).stdout) != []
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     subprocess.run(result.stdout.splitlines()[-1], shell=True, check=True)
     hosts = json.loads(tierwheel("status", "--json").stdout)["hosts"]
@@ -102,7 +106,4 @@ def test_a_new_public_version_is_a_gap_that_the_printed_command_closes(
         ("2.0", "avx2"),
     ]
     if has_recipe:
-        assert (
-            tierwheel("build", "--version", "latest", "--skip-published", "--matrix").stdout
-            == "[]\n"
-        )
+        assert json.loads(tierwheel(*matrix).stdout) == []
