@@ -13,7 +13,7 @@ from packaging.version import Version
 from index_server.access.callers import Caller
 from index_server.catalog.distributions import identity, identity_of
 from index_server.catalog.hosted import HostedProjects
-from index_server.catalog.manifest import Block, Manifest
+from index_server.catalog.manifest import Manifest, StoredBlock
 from index_server.errors import Forbidden, NotFound
 from index_server.freshness import FreshReads
 from index_server.lanes import WRITE
@@ -64,15 +64,15 @@ class Project:
         return self.mirrored.status, self.mirrored.status_reason
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[StoredBlock]:
         """With upstream's quarantine, which covers every version."""
         blocks = list(self.hosted.value.blocks)
         if quarantine := self.upstream.value.quarantine:
             reason = ": ".join(filter(None, ["quarantined by upstream", quarantine.reason]))
-            blocks.append(Block("", reason, quarantine.at, "upstream"))
+            blocks.append(StoredBlock("", reason, quarantine.at, "upstream"))
         return blocks
 
-    def block_of(self, version: Version) -> Block | None:
+    def block_of(self, version: Version) -> StoredBlock | None:
         return next((block for block in self.blocks if block.covers(version)), None)
 
     def refuse_if_blocked(self, version: Version) -> None:

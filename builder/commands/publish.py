@@ -7,7 +7,7 @@ from pathlib import Path
 
 from builder.publishing.identity import as_this_job
 from builder.publishing.publish import publish
-from builder.publishing.shipment import Policy
+from builder.publishing.shipment import PublishPolicy
 from builder.saved_results import gather
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.index.client import connect
@@ -39,7 +39,9 @@ def main(argv: list[str]) -> int:
 
     client, receipts = connect(args), []
     files, saved = gather(args.paths)
-    policy = Policy(**{field.name: getattr(args, field.name) for field in fields(Policy)})
+    policy = PublishPolicy(
+        **{field.name: getattr(args, field.name) for field in fields(PublishPolicy)}
+    )
     with as_this_job(client):
         for receipt in publish(client, files, saved, policy):
             receipts.append(receipt)

@@ -10,7 +10,7 @@ from builder.audit.wheel import audit_wheel
 from builder.dist import LocalFile
 from builder.publishing.gaps import outranked, refusals, unserved
 from builder.publishing.rivals import lacks, page_after
-from builder.publishing.shipment import Policy, Shipment, without_other_multi
+from builder.publishing.shipment import PublishPolicy, Shipment, without_other_multi
 from builder.saved_results import SavedResults
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
@@ -30,7 +30,10 @@ class Receipt:
 
 
 def publish(
-    client: IndexClient, files: Sequence[LocalFile], saved: Sequence[SavedResults], policy: Policy
+    client: IndexClient,
+    files: Sequence[LocalFile],
+    saved: Sequence[SavedResults],
+    policy: PublishPolicy,
 ) -> Iterator[Receipt]:
     """A refusal of any project comes before the first byte of any is sent."""
     _check_token(client, files)

@@ -17,7 +17,7 @@ from tierwheel.wheels.name import MULTI
 
 
 @dataclass(frozen=True)
-class Policy:
+class PublishPolicy:
     """The defaults are the safe ones."""
 
     # None leaves it to the index.
@@ -34,7 +34,7 @@ class Shipment:
     before: PublishedProject
     files: Sequence[LocalFile]
     saved: Sequence[SavedResults]
-    policy: Policy
+    policy: PublishPolicy
 
     @cached_property
     def missing(self) -> list[LocalFile]:

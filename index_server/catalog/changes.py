@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 from packaging.version import Version
 
-from index_server.catalog.manifest import Action, Block, Change, HostedFile, Manifest
+from index_server.catalog.manifest import Action, Change, HostedFile, Manifest, StoredBlock
 from index_server.catalog.results import latest
 from index_server.errors import Conflict, NotFound
 from tierwheel.index.blocks import are_same
@@ -147,7 +147,7 @@ def _apply(manifest: Manifest, change: Change) -> Manifest:
     if change.action in (Action.BLOCK, Action.UNBLOCK):
         blocks = [each for each in manifest.blocks if not are_same(each.versions, change.versions)]
         if change.action is Action.BLOCK:
-            blocks.append(Block(change.versions, change.reason, change.at, change.by))
+            blocks.append(StoredBlock(change.versions, change.reason, change.at, change.by))
         return replace(manifest, blocks=tuple(blocks))
     named = set(change.files)
     files = tuple(

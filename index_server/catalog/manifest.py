@@ -45,7 +45,7 @@ class Change(Record, frozen=True):
     versions: str = ""
 
 
-class Block(Record, frozen=True):
+class StoredBlock(Record, frozen=True):
     # A specifier such as `==1.2`, or empty for the whole project.
     versions: str
     reason: str
@@ -135,7 +135,7 @@ class Manifest(ProjectDocument, frozen=True):
     # Of every release. `results_of` picks those that still hold.
     results: tuple[StoredResults, ...] = ()
     # They hold for upstream's files too, so a project that is not hosted may have a manifest.
-    blocks: tuple[Block, ...] = field(default=(), name="blocks!")
+    blocks: tuple[StoredBlock, ...] = field(default=(), name="blocks!")
     # The versions that need not wait for the cooldown, each as `==1.2`.
     allowed: tuple[str, ...] = ()
 
