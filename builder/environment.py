@@ -1,7 +1,6 @@
 """A virtual environment that runs commands: for a build, a test, a training or a measurement."""
 
 import functools
-import hashlib
 import os
 import re
 import shutil
@@ -32,7 +31,6 @@ class WheelsFirst:
 
 sys.meta_path.insert(0, WheelsFirst)
 """
-_sha256_once = functools.cache(sha256_of)
 
 
 @dataclass(frozen=True)
@@ -97,8 +95,8 @@ class Environment:
         Each set of wheels gets a hard-linked copy, and the copies take turns at one path. So the
         dependencies are the very same files, and no path gives one build another layout of memory.
         """
-        digest = hashlib.sha256(" ".join(map(_sha256_once, wheels)).encode()).hexdigest()
-        parked = Path(f"{self.folder}-{digest[:16]}")
+        hashes = tuple(_sha256_as_of(wheel, wheel.stat().st_mtime_ns) for wheel in wheels)
+        parked = Path(f"{self.folder}-{hash(hashes):x}")
         plain = self.folder.rename(f"{self.folder}-plain")
         try:
             if parked.exists():
@@ -167,6 +165,11 @@ class Environment:
             copy.chmod(0o755)
         else:
             copy.symlink_to(program)
+
+
+@functools.cache
+def _sha256_as_of(wheel: Path, modified: int) -> str:
+    return sha256_of(wheel)
 
 
 def python_in(environment: Path, target: Target) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from builder.building.cache import Cache, Entry
+from builder.building.cache import CachedWheel, WheelCache
 from builder.building.compiling import Compiled, clear_workspace, compile_wheel, repaired
 from builder.building.planning.inputs import Inputs, digest_of, gather_inputs
 from builder.building.planning.preflight import preflight, profiler_for
@@ -28,9 +28,6 @@ from tierwheel.tiers import Tier, tiers_for
 from tierwheel.wheels.marker import UNTRAINED
 from tierwheel.wheels.reader import read_wheel
 
-# What trains in place of a job's own `train`.
-Trainer = Workload
-
 
 @dataclass
 class _NoMachineCode(Exception):
@@ -43,12 +40,13 @@ class _NoMachineCode(Exception):
 class Trainings:
     """Those of one run, for one package and Python. Its jobs take turns at one workspace."""
 
-    cache: Cache
-    trainer: Trainer | None
+    cache: WheelCache
+    # Set to train in place of each job's own `train`.
+    trainer: Workload | None
     trainer_key: str
     say: Callable[[str], None]
     # They serve the other tiers under --no-cache too.
-    _profiles: dict[Tier, Entry] = field(default_factory=dict)
+    _profiles: dict[Tier, CachedWheel] = field(default_factory=dict)
     _failure: str | None = None
 
     def compile(
@@ -99,10 +97,10 @@ class Trainings:
                 if sibling.main_compiler == inputs.main_compiler:
                     yield sibling
 
-    def _profile_of(self, inputs: Inputs) -> Entry | None:
+    def _profile_of(self, inputs: Inputs) -> CachedWheel | None:
         return self._profiles.get(inputs.job.tier) or self.cache.get(_profile_key(inputs))
 
-    def _train(self, inputs: Inputs, tree: Tree, runner: Runner) -> Entry:
+    def _train(self, inputs: Inputs, tree: Tree, runner: Runner) -> CachedWheel:
         if self._failure:
             raise TierwheelError(self._failure)
         layout, profiler = inputs.layout, profiler_for(inputs)
@@ -189,7 +187,7 @@ def _compile_guided(
     interception: Interception,
     runner: Runner,
     profiler: Profiler,
-    profile: Entry,
+    profile: CachedWheel,
 ) -> tuple[Compiled, Fit]:
     clear_workspace(inputs)
     shutil.unpack_archive(profile.wheel, profiler.profile)

@@ -1,23 +1,17 @@
-"""The folders and virtual environments that a job works in."""
+"""The folder that a job works in."""
 
 import os
-import re
 import shutil
 import stat
-import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import metadata
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from packaging.specifiers import SpecifierSet
 
-from builder.building.planning.layout import inherited_variables
-from builder.toolchain.processes import Runner, Stopped
+from builder.toolchain.processes import Stopped
 from tierwheel.errors import TierwheelError
-from tierwheel.python.interpreter import Interpreter
 
 
 @contextmanager
@@ -35,29 +29,6 @@ def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
     finally:
         remove_tree(folder)
         lock.release()
-
-
-def create_environment(
-    interpreter: Interpreter, python: Path, runner: Runner, commands: Sequence[str]
-) -> None:
-    """pip takes seconds to add. It is there if `commands` name it, or if ours cannot serve."""
-    supported = SpecifierSet(metadata("pip")["Requires-Python"])
-    is_too_old = interpreter.version.removesuffix("t") not in supported
-    options = [] if is_too_old or re.search(r"\bpip3?\b", " ".join(commands)) else ["--without-pip"]
-    command = [interpreter.base, "-I", "-m", "venv", *options, str(python.parent.parent)]
-    runner.run("making an environment", command, inherited_variables(), is_brief=True)
-
-
-def install(requirements: Sequence[str], python: Path, runner: Runner, activity: str) -> None:
-    """With no wrapper and no tier flags, because what pip compiles lands in its shared cache."""
-    if requirements:
-        pip = [sys.executable, "-P", "-m", "pip", "--python", str(python), "install"]
-        if shutil.which("pip", path=python.parent):
-            # An old setuptools came with it, and must not pass for a requirement.
-            pip = [str(python), "-I", "-m", "pip", "install", "--upgrade"]
-        options = ["--no-input", "--no-compile", "--no-warn-script-location"]
-        env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
-        runner.run(activity, [*pip, *options, *requirements], env)
 
 
 def _make_private(root: Path) -> None:

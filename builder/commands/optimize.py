@@ -8,7 +8,7 @@ from pathlib import Path
 
 from builder.bench.arguments import add_tolerance_argument, checked_command
 from builder.bench.report import COMPARED_BY
-from builder.building.cache import Cache
+from builder.building.cache import WheelCache
 from builder.cache import add_cache_argument, choose_cache
 from builder.environment import Environment
 from builder.optimizing.budget import Budget
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
     output, python = Output(args.output), find_environment(args.python)
     if not args.dry_run:
         output.open()
-    cache, math = Cache(choose_cache(args.cache_dir)), Math(args.math)
+    cache, math = WheelCache(choose_cache(args.cache_dir)), Math(args.math)
     search = Search(args.command, args.train, args.tolerance, math, cache, output, args.dry_run)
     with ending_like_ctrl_c(), tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         try:
@@ -58,8 +58,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "tierwheel publish optimized/dist",
     )
     add = parser.add_argument
-    add("--command", metavar="CMD", type=checked_command, required=True, help="what to speed up")
-    add("--train", metavar="CMD", type=checked_command, help="what profiles learn from instead")
+    add(
+        "--command", metavar="CMD", type=checked_command, required=True, help="best near one second"
+    )
+    add("--train", metavar="CMD", type=checked_command, help="for profiles (default: --command)")
     add_python_argument(parser)
     add("-r", "--requirement", metavar="FILE", action="append", help="make an environment from it")
     add("-o", "--output", metavar="DIR", type=Path, default="optimized", help="default: optimized")

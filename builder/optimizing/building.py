@@ -1,6 +1,5 @@
 """Builds a package with one tuning, and holds the wheels to what the installed one does."""
 
-import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +7,10 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from builder.building.cache import Cache
+from builder.building.cache import WheelCache
 from builder.building.planning.inputs import digest_of
 from builder.building.planning.jobs import plan_jobs
-from builder.building.portability.contents import code_digest, extracted_elf_files
-from builder.building.run import Build, Options
+from builder.building.run import BuildOptions, Pipeline
 from builder.inputs.recipes.model import Layer, Package
 from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.locations import Download
@@ -33,29 +31,33 @@ class Narrower(Unfit):
 
 
 class Builder:
-    def __init__(self, timer: Timer, pins: Sequence[str], cache: Cache, scratch: Path) -> None:
+    def __init__(self, timer: Timer, pins: Sequence[str], cache: WheelCache, scratch: Path) -> None:
         self._python, self._training = timer.python, timer.training
         self._cache, self._scratch = cache, scratch
         self._training_key = digest_of(*pins)
 
     def build(
-        self, package: InstalledPackage, tuning: Tuning, tiers: Sequence[Tier], rebuild: int = 0
+        self, package: InstalledPackage, tuning: Tuning, tiers: Sequence[Tier], rebuild: int | None
     ) -> list[tuple[Path, Path | None]]:
-        """Each wheel, which is audited and compared with stock, and its log."""
+        """Each wheel, which is audited and compared with stock, and its log.
+
+        A trial has no rebuild number, and no import check, since the workload runs it next.
+        """
         changes: dict[str, Any] = {"tiers": tuple(tiers), "python": (self._python.base,)}
         changes |= {"flags": tuning.flags, "glibc": tuning.glibc, "math": tuning.math}
         changes |= {"train": self._training.command if tuning.is_trained else None}
         source = Download(Requirement(package.pin))
         recipe = Package(package.name, source, Path.cwd(), layers=(Layer(changes),))
-        options = Options(
+        options = BuildOptions(
             Path(tempfile.mkdtemp(dir=self._scratch)),
             self._cache,
-            rebuild=rebuild,
+            rebuild=rebuild or 0,
+            checks_imports=rebuild is not None,
             trainer=self._training,
             trainer_key=self._training_key,
         )
         try:
-            outcomes = Build(options).run(plan_jobs([recipe], Target.host()))
+            outcomes = Pipeline(options).run(plan_jobs([recipe], Target.host()))
         except TierwheelError as error:
             raise Unfit(str(error)) from error
         wheels = []
@@ -80,13 +82,6 @@ def glibc_for(package: InstalledPackage) -> str:
     """The newest that `--glibc` offers, and that still reaches the installed wheel's hosts."""
     oldest = oldest_glibc(package.tags) or GLIBC_TARGETS[0]
     return dotted(next((each for each in GLIBC_TARGETS if each <= oldest), GLIBC_TARGETS[-1]))
-
-
-@functools.cache
-def code_of(wheel: Path) -> dict[str, str | None]:
-    """Equal for two builds whose flags changed no instruction, and so need no timing."""
-    with extracted_elf_files(wheel) as files:
-        return {name: code_digest(path) for name, path in files.items()}
 
 
 def _check_reach(package: InstalledPackage, wheel: Path) -> None:

@@ -77,6 +77,8 @@ class Trial:
     # Why it is not timed.
     fault: Obstacle | str | None = None
     log: Path | None = None
+    # Equal for two builds whose flags changed no instruction, and so need no timing.
+    code: object = None
     # Its wheel lies in the output folder.
     is_earlier: bool = False
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from builder.building.cache import Cache
+from builder.building.cache import WheelCache
 from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.targets import Target
 from builder.optimizing.budget import Budget, OutOfTime
@@ -36,7 +36,7 @@ class Search:
     tolerance: float
     # The loosest that may be kept.
     math: Math
-    cache: Cache
+    cache: WheelCache
     output: Output
     is_dry_run: bool
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import msgspec
 
 from builder.building.planning.inputs import digest_of
+from builder.building.portability.contents import code_digests
 from builder.optimizing.budget import Budget, OutOfTime
-from builder.optimizing.building import Builder, Narrower, code_of, glibc_for
+from builder.optimizing.building import Builder, Narrower, glibc_for
 from builder.optimizing.findings import Prospect, Trial, Tuning, Unfit, looseness
 from builder.optimizing.timing import Timer, WrongAnswer
 from builder.toolchain.processes import CommandFailed, OutOfSpace
@@ -46,7 +47,9 @@ class Tuner:
                 self._check(prospect, trial)
                 prospect.is_earlier_wrong = isinstance(trial.fault, WrongAnswer)
                 return
-        self._build(prospect, replace(tuning, math=min(tuning.math, self.maths[-1], key=looseness)))
+        allowed = replace(tuning, math=min(tuning.math, self.maths[-1], key=looseness))
+        if isinstance(fault := self._build(prospect, allowed).fault, Unfit) and prospect.earlier:
+            raise fault  # Nothing could then show that another build is better than those wheels.
 
     def try_tier(self, prospect: Prospect) -> Tuning:
         plain = self._build(prospect, Tuning())
@@ -102,26 +105,30 @@ class Tuner:
 
     def _build(self, prospect: Prospect, tuning: Tuning) -> Trial:
         for trial in prospect.trials:
-            if trial.tuning == tuning and not trial.is_earlier:
+            if trial.tuning == tuning and not (
+                trial.is_earlier or isinstance(trial.fault, Narrower)
+            ):
                 return trial
         trial, started = Trial(tuning, tuning.label(self.tier)), time.monotonic()
         self.budget.announce(f"{prospect.package.name}: building for {trial.label}")
         prospect.trials.append(trial)
         try:
-            [(trial.wheel, trial.log)] = self.builder.build(prospect.package, tuning, [self.tier])
+            [built] = self.builder.build(prospect.package, tuning, [self.tier], rebuild=None)
         except Unfit as error:
             trial.fault = error
             if isinstance(error, Narrower) and not tuning.glibc:
                 return self._build(prospect, replace(tuning, glibc=glibc_for(prospect.package)))
             return trial
+        trial.wheel, trial.log = built
         trial.build_seconds = time.monotonic() - started
         self._check(prospect, trial)
         return trial
 
     def _check(self, prospect: Prospect, trial: Trial) -> None:
         assert trial.wheel
+        trial.code = code_digests(trial.wheel)
         for other in prospect.trials[:-1]:
-            if other.wheel and not other.fault and code_of(other.wheel) == code_of(trial.wheel):
+            if not other.fault and other.code == trial.code:
                 trial.fault = f"it gives the same code as {other.label}"
                 return
         try:

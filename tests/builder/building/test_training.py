@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from builder.building import guiding
-from builder.building.cache import Cache
+from builder.building.cache import WheelCache
 from builder.building.planning.jobs import plan_jobs
-from builder.building.run import Build, Options
+from builder.building.run import BuildOptions, Pipeline
 from builder.environment import Environment
 from builder.inputs.recipes.loader import packages_for
 from builder.inputs.recipes.targets import Target
@@ -82,8 +82,8 @@ def replace_square(project, code):
 def build_here(project, tiers, **options):
     changes = {"train": "python app.py", "tiers": tuple(map(parse_tier, tiers))}
     packages = [package.with_changes(changes) for package in packages_for(str(project))]
-    options = Options(Path("dist"), Cache(Path("cache").absolute()), **options)
-    return Build(options).run(plan_jobs(packages, Target.host()))
+    options = BuildOptions(Path("dist"), WheelCache(Path("cache").absolute()), **options)
+    return Pipeline(options).run(plan_jobs(packages, Target.host()))
 
 
 @pytest.mark.usefixtures("backends")

@@ -38,7 +38,7 @@ class Application:
         pip = [sys.executable, "-m", "pip", "--python", self.python, "install", "--no-cache-dir"]
         run(*pip, "--no-build-isolation", *requirements)
 
-    def write(self, code):
+    def write(self, code, pause=0.15):
         """`load(name)` gives a package's library."""
         (self.folder / "libraries.py").write_text(
             "import ctypes, pathlib, sys\n"
@@ -47,7 +47,7 @@ class Application:
             "    return ctypes.CDLL(str(next(filter(pathlib.Path.exists, found))))\n"
         )
         (self.folder / "app.py").write_text(
-            f"import json, time\nfrom libraries import load\ntime.sleep(0.15)\n{code}\n"
+            f"import json, time\nfrom libraries import load\ntime.sleep({pause})\n{code}\n"
         )
 
 

@@ -14,7 +14,7 @@ import pytest
 from tests.builder.optimizing.conftest import SOURCE
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
-from tests.support.programs import TIERWHEEL, make_environment, run, tierwheel
+from tests.support.programs import make_environment, run, tierwheel
 from tests.support.wheels import sha256_of
 from tierwheel.wheels.reader import read_wheel
 
@@ -24,6 +24,16 @@ COMMAND = "python app.py '<b>&'"
 OPTIMIZE = ["optimize", "--python", ".venv", "--command", COMMAND]
 # The fetched compiler is one more trial, which fails at once with no channel.
 NO_CHANNEL = {"TIERWHEEL_CHANNEL": "file:///no-such-channel"}
+# The command runs hundreds of times, so here it may be shorter than one that is really timed.
+HASTY = [
+    sys.executable,
+    "-c",
+    "from builder.optimizing import timing; timing.MIN_SECONDS = 0; import tierwheel.__main__",
+]
+
+
+def optimize(*options, check=True):
+    return run(*HASTY, *OPTIMIZE, *options, env=NO_CHANNEL, check=check)
 
 
 def test_only_what_gains_and_agrees_is_kept_and_plain_pip_gets_it(application, index, tmp_path):
@@ -31,13 +41,16 @@ def test_only_what_gains_and_agrees_is_kept_and_plain_pip_gets_it(application, i
     for name in names:
         application.publish(application.project(name, '[ -z "$CC" ]' if name == "broken" else ""))
     application.install(*names)
-    application.write("""
+    application.write(
+        """
 gains, wrong, broken = libraries = list(map(load, ["gains", "wrong", "broken"]))
-[library.burn(40) for library in libraries]
+[library.burn(30) for library in libraries]
 seconds = 4 - 2 * gains.is_for_a_tier() - wrong.is_for_a_tier()
 print(json.dumps({"seconds": seconds, "result": wrong.is_for_a_tier()}))
-""")
-    report = json.loads(tierwheel(*OPTIMIZE, "--json", env=NO_CHANNEL).stdout)
+""",
+        pause=0,
+    )
+    report = json.loads(optimize("--json").stdout)
     packages = {package["name"]: package for package in report["packages"]}
     assert (report["speedup"], report["low"], report["high"]) == (2, 2, 2)
     assert [packages[name]["outcome"] for name in names] == ["kept", "failed", "failed"]
@@ -70,20 +83,22 @@ print(json.dumps({"seconds": seconds, "result": wrong.is_for_a_tier()}))
 def no_gain(application):
     application.publish(application.project("same"))
     application.install("same")
-    application.write('load("same").burn(40)\nprint(json.dumps({"seconds": 1, "result": 1}))')
+    application.write('load("same").burn(40)\nprint(json.dumps({"seconds": 1, "result": 1}))', 0)
 
 
 def test_no_gain_is_a_good_answer_and_ctrl_c_loses_no_work(no_gain, tmp_path, monkeypatch):
     monkeypatch.setenv(*NO_CHANNEL.copy().popitem())
     (tmp_path / "train.py").write_text("import app\nprint(file=open('trainings', 'a'))")
-    optimize = [*OPTIMIZE, "--train", "python train.py"]
-    with subprocess.Popen([*TIERWHEEL, *optimize], stderr=subprocess.PIPE, text=True) as process:
+    train = ["--train", "python train.py"]
+    with subprocess.Popen(
+        [*HASTY, *OPTIMIZE, *train], stderr=subprocess.PIPE, text=True
+    ) as process:
         assert any("-flto" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
     # Once to see that it works, and once for the profile.
     assert (tmp_path / "trainings").read_text() == "\n\n"
-    result = tierwheel(*optimize)
+    result = optimize(*train)
     before_lto = result.stderr.partition("-flto")[0]
     assert "building for" in before_lto
     assert "compiling" not in before_lto
@@ -134,14 +149,14 @@ def sums(application):
 
     def write(seconds, last_line="print(json.dumps({'seconds': seconds}))", answer="print(7)"):
         application.write(
-            f"s = load('sums'); s.burn(40)\nseconds = {seconds}\n{answer}\n{last_line}"
+            f"s = load('sums'); s.burn(20)\nseconds = {seconds}\n{answer}\n{last_line}", pause=0
         )
 
     return write
 
 
 def kept_with(*options):
-    report = json.loads(tierwheel(*OPTIMIZE, "--json", *options, env=NO_CHANNEL).stdout)
+    report = json.loads(optimize("--json", *options).stdout)
     [entry] = tomllib.loads(Path("optimized/tierwheel.toml").read_text())["package"]
     maths = {read_wheel(wheel).marker.math for wheel in Path("optimized/dist").glob("*.whl")}
     assert maths == {entry["math"]}
@@ -160,7 +175,7 @@ def test_math_is_a_ceiling_and_a_winner_stays_until_a_better_one_comes(sums, tmp
 
     # It fails as soon as a rebuilt wheel is in place.
     sums(seconds, answer="assert not s.is_for_a_tier(), 'the database is busy'")
-    failed = tierwheel(*OPTIMIZE, env=NO_CHANNEL, check=False)
+    failed = optimize(check=False)
     assert failed.returncode == 1
     assert "the database is busy" in failed.stderr
     assert files_in(output) == first
