@@ -21,13 +21,15 @@ from builder.building.portability.contents import binaries_in, code_digest, code
 from builder.building.portability.licences import COPIED_LIBRARY
 from builder.elf import read_elf
 from builder.toolchain.interception import Interception
-from builder.toolchain.journal import Link, links_in
+from builder.toolchain.journal import Unit, read_links
 from tierwheel.compilers.instruction_sets import Ceiling, features_among, with_origins
 from tierwheel.tiers import Tier
 from tierwheel.wheels.archive import open_archive
 from tierwheel.wheels.marker import AuditRecord, Waiver
 
 _MAX_CAUSES_SHOWN = 3
+# No file has this name.
+_UNSEEN = ""
 _HOLDS_FLAGS = re.compile(r"CC|CXX|FC|\w*(C|CXX|CPP|LD|F|ARCH)FLAGS|LD(CXX)?SHARED|CMAKE_ARGS")
 
 
@@ -42,23 +44,35 @@ class Provenance(TypedDict):
 
 
 def trace_links(inputs: Inputs, interception: Interception) -> list[Provenance]:
-    """Each link that the wrappers saw, the latest last."""
+    """Each link that the wrappers saw, the latest last, and one for a binary that they did not."""
     layout, places = inputs.layout, _places(inputs)
     ceiling_of = cache(lambda program: Ceiling(program, interception.flags.tier, inputs.env))
-    links = links_in(interception.journal(layout.workspace), ceiling_of)
-    return [_summarise(link, places, layout.tree) for link in links]
+    links, strays = read_links(interception.journal(layout.workspace), ceiling_of)
+    traced = [Provenance(name=_UNSEEN, code=None, raised=_raised(strays, places), prebuilt=[])]
+    for link in links:
+        raised = _raised(link.units, places, is_whole=not link.is_opaque)
+        elf = read_elf(link.file)
+        traced.append(
+            Provenance(
+                name=link.name,
+                code=code_digest(elf) if elf else None,
+                raised=raised | traced[0]["raised"] if link.is_opaque else raised,
+                prebuilt=[path.removeprefix(f"{layout.tree}{os.sep}") for path in link.prebuilt],
+            )
+        )
+    return traced
 
 
 def match_binaries(wheel: Path, links: Sequence[Provenance]) -> dict[str, Provenance]:
     """By a binary's code, which outlasts renaming, stripping and repair. Else by its name."""
     by_code = {link["code"]: link for link in links if link["code"]}
     by_name = {link["name"]: link for link in links}
-    codes = code_digests(wheel)
-    return {
-        name: link
-        for name in binaries_in(wheel)
-        if (link := by_code.get(codes.get(name, "")) or by_name.get(PurePosixPath(name).name))
-    }
+    codes, matched = code_digests(wheel), {}
+    for name in binaries_in(wheel):
+        link = by_code.get(codes.get(name, "")) or by_name.get(PurePosixPath(name).name)
+        if link or not COPIED_LIBRARY.fullmatch(name):
+            matched[name] = link or by_name[_UNSEEN]
+    return matched
 
 
 def prebuilt_parts(binaries: Mapping[str, Provenance]) -> list[str]:
@@ -103,18 +117,15 @@ def _places(inputs: Inputs) -> dict[str, str]:
     }
 
 
-def _summarise(link: Link, places: Mapping[str, str], tree: Path) -> Provenance:
+def _raised(
+    units: Sequence[Unit], places: Mapping[str, str], is_whole: bool = False
+) -> dict[str, list[str]]:
     raised = {}
-    for unit in (unit for unit in link.units if unit.flags):
-        flags = with_origins(unit.flags, places)
-        if all(unit.sets <= other.sets for other in link.units):
-            raised[f"all of it was compiled with {flags}"] = sorted(unit.sets)
-        else:
-            raised[f"the build compiled {unit.sources} with {flags}"] = sorted(unit.sets)
-    elf = read_elf(link.file)
-    prebuilt = [path.removeprefix(f"{tree}{os.sep}") for path in link.prebuilt]
-    code = code_digest(elf) if elf else None
-    return Provenance(name=link.name, code=code, raised=raised, prebuilt=prebuilt)
+    for unit in (unit for unit in units if unit.flags):
+        is_all = is_whole and all(unit.sets <= other.sets for other in units)
+        part = "all of it was compiled" if is_all else f"the build compiled {unit.sources}"
+        raised[f"{part} with {with_origins(unit.flags, places)}"] = sorted(unit.sets)
+    return raised
 
 
 def _causes(
@@ -124,17 +135,17 @@ def _causes(
     for name in failed:
         if levels.get(name, 0) > (tier.psabi_level or 0):
             yield f"GOAMD64=v{levels[name]} was set by the project's build, or {name} came prebuilt"
-        elif binary := binaries.get(name):
-            for path in binary["prebuilt"]:
-                yield f"It links {path}, which this job did not compile"
-            yield from (f"In {name}, {how}" for how in binary["raised"])
-        elif COPIED_LIBRARY.fullmatch(name):
+        elif not (binary := binaries.get(name)):
             yield (
                 f"{name} was copied in as it came, so the tier's flags did not reach it. "
                 "Those of conda-forge may use SSE3, which every tier above baseline has"
             )
         else:
-            yield f"No compiler wrapper saw {name} being linked, so it may have come prebuilt"
+            if binary["name"] == _UNSEEN:
+                yield f"No compiler wrapper saw {name} being linked, so it may have come prebuilt"
+            for path in binary["prebuilt"]:
+                yield f"It links {path}, which this job did not compile"
+            yield from (f"In {name}, {how}" for how in binary["raised"])
 
 
 def _judged(wheel: Path, waivers: Sequence[Waiver]) -> list[FileAudit]:

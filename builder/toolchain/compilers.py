@@ -63,6 +63,10 @@ def usual_compiler(target: Target) -> Compiler:
     return Compiler((), program, (), family, "")
 
 
+def main_compiler(compilers: Mapping[str, Compiler], target: Target) -> Compiler:
+    return next(iter(compilers.values()), usual_compiler(target))
+
+
 def find_compilers(
     env: Mapping[str, str], python_defaults: Mapping[str, str], target: Target
 ) -> dict[str, Compiler]:

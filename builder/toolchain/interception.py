@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.inputs.recipes.targets import WINDOWS, Target
-from builder.toolchain.compilers import Compiler, Family, usual_compiler
+from builder.toolchain.compilers import Compiler, Family, main_compiler
 from builder.toolchain.flags import TierFlags, math_flags
 from tierwheel.arithmetic import Math
 from tierwheel.compilers.rewriting import WRAPS_ON_OVERFLOW, Policy, without_rust_features
@@ -46,10 +46,6 @@ class Interception:
     profile: ProfileFlags = ProfileFlags()
 
     @property
-    def main_compiler(self) -> Compiler:
-        return next(iter(self.compilers.values()), usual_compiler(self.target))
-
-    @property
     def rust_flags(self) -> tuple[str, ...]:
         return (f"-Ctarget-cpu={self.tier.march}",) if self.target.architecture == X86_64 else ()
 
@@ -82,7 +78,8 @@ class Interception:
 
     def windows_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """MSVC is found by absolute path, but it reads CL, and it has no `native` to undo."""
-        flags = [*self.flags.tier, *math_flags(self.main_compiler, self.tier, self.math)]
+        compiler = main_compiler(self.compilers, self.target)
+        flags = [*self.flags.tier, *math_flags(compiler, self.tier, self.math)]
         variables = {
             "CL": " ".join([env.get("CL", ""), *flags]).strip(),
             "_CL_": " ".join([env.get("_CL_", ""), *self.extra_flags, "/Brepro"]).strip(),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tierwheel.compilers.command_lines import SOURCE
 from tierwheel.compilers.instruction_sets import Ceiling
+from tierwheel.compilers.rewriting import TRIAL
 
 _ARCHIVE, _THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
 _MEMBER_HEADER_BYTES = 60
@@ -16,14 +17,14 @@ _MEMBER_HEADER_BYTES = 60
 _RUST_OR_GO = re.compile(r"(\.rcgu|(^|/)go)\.o$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Unit:
     """What one call compiled."""
 
     sources: str
     # Its flags above the tier, and the instruction sets that they add.
-    flags: Sequence[str] = ()
-    sets: Set[str] = frozenset()
+    flags: Sequence[str]
+    sets: Set[str]
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,11 @@ class Link:
     name: str
     # The binary as the linker left it.
     file: Path
-    units: Sequence[Unit]
+    units: list[Unit]
     # The archives and objects in it that no wrapper saw being compiled.
-    prebuilt: Sequence[str]
+    prebuilt: list[str]
+    # It takes code that the journal cannot account for: those, or Rust's or Go's.
+    is_opaque: bool
 
 
 @dataclass(frozen=True)
@@ -53,37 +56,42 @@ def read_calls(folder: Path) -> list[Call]:
     return [Call(**json.loads(path.read_bytes())) for path in sorted(folder.glob("*.json"))]
 
 
-def links_in(folder: Path, ceiling_of: Callable[[str], Ceiling]) -> Iterator[Link]:
+def read_links(folder: Path, ceiling_of: Callable[[str], Ceiling]) -> tuple[list[Link], list[Unit]]:
+    """The links, and what went into none of them as far as can be seen, as through `ld -r`."""
     # By an object's content, since builds copy, rename and archive it. Also by its path.
     known: dict[str, list[Unit]] = {}
+    links, compiled = [], []
     for call in read_calls(folder):
-        units, prebuilt = _linked_by(call, known, (folder / "started").stat().st_mtime)
-        sources = [Path(word).name for word in call.arguments if SOURCE.match(word)]
+        units, prebuilt, is_opaque = _linked_by(call, known, (folder / "started").stat().st_mtime)
+        sources = [word for word in call.arguments if SOURCE.match(word)]
         if sources or "-x" in call.arguments:
-            ceiling, name = ceiling_of(call.program), ", ".join(sources[:3]) or "a file"
-            units.append(
-                Unit(name, ceiling.flags_above(call.arguments), ceiling.exceeded_by(call.arguments))
-            )
+            ceiling, given = ceiling_of(call.program), call.arguments
+            name = ", ".join(Path(source).name for source in sources[:3]) or "a file"
+            units.append(unit := Unit(name, ceiling.flags_above(given), ceiling.exceeded_by(given)))
+            if not any(map(TRIAL.search, [*sources, *call.outputs])):
+                compiled.append(unit)
         for path, kept in call.outputs.items():
             known[path] = known[_digest(Path(kept).read_bytes())] = units
             if call.links:
-                yield Link(Path(path).name, Path(kept), units, prebuilt)
+                links.append(Link(Path(path).name, Path(kept), units, prebuilt, is_opaque))
+    linked = {unit for link in links for unit in link.units}
+    return links, [unit for unit in compiled if unit not in linked]
 
 
 def _linked_by(
     call: Call, known: Mapping[str, list[Unit]], started: float
-) -> tuple[list[Unit], list[str]]:
-    units, prebuilt = [], []
+) -> tuple[list[Unit], list[str], bool]:
+    units, prebuilt, is_opaque = [], [], False
     is_by_rust_or_go = any(map(_RUST_OR_GO.search, call.inputs))
     for path, kept in call.inputs.items():
         objects = list(_objects_in(Path(path), Path(kept).read_bytes()))
-        is_new = Path(kept).stat().st_mtime >= started
-        if is_new and (is_by_rust_or_go or any(_RUST_OR_GO.search(name) for name, _ in objects)):
-            units.append(Unit(Path(path).name))
-        elif any(key not in known for _, key in objects):
-            prebuilt.append(path)
         units += [unit for _, key in objects for unit in known.get(key, ())]
-    return units, prebuilt
+        if any(key not in known for _, key in objects):
+            is_opaque = True
+            is_theirs = is_by_rust_or_go or any(_RUST_OR_GO.search(name) for name, _ in objects)
+            if not is_theirs or Path(kept).stat().st_mtime < started:
+                prebuilt.append(path)
+    return units, prebuilt, is_opaque
 
 
 def _objects_in(path: Path, content: bytes) -> Iterator[tuple[str, str]]:

@@ -17,7 +17,7 @@ from tierwheel.compilers.command_lines import (
 )
 
 # A build system may try the wrapper out, and then compile the package with something else.
-_TRIAL = re.compile(
+TRIAL = re.compile(
     r"CMakeFiles/(CMakeScratch|CMakeTmp|\d)|Modules/CMake|meson-private|conftest\.|/tmp\w{8}\.\w+$"
 )
 _SEARCH_OPTIONS = ("-I", "-isystem", "-idirafter", "-L", "-Wl,-L", "-Wl,--sysroot=")
@@ -125,7 +125,7 @@ def compiles_package_code(arguments: list[str], policy: Policy, cwd: str) -> boo
     if policy.is_rustc:
         return _is_for_the_wheel(arguments) and any(word.endswith(".rs") for word in arguments)
     sources = [f"{cwd}/{word}" for word in arguments if SOURCE.match(word)]
-    return "-E" not in arguments and not all(map(_TRIAL.search, sources))
+    return "-E" not in arguments and not all(map(TRIAL.search, sources))
 
 
 def takes_profile(arguments: list[str], policy: Policy, cwd: str) -> bool:

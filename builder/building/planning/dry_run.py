@@ -10,7 +10,7 @@ from builder.building.portability.repair import repair_command
 from builder.environment import inherited_variables, python_in
 from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
 from builder.inputs.recipes.targets import LINUX, WINDOWS, Target
-from builder.toolchain.compilers import Compiler, find_compilers
+from builder.toolchain.compilers import Compiler, find_compilers, main_compiler
 from builder.toolchain.fetched import DEFAULT_CHANNEL, GCC_VERSION
 from builder.toolchain.interception import Interception
 from builder.toolchain.interpreters import find_interpreter
@@ -25,7 +25,7 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
     settings, target = job.settings, job.target
     layout = JobLayout(job, Path("WORK"), Path("CACHE"))
     interception = _interception(layout)
-    compiler = interception.main_compiler
+    compiler = main_compiler(interception.compilers, target)
     placeholders = layout.placeholders(compiler, interception.flags)
 
     yield f"# {job.package.name}, {job.tier}, Python {job.python_version}, {target}, {compiler}"

@@ -17,7 +17,7 @@ from builder.inputs.recipes.targets import MACOS
 from builder.inputs.sources.fetch import Source
 from builder.inputs.sources.git import read_patch
 from builder.inputs.sources.tree import Tree
-from builder.toolchain.compilers import Compiler, find_compilers, rust_compiler, usual_compiler
+from builder.toolchain.compilers import Compiler, find_compilers, main_compiler, rust_compiler
 from builder.toolchain.fetched import Toolchain, fetch_toolchain
 from builder.toolchain.interpreters import find_interpreter
 from tierwheel import __version__
@@ -32,7 +32,7 @@ _READ_BY_BUILDS = re.compile(
 )
 _FORTRAN = {".f", ".for", ".f77", ".f90", ".f95", ".f03", ".f08", ".pyf"}
 # Rises when the cache must hold more about a wheel than it did.
-_FACTS_FORMAT = 4
+_FACTS_FORMAT = 5
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Inputs:
 
     @property
     def main_compiler(self) -> Compiler:
-        return next(iter(self.compilers.values()), usual_compiler(self.job.target))
+        return main_compiler(self.compilers, self.job.target)
 
 
 def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") -> Inputs:

@@ -12,7 +12,7 @@ from builder.building.planning.layout import flag_placeholders_of, is_intercepte
 from builder.building.portability.platform_tags import check_fits_target
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS
 from builder.inputs.sources.git import check_patches
-from builder.toolchain.compilers import Compiler, missing_compiler, usual_compiler
+from builder.toolchain.compilers import Compiler, main_compiler, missing_compiler
 from builder.toolchain.flags import assumed_flags, check_extra_flags, check_spelling, probe_flags
 from builder.toolchain.interception import Interception
 from builder.toolchain.profilers import Profiler, find_profiler
@@ -108,9 +108,10 @@ def checked_interception(
 
 
 def unprobed_interception(job: Job, compilers: Mapping[str, Compiler]) -> Interception:
-    first = next(iter(compilers.values()), usual_compiler(job.target))
-    flags, settings = assumed_flags(first, job.tier, job.target), job.settings
-    return Interception(job.tier, job.target, compilers, flags, settings.math, settings.flags)
+    flags = assumed_flags(main_compiler(compilers, job.target), job.tier, job.target)
+    return Interception(
+        job.tier, job.target, compilers, flags, job.settings.math, job.settings.flags
+    )
 
 
 def _check_toolchain_settings(job: Job) -> None:

@@ -80,6 +80,20 @@ def test_a_flag_on_one_file_is_refused_until_waived_if_no_check_is_proved_to_gua
     assert build(asking, "--tier", "baseline", *waiver)["baseline"]["status"] == "cached"
 
 
+@pytest.mark.parametrize(
+    "link",
+    [
+        "ld -r plain.o fast.o -o both.o; $CC -shared module.o both.o -o probe.so",
+        "/usr/bin/cc -shared module.o plain.o fast.o -o probe.so",
+    ],
+    ids=["merged first", "past the wrapper"],
+)
+def test_raised_code_is_not_lost_sight_of_on_its_way_into_a_binary(asking, link):
+    script = f"$CC -O3 -fPIC -mavx2 -c fast.c; $CC -fPIC $INCLUDE -c module.c plain.c; {link}"
+    message = refusal("build", write(asking, script=script), "--tier", "baseline")
+    assert all(fact in message for fact in ("fast.c", "-mavx2", "--waive"))
+
+
 def test_a_right_check_proves_nothing_if_other_code_takes_from_the_same_table(asking):
     module = asking / "module.c"
     module.write_text(
