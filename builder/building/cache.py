@@ -58,7 +58,3 @@ class WheelCache:
 
     def _folder(self, key: str) -> Path:
         return in_use(self.root / "wheels" / key[:32])
-
-
-Cache = WheelCache
-Entry = CachedWheel

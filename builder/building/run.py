@@ -309,8 +309,3 @@ def naming(job: Job) -> Iterator[None]:
         yield
     except TierwheelError as error:
         raise type(error)(f"{job}: {error}") from error
-
-
-Build = Pipeline
-Options = BuildOptions
-Outcome = JobOutcome

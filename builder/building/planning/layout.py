@@ -7,7 +7,6 @@ from pathlib import Path
 
 from builder.building.planning.jobs import Job
 from builder.building.portability.platform_tags import macos_variables
-from builder.environment import inherited_variables as inherited_variables
 from builder.environment import python_in
 from builder.inputs.recipes.placeholders import FLAG_PLACEHOLDERS, Values, fill_value, names_in
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS, Target

@@ -101,6 +101,3 @@ def replace_members(wheel: Path, target: Path, replacements: Mapping[str, Path])
                 archive.open(new_member, "w") as written,
             ):
                 shutil.copyfileobj(content, written)
-
-
-extracted_elf_files = elf_files
