@@ -1,6 +1,7 @@
 """`tierwheel run`"""
 
 import argparse
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import exit_code, running
 from client_plugin.installers.netrc import lend_token
 from client_plugin.installers.requirements import read_request
-from client_plugin.installers.session import scratch_folder
 from tierwheel.console import CommandParser, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import Unreachable, connect
@@ -36,7 +36,8 @@ def main(argv: list[str]) -> int:
     tier = choose_tier(args.tier).tier
     client = connect(args, briefly=True)
     view = client.access.view_url(tier)
-    with scratch_folder() as scratch:
+    with tempfile.TemporaryDirectory(prefix="tierwheel-") as folder:
+        scratch = Path(folder)
         command = pointed_at(words, view, client.network, scratch)
         try:
             client.whoami()

@@ -13,7 +13,7 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
 from client_plugin.environment.local_build import LocalBuild
-from client_plugin.environment.record import files_intact
+from client_plugin.environment.record import files_intact, recorded_files
 from tierwheel.ranking import Merit, merit_of
 from tierwheel.tiers import Tier
 from tierwheel.wheels.marker import MARKER_FILENAME, MAX_MARKER_BYTES, InvalidMarker, Marker
@@ -58,8 +58,15 @@ class Installed:
 
     @property
     def contains(self) -> tuple[Tier, ...]:
-        """The tiers of a multi wheel."""
-        return self.marker.contains if self.marker else ()
+        """The tiers of a multi wheel, less those whose folder `pip --target` has dropped."""
+        lost = {path.parent.name for path in recorded_files(self.dist_info) if not path.exists()}
+        held = self.marker.contains if self.marker else ()
+        return tuple(tier for tier in held if tier.march not in lost)
+
+    @property
+    def installed_at(self) -> float:
+        record = self.dist_info / "RECORD"
+        return record.stat().st_mtime if record.is_file() else 0
 
     def runs_on(self, host: Tier) -> bool:
         return self.tier is None or host.runs(self.tier)
@@ -159,8 +166,7 @@ def _read_one(project: str, dist_info: Path, version: str) -> Installed:
     except (FileNotFoundError, NotADirectoryError):
         pass
     except InvalidMarker as error:
-        # Its last sentence is advice for a publisher.
-        damage = str(error).rpartition(". ")[0]
+        damage = str(error)
     except OSError as error:
         damage = f"has a {MARKER_FILENAME} that cannot be read ({error.strerror})"
     claim = Claim.parse(build[1] if build else "")

@@ -6,35 +6,27 @@ The installer reads the same files itself, and is the one to judge their syntax.
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urljoin, urlsplit
 
 from client_plugin.installers.arguments import Arguments
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.files import decode, read_saved
-from tierwheel.requirements import MAX_FILE_BYTES, logical_lines
+from tierwheel.files import read_saved
+from tierwheel.requirements import MAX_FILE_BYTES, Line, is_web, read_lines
 
-_HASH = re.compile(r"--has?h?[=\s]+[\"']?(\w+:\w+)")
 _PYLOCK = re.compile(r"(.*pylock(?:\.[^.]+)?\.toml)(?:\[.*\]|:.*)?")
-_PROJECT_FILE = re.compile(r".*\.(toml|py|cfg)")
-
-
-class Wanted(NamedTuple):
-    """A requirement, path or URL as it was written. Hashes are `algorithm:digest`."""
-
-    text: str
-    hashes: frozenset[str] = frozenset()
-    is_constraint: bool = False
+# Only a path, a URL or an archive's name holds one of these.
+_LOCATION = re.compile(r"^\.|[/\\@]|\.(whl|zip|t[abglx]\w+)")
 
 
 @dataclass
-class Request:
+class InstallRequest:
     # The installer's arguments.
     words: list[str]
-    wanted: list[Wanted] = field(default_factory=list)
+    wanted: list[Line] = field(default_factory=list)
     # The wheels that lock files name.
     locked_files: list[str] = field(default_factory=list)
     # (file and line, URL) of each index that a file sets.
@@ -49,11 +41,7 @@ class Request:
     @property
     def needs_index(self) -> bool:
         """Whether it is certain that pip can change nothing unless the index answers."""
-        # Only a path, a URL or an archive's name holds one of these.
-        is_local = re.compile(r"^\.|[/\\@]|\.(whl|zip|t[abglx]\w+)").search
-        is_plain = not any(
-            is_local(wanted.text) for wanted in self.wanted if not wanted.is_constraint
-        )
+        is_plain = not any(_LOCATION.search(w.text) for w in self.wanted if not w.is_constraint)
         return is_plain and not (self.is_open_ended or self.has_local_sources or self.locked_files)
 
     @property
@@ -61,105 +49,77 @@ class Request:
         implied = any(wanted.hashes for wanted in self.wanted)
         return "require-hashes" in self.hash_options or (implied and not self.hash_options)
 
+    def take_options(self, options: Arguments, place: str) -> None:
+        self.wanted += (Line(text, place) for text in options.values("editable"))
+        self.has_local_sources |= bool(options.values("find-links") + options.values("editable"))
+        self.has_editables |= bool(options.values("editable"))
+        self.source_only.update(*(names.split(",") for names in options.values("no-binary")))
+        self.hash_options.update(filter(options.is_on, ("require-hashes", "no-require-hashes")))
 
-def read_request(arguments: Arguments, fetch: Callable[[str], bytes], scratch: Path) -> Request:
-    reader = _Reader(Request(list(arguments.words)), fetch, scratch)
-    reader.request.wanted += map(Wanted, arguments.requirements)
-    reader.take_options(arguments, parent="")
-    return reader.request
-
-
-class _Reader:
-    def __init__(self, request: Request, fetch: Callable[[str], bytes], scratch: Path) -> None:
-        self.request = request
-        self.fetch = fetch
-        self.scratch = scratch
-        self.seen: set[tuple[str, bool]] = set()
-
-    def take_options(self, options: Arguments, parent: str) -> None:
-        request = self.request
-        request.wanted += (Wanted(text) for text in options.values("editable"))
-        request.has_local_sources |= bool(options.values("find-links") + options.values("editable"))
-        request.has_editables |= bool(options.values("editable"))
-        request.source_only.update(*(names.split(",") for names in options.values("no-binary")))
-        request.hash_options.update(filter(options.is_on, ("require-hashes", "no-require-hashes")))
-        for name in options.values("requirement"):
-            self.take_file(_locate(name, parent), is_constraint=False)
-        for name in options.values("constraint") + options.values("overrides"):
-            self.take_file(_locate(name, parent), is_constraint=True)
-        request.is_open_ended |= options.is_on("only-deps")
-        for name in options.values("group") + options.values("requirements-from-script"):
-            request.is_open_ended = True
-            if _PYLOCK.fullmatch(name):
-                self.take_file(name, is_constraint=True)
-
-    def take_file(self, name: str, *, is_constraint: bool) -> None:
-        if (name, is_constraint) in self.seen:
-            return
-        self.seen.add((name, is_constraint))
-        if lock := _PYLOCK.fullmatch(name):
-            self.take_lock(lock[1], is_constraint)
-        elif _PROJECT_FILE.fullmatch(name):
-            self.request.is_open_ended = True
-        else:
-            for number, line in logical_lines(decode(self.read(name))):
-                self.take_line(line, name, number, is_constraint)
-
-    def take_line(self, line: str, file: str, number: int, is_constraint: bool) -> None:
-        place = f"{file}, line {number}"
-        if not line.startswith("-"):
-            text = re.split(r"\s-", line, maxsplit=1)[0].strip()
-            hashes = frozenset(_HASH.findall(line[len(text) :].lower()))
-            self.request.wanted.append(Wanted(text, hashes, is_constraint))
+    def take_line(self, line: Line) -> None:
+        if not line.text.startswith("-"):
+            self.wanted.append(line)
             return
         try:
-            options = Arguments(shlex.split(line, posix=os.name == "posix"))
+            options = Arguments(shlex.split(line.text, posix=os.name == "posix"))
         except (ValueError, UsageError) as error:
-            raise TierwheelError(f"{place} cannot be read: {error}") from error
+            raise TierwheelError(f"{line.place} cannot be read: {error}") from error
         if options.is_on("no-index"):
             raise TierwheelError(
-                f"{place} says --no-index, so no tier could be installed. Remove that line"
+                f"{line.place} says --no-index, so no tier could be installed. Remove that line"
             )
         for url in options.values("index-url") + options.values("extra-index-url"):
-            self.request.indexes.append((place, url))
-        self.take_options(options, file)
+            self.indexes.append((line.place, url))
+        self.take_options(options, line.place)
 
-    def take_lock(self, name: str, is_constraint: bool) -> None:
+    def take_lock(self, data: bytes, name: str, is_constraint: bool) -> None:
         from client_plugin.locks import parse_lock
 
-        for package in parse_lock(self.read(name), name):
-            self.request.locked_files += package.files
-            self.request.wanted.append(Wanted(package.requirement, package.hashes, is_constraint))
+        for package in parse_lock(data, name):
+            self.locked_files += package.files
+            self.wanted.append(Line(package.requirement, name, package.hashes, is_constraint))
 
-    def read(self, name: str) -> bytes:
-        if _is_web(name):
-            return self.fetch(name)
+
+def read_request(
+    arguments: Arguments, fetch: Callable[[str], bytes], scratch: Path
+) -> InstallRequest:
+    def read(name: str) -> bytes:
+        if is_web(name):
+            return fetch(name)
         data = read_saved(name, MAX_FILE_BYTES)
         if name == "-" or name.startswith("/dev/") or not Path(name).is_file():
-            self.stand_in_for_pipe(name, data)
+            _stand_in_for_pipe(name, data, request.words, scratch)
         return data
 
-    def stand_in_for_pipe(self, name: str, data: bytes) -> None:
-        """A pipe can be read only once, so the installer gets a copy."""
-        copy = self.scratch / f"piped-{len(self.seen)}.txt"
-        copy.write_bytes(data)
-        words = self.request.words
-        for at, word in enumerate(words):
-            flag = word.removesuffix(name)
-            is_its_flag = re.fullmatch(r"-\w*[rc]|--(req|con|over)[\w-]*=?", flag or words[at - 1])
-            if word.endswith(name) and is_its_flag:
-                words[at] = f"{flag}{copy}"
+    def read_any(name: str, is_constraint: bool) -> bytes:
+        """The lines of a requirements file. Another kind of file is taken here, and has none."""
+        if lock := _PYLOCK.fullmatch(name):
+            request.take_lock(read(lock[1]), lock[1], is_constraint)
+        elif name.endswith((".toml", ".py", ".cfg")):
+            request.is_open_ended = True
+        else:
+            return read(name)
+        return b""
+
+    request = InstallRequest(list(arguments.words), [Line(w, "") for w in arguments.requirements])
+    request.take_options(arguments, "")
+    groups = arguments.values("group") + arguments.values("requirements-from-script")
+    request.is_open_ended = bool(groups) or arguments.is_on("only-deps")
+    limits = arguments.values("constraint") + arguments.values("overrides")
+    limits += filter(_PYLOCK.fullmatch, groups)
+    for names, is_constraint in ((arguments.values("requirement"), False), (limits, True)):
+        files = [(name, is_constraint) for name in names]
+        for line in read_lines(files, partial(read_any, is_constraint=is_constraint)):
+            request.take_line(line)
+    return request
 
 
-def _is_web(name: str) -> bool:
-    return name.lower().startswith(("http://", "https://"))
-
-
-def _locate(name: str, parent: str) -> str:
-    if name.lower().startswith("file:"):
-        from urllib.request import url2pathname
-
-        return url2pathname(urlsplit(name).path)
-    if _is_web(name) or _is_web(parent):
-        return urljoin(parent, name)
-    return os.path.normpath(Path(parent).parent / name) if parent else name
+def _stand_in_for_pipe(name: str, data: bytes, words: list[str], scratch: Path) -> None:
+    """A pipe can be read only once, so the installer gets a copy."""
+    with tempfile.NamedTemporaryFile(suffix=".txt", dir=scratch, delete=False) as copy:
+        copy.write(data)
+    for at, word in enumerate(words):
+        flag = word.removesuffix(name)
+        is_its_flag = re.fullmatch(r"-\w*[rc]|--(req|con|over)[\w-]*=?", flag or words[at - 1])
+        if word.endswith(name) and is_its_flag:
+            words[at] = f"{flag}{copy.name}"

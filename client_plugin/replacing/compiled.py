@@ -13,9 +13,9 @@ from client_plugin.environment.local_build import LocalBuild
 from client_plugin.environment.record import recorded_files
 from client_plugin.installers.child import exit_code
 from client_plugin.installers.compiling import tier_flags
+from client_plugin.installers.installation import Installation
 from client_plugin.installers.programs import Uv
-from client_plugin.installers.requirements import Request
-from client_plugin.installers.session import Session
+from client_plugin.installers.requirements import InstallRequest
 from client_plugin.replacing.catalogue import Catalogue
 from client_plugin.replacing.rules import same_version
 from tierwheel.console import warn
@@ -32,62 +32,65 @@ def just_compiled(
     installed: Mapping[str, Installed], since: float, catalogue: Catalogue
 ) -> list[Installed]:
     """Only on Linux does the tag tell. Elsewhere it is a wheel that the index does not have."""
-    fresh = [
+    return [
         package
         for package in installed.values()
         if (package.has_local_tag or (package.is_compiled and sys.platform != "linux"))
         and not package.tier
-        and (package.dist_info / "RECORD").is_file()
-        and (package.dist_info / "RECORD").stat().st_mtime >= since
-        and not str(package.direct_url.get("url")).endswith(".whl")
-    ]
-    offers = catalogue.offers([], [each.project for each in fresh if not each.direct_url])
-    return [
-        package
-        for package in fresh
-        if not any(
-            offer.name.tags & package.tags
-            for offer in same_version(package, offers.get(package.project, []))
-        )
+        and package.installed_at >= since
+        and not _came_as_a_wheel(package, catalogue)
     ]
 
 
-def note_builds(packages: Sequence[Installed], session: Session, request: Request) -> None:
-    calls = _calls(session)
+def _came_as_a_wheel(package: Installed, catalogue: Catalogue) -> bool:
+    if package.direct_url:
+        return str(package.direct_url.get("url")).endswith(".whl")
+    files = same_version(package, catalogue.files(package.project))
+    return any(file.name.tags & package.tags for file in files)
+
+
+def note_builds(
+    packages: Sequence[Installed], installation: Installation, request: InstallRequest
+) -> None:
+    calls = _calls(installation)
     unseen = [package for package in packages if not _links_of(package, calls)]
-    if unseen and isinstance(session.installer, Uv) and session.holds_builds(request):
+    if unseen and isinstance(installation.installer, Uv) and installation.holds_builds(request):
         # uv may have taken them from its cache, where any host may have put them.
-        forget_builds(unseen, session)
+        forget_builds(unseen, installation)
         again = [f"--reinstall-package={package.project}" for package in unseen]
-        command = session.install_command(request, *again)
-        with session.start(command, stdout=sys.stderr.fileno()) as child:
+        command = installation.install_command(request, *again)
+        with installation.start(command, stdout=sys.stderr.fileno()) as child:
             if exit_code(child):
                 raise TierwheelError(f"uv could not compile {unseen[0]} anew. Its message is above")
-        calls = _calls(session)
+        calls = _calls(installation)
     for package in packages:
-        _judge(package, calls, session, request).write(package.dist_info)
+        _judge(package, calls, installation, request).write(package.dist_info)
 
 
-def forget_builds(packages: Sequence[Installed], session: Session) -> None:
+def forget_builds(packages: Sequence[Installed], installation: Installation) -> None:
     """Take them out of uv's cache, and with them whatever else it has compiled in this install."""
-    if not isinstance(session.installer, Uv) or "no-cache" in session.arguments.typed:
+    if not isinstance(installation.installer, Uv) or "no-cache" in installation.arguments.typed:
         return
     projects = {package.project for package in packages}
-    projects.update(_IN_UV_CACHE.findall(json.dumps(_calls(session))))
+    projects.update(_IN_UV_CACHE.findall(json.dumps(_calls(installation))))
     if not projects:
         return
     # Under --link-mode=symlink, the installed files are the cache's.
     if not any((package.dist_info / "WHEEL").is_symlink() for package in packages):
-        with session.start(session.installer.forget(sorted(projects), session.arguments)) as child:
+        with installation.start(
+            installation.installer.forget(sorted(projects), installation.arguments)
+        ) as child:
             if exit_code(child) == 0:
                 return
     warn(f"uv's cache keeps its build of {', '.join(sorted(projects))}. Do not share that cache")
 
 
-def _judge(package: Installed, calls: list[Call], session: Session, request: Request) -> LocalBuild:
+def _judge(
+    package: Installed, calls: list[Call], installation: Installation, request: InstallRequest
+) -> LocalBuild:
     if sys.platform != "linux":
         return LocalBuild(None, "builds are held to a tier on Linux alone")
-    if not session.holds_builds(request):
+    if not installation.holds_builds(request):
         return LocalBuild(host_tier(), "an install with an editable package is left as it is")
     links = _links_of(package, calls)
     if not links:
@@ -96,13 +99,13 @@ def _judge(package: Installed, calls: list[Call], session: Session, request: Req
         return LocalBuild(
             cpu, "some of its code did not pass through Tierwheel's compiler wrappers"
         )
-    if flags := _flags_above(_sources_of(links, calls), session):
+    if flags := _flags_above(_sources_of(links, calls), installation):
         return LocalBuild(host_tier(), f"its build sets {' '.join(flags)}")
-    return LocalBuild(session.build_tier)
+    return LocalBuild(installation.build_tier)
 
 
-def _calls(session: Session) -> list[Call]:
-    return [json.loads(path.read_bytes()) for path in session.scratch.glob("journal/*.json")]
+def _calls(installation: Installation) -> list[Call]:
+    return [json.loads(path.read_bytes()) for path in installation.scratch.glob("journal/*.json")]
 
 
 def _links_of(package: Installed, calls: list[Call]) -> list[Call]:
@@ -127,11 +130,11 @@ def _sources_of(links: list[Call], calls: list[Call]) -> list[Call]:
     ]
 
 
-def _flags_above(calls: list[Call], session: Session) -> list[str]:
+def _flags_above(calls: list[Call], installation: Installation) -> list[str]:
     # Imported here, since most installs compile nothing.
     from tierwheel.compilers.instruction_sets import Ceiling
 
-    flags = tier_flags(session.build_tier)
+    flags = tier_flags(installation.build_tier)
     ceilings = {call["program"]: Ceiling(call["program"], flags, os.environ) for call in calls}
     found = (ceilings[call["program"]].flags_above(call["arguments"]) for call in calls)
     return sorted(set().union(*found))

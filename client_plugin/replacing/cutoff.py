@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from client_plugin.configuring.uv_settings import pip_settings_in_files
-from client_plugin.installers.session import Session
+from client_plugin.installers.installation import Installation
 from tierwheel.ranking import ListedFile
 
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
@@ -22,12 +22,9 @@ class Cutoff(NamedTuple):
     def allows(self, file: ListedFile) -> bool:
         return not (self.moment and file.uploaded_at) or file.uploaded_at < self.moment
 
-    def refusal(self, file: ListedFile) -> str:
-        return f"{file.name} was uploaded after {self.setting}. To get it, move that date"
 
-
-def find_cutoff(project: str, session: Session) -> Cutoff:
-    installer, arguments = session.installer.name, session.arguments
+def find_cutoff(project: str, installation: Installation) -> Cutoff:
+    installer, arguments = installation.installer.name, installation.arguments
     if installer == "pip":
         option, value = "uploaded-prior-to", arguments.value("uploaded-prior-to")
     else:

@@ -1,6 +1,6 @@
 """Decides which wheel a package should have. Pure functions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from client_plugin.environment.installed import Installed
 from tierwheel.ranking import Host, ListedFile, best_choice
-from tierwheel.tiers import BASELINE, Tier, highest
+from tierwheel.tiers import BASELINE, Tier, highest, lowest
 from tierwheel.wheels.tags import covers
 
 
@@ -20,8 +20,18 @@ class Problem(StrEnum):
     BLOCKED = "blocked"
     DELETED = "deleted"
     YANKED = "yanked"
+    # Of a lock file, which holds a better wheel than pip would take from it.
+    MISORDERED = "misordered"
     UNLISTED = "unlisted"
     BETTER = "better"
+
+    @property
+    def is_withdrawal(self) -> bool:
+        return self in (Problem.BLOCKED, Problem.DELETED, Problem.YANKED)
+
+    @property
+    def is_failure(self) -> bool:
+        return self not in (Problem.UNLISTED, Problem.BETTER)
 
 
 @dataclass(frozen=True)
@@ -64,13 +74,23 @@ def judge(
     offers: Sequence[ListedFile],
     host: Host,
     is_allowed: Callable[[ListedFile], bool] = lambda _: True,
+    loader: Tier | None = None,
 ) -> Finding | None:
-    """A replacement has the same version, so that nothing needs to be resolved again."""
+    """A replacement has the same version, so that nothing needs to be resolved again.
+
+    `loader` is the highest tier that the host takes from a multi wheel, if that is not its own.
+    """
     offers, origins = same_version(package, offers), origins_of(package, offers)
     is_yanked = bool(origins) and all(offer.yanked is not None for offer in origins)
     allowed = list(filter(is_allowed, offers))
-    if package.claim.is_multi:
-        allowed = _beyond_multi(() if is_yanked else package.contains, allowed, host)
+    if package.claim.is_multi and allowed:
+        # What the latest multi wheel, or else this one, gives the host is no reason to leave it.
+        latest = best_choice(allowed, Host(BASELINE, host.tags))
+        held = latest.contains if latest and latest.merit != package.merit else ()
+        if not is_yanked:
+            held += package.contains
+        loaded = highest(filter(lowest([host.tier, loader or host.tier]).runs, held))
+        allowed = [each for each in allowed if each.tier == BASELINE or not loaded.runs(each.tier)]
     best = best_choice(allowed, host)
     if package.backup:
         return Finding(package, Problem.INTERRUPTED)
@@ -85,15 +105,6 @@ def judge(
     return None
 
 
-def _beyond_multi(
-    held: Sequence[Tier], offers: Sequence[ListedFile], host: Host
-) -> list[ListedFile]:
-    """Without the tiers that the installed multi wheel, or the latest one, gives this host."""
-    latest = best_choice(offers, Host(BASELINE, host.tags))
-    loaded = highest(filter(host.tier.runs, [*held, *(latest.contains if latest else ())]))
-    return [offer for offer in offers if offer.tier == BASELINE or not loaded.runs(offer.tier)]
-
-
-def judge_offline(installed: Mapping[str, Installed], tier: Tier) -> list[Finding]:
+def judge_offline(packages: Iterable[Installed], tier: Tier) -> list[Finding]:
     """What the markers alone reveal."""
-    return list(filter(None, (judge(each, [], Host(tier, [])) for each in installed.values())))
+    return list(filter(None, (judge(package, [], Host(tier, [])) for package in packages)))

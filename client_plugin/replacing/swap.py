@@ -13,7 +13,7 @@ from client_plugin.environment.installed import Installed, read_installed
 from client_plugin.environment.record import remove_files
 from client_plugin.installers.arguments import LOCATION_OPTIONS, Arguments
 from client_plugin.installers.child import exit_code, handling_signals
-from client_plugin.installers.session import Session, absolute
+from client_plugin.installers.installation import Installation, absolute
 from client_plugin.replacing.rules import Finding
 from tierwheel.errors import TierwheelError
 from tierwheel.ranking import ListedFile
@@ -21,8 +21,8 @@ from tierwheel.ranking import ListedFile
 Swap = tuple[Installed, ListedFile]
 
 
-def apply(findings: Sequence[Finding], session: Session) -> None:
-    """Each swap completes or is undone."""
+def apply(findings: Sequence[Finding], installation: Installation) -> dict[str, Installed]:
+    """Each swap completes or is undone. Returns the new packages."""
     by_folder: dict[Path, list[Swap]] = defaultdict(list)
     for finding in findings:
         if finding.replacement:
@@ -30,16 +30,18 @@ def apply(findings: Sequence[Finding], session: Session) -> None:
                 (finding.package, finding.replacement)
             )
     for folder, swaps in by_folder.items():
-        location = _location_flags(folder, session)
-        arguments = Arguments([*session.arguments.carried(), *location], session.arguments.settings)
+        location = _location_flags(folder, installation)
+        arguments = Arguments(
+            [*installation.arguments.carried(), *location], installation.arguments.settings
+        )
         option = next(filter(arguments.value, LOCATION_OPTIONS), None)
         option = option or ("user" if arguments.is_on("user") else None)
         with _undone_on_failure(folder, [package for package, _ in swaps]):
-            if option and not session.installer.replaces_anywhere:
-                _swap_through_staging(swaps, session, arguments, option)
+            if option and not installation.installer.replaces_anywhere:
+                _swap_through_staging(swaps, installation, arguments, option)
             else:
-                _reinstall(swaps, session, arguments.carried())
-    _verify([swap for swaps in by_folder.values() for swap in swaps], session)
+                _reinstall(swaps, installation, arguments.carried())
+    return _verified([swap for swaps in by_folder.values() for swap in swaps], installation)
 
 
 def settle_interrupted(installed: Mapping[str, Installed]) -> list[Installed]:
@@ -69,41 +71,41 @@ def _undone_on_failure(folder: Path, packages: list[Installed]) -> Iterator[None
                     end(path)
 
 
-def _location_flags(folder: Path, session: Session) -> tuple[str, ...]:
+def _location_flags(folder: Path, installation: Installation) -> tuple[str, ...]:
     """A replacement goes where the package is."""
-    if any(map(session.arguments.value, LOCATION_OPTIONS)):
+    if any(map(installation.arguments.value, LOCATION_OPTIONS)):
         return ()
-    if folder == session.interpreter.user_site:
-        return ("--user",) if session.installer.name == "pip" else (f"--target={folder}",)
+    if folder == installation.interpreter.user_site:
+        return ("--user",) if installation.installer.name == "pip" else (f"--target={folder}",)
     added = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return (f"--target={folder}",) if folder.resolve() in (Path(p).resolve() for p in added) else ()
 
 
 def _reinstall(
-    swaps: Sequence[Swap], session: Session, words: Sequence[str], **variables: str
+    swaps: Sequence[Swap], installation: Installation, words: Sequence[str], **variables: str
 ) -> None:
     # The hash names the file. Unlike a URL, it leaves no trace in `pip freeze` or for `uv run`.
-    pins = session.scratch / "pins.txt"
+    pins = installation.scratch / "pins.txt"
     pins.write_text(
         "".join(
             f"{offer.name.project}==={offer.name.version} --hash=sha256:{offer.sha256}\n"
             for _, offer in swaps
         )
     )
-    command = session.installer.reinstall(session.view, pins, words)
+    command = installation.installer.reinstall(installation.view, pins, words)
     command.variables.update(variables)
-    with session.start(command, stdout=sys.stderr.fileno()) as child:
+    with installation.start(command, stdout=sys.stderr.fileno()) as child:
         if code := exit_code(child):
             names = ", ".join(str(package) for package, _ in swaps)
             raise TierwheelError(
-                f"{session.installer.name} could not replace {names} (exit code {code}). "
+                f"{installation.installer.name} could not replace {names} (exit code {code}). "
                 "No package is left half replaced. "
                 "Its own message is above; try again when that is put right"
             )
 
 
 def _swap_through_staging(
-    swaps: Sequence[Swap], session: Session, arguments: Arguments, option: str
+    swaps: Sequence[Swap], installation: Installation, arguments: Arguments, option: str
 ) -> None:
     """pip's own way would delete all of a shared `bin` or namespace folder under --target,
     uninstall the interpreter's copy under --prefix or --root, and in a virtual environment leave
@@ -111,17 +113,17 @@ def _swap_through_staging(
     """
     is_user = option == "user"
     destination = (
-        session.interpreter.user_base if is_user else absolute(arguments.value(option) or "")
+        installation.interpreter.user_base if is_user else absolute(arguments.value(option) or "")
     )
     destination.mkdir(parents=True, exist_ok=True)
     # On the same file system, so that nothing but renames follows the removal.
     with tempfile.TemporaryDirectory(dir=destination, prefix=".tierwheel-") as staging:
         words = [*arguments.carried(), "--ignore-installed", "--no-warn-script-location"]
         if is_user:
-            _reinstall(swaps, session, words, PYTHONUSERBASE=staging)
+            _reinstall(swaps, installation, words, PYTHONUSERBASE=staging)
         else:
             # Of two such flags, the last one counts.
-            _reinstall(swaps, session, [*words, f"--{option}={staging}"])
+            _reinstall(swaps, installation, [*words, f"--{option}={staging}"])
         for package, _ in swaps:
             remove_files(package.dist_info, within=destination)
         for staged in [path for path in Path(staging).rglob("*") if not path.is_dir()]:
@@ -130,12 +132,13 @@ def _swap_through_staging(
             staged.replace(final)
 
 
-def _verify(swaps: Sequence[Swap], session: Session) -> None:
-    now = read_installed(session.folders()) if swaps else {}
+def _verified(swaps: Sequence[Swap], installation: Installation) -> dict[str, Installed]:
+    now = read_installed(installation.folders()) if swaps else {}
     for package, offer in swaps:
         found = now.get(package.project)
         if found is None or found.label != offer.label or found.damage:
             raise TierwheelError(
-                f"{session.installer.name} did not replace {package} with {offer.name}. "
+                f"{installation.installer.name} did not replace {package} with {offer.name}. "
                 f"Uninstall it from {package.dist_info.parent}, then install it again"
             )
+    return {package.project: now[package.project] for package, _ in swaps}

@@ -152,7 +152,7 @@ def test_the_token_does_not_follow_a_redirect_to_another_server():
 
     def record(request):
         seen.append(request.headers["Authorization"])
-        return 200, [], b"{}"
+        return 200, [], b'{"scope": "read"}'
 
     with serving(record) as other, serving(lambda _: (302, [("Location", other)], b"")) as index:
         IndexClient(IndexAccess(index, "secret"), Network()).whoami()

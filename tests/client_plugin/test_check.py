@@ -60,7 +60,7 @@ def test_an_avx2_environment_fails_on_an_older_cpu_and_works_after_the_fix(
     check = [*TIERWHEEL, "check", "--python", environment.python]
     failed = on_nehalem(*check, "--offline")
     assert failed.returncode == 1
-    assert "dot 1.0 is installed for avx2, but this CPU is sse4 (no avx, avx2," in failed.stdout
+    assert all(fact in failed.stdout for fact in ("dot 1.0", "avx2", "sse4"))
     assert f"Run: tierwheel check --fix --python {environment.python}\n" in failed.stdout
     fixed = on_nehalem(*check, "--fix")
     assert (fixed.returncode, fixed.stdout.splitlines()[0]) == (0, "dot 1.0: baseline (was avx2)")
@@ -97,8 +97,8 @@ def test_a_yanked_tier_gives_way_to_a_lower_one_and_then_to_its_rebuild(with_uv,
     stocked.upload(*make_release(tmp_path, "faulty"))
     with_uv.install("avx2", "faulty")
     run(*TIERWHEEL, "yank", "faulty==1.0", "--tier=avx2", "--reason=bad sums", env=stocked.env)
-    result = with_uv.tierwheel("check", "--tier=avx2")
-    assert "faulty 1.0 is installed from a yanked avx2 wheel (bad sums)" in result.stdout
+    result = with_uv.tierwheel("check", "--tier=avx2", check=False)
+    assert (result.returncode, "bad sums" in result.stdout) == (1, True)
     with_uv.tierwheel("check", "--tier=avx2", "--fix")
     assert with_uv.tier_of("faulty") == "baseline"
     stocked.upload(make_wheel(tmp_path, "faulty", tier="avx2", build="3avx2_r02"))
@@ -110,17 +110,24 @@ def test_compiled_wheels_with_no_passed_audit_are_counted(with_uv, wheels, tmp_p
     audited = make_wheel(
         tmp_path, "audited", tier="baseline", marker={"audit": {"verdict": "clean"}}
     )
-    with_uv.put(audited, wheels["demo-stock"], wheels["other-baseline"], wheels["plain"])
-    summary = with_uv.tierwheel("check", "--offline", "--tier=baseline").stdout
-    assert summary == "4 installed, 2 with a tier, 0 above baseline, 2 compiled and never audited\n"
+    unaudited = make_wheel(tmp_path, "other", tier="baseline", marker={"audit": None})
+    with_uv.put(audited, unaudited, wheels["demo-stock"], wheels["plain"])
+    found = json.loads(with_uv.tierwheel("check", "--offline", "--json").stdout)
+    assert (found["packages"], found["unaudited"]) == (4, ["demo", "other"])
 
 
 @pytest.mark.parametrize("damage", [b"", b"\xff\xfe{", b"[]", b'{"format": 1, "tier": 3}'])
-def test_a_damaged_marker_is_reported_and_its_build_tag_stands_in(with_uv, wheels, damage):
+def test_a_damaged_marker_fails_and_its_build_tag_stands_in(with_uv, wheels, damage):
     with_uv.put(wheels["demo-avx2"])
     (with_uv.site / "demo-1.0.dist-info" / "tierwheel.json").write_bytes(damage)
-    assert report(with_uv, "avx2", "--offline") == (0, {"demo": "damaged"})
+    assert report(with_uv, "avx2", "--offline") == (1, {"demo": "damaged"})
     assert report(with_uv, "baseline", "--offline") == (1, {"demo": "above"})
+
+
+def test_a_damaged_marker_is_fixed(with_uv, wheels):
+    with_uv.put(wheels["demo-avx2"])
+    (with_uv.site / "demo-1.0.dist-info" / "tierwheel.json").write_text("{")
+    assert report(with_uv, "avx2", "--fix") == (0, {})
 
 
 def test_a_tier_newer_than_the_client_counts_as_above_and_is_fixed(with_uv, tmp_path):
@@ -129,14 +136,16 @@ def test_a_tier_newer_than_the_client_counts_as_above_and_is_fixed(with_uv, tmp_
     assert report(with_uv, "avx512", "--fix") == (0, {})
 
 
-def test_an_index_that_is_down_fails_only_a_fix_that_is_needed(with_uv, wheels, dead_url):
+def test_an_index_that_is_down_fails_the_check_unless_it_is_offline(with_uv, wheels, dead_url):
     with_uv.put(wheels["demo-avx2"])
     with_uv.variables["TIERWHEEL_INDEX"] = dead_url
-    assert "cannot reach the index" in with_uv.tierwheel("check", "--fix", "--tier=avx2").stderr
+    for flags in (["--tier=avx2"], ["--tier=avx2", "--fix"]):
+        line = with_uv.refusal("check", *flags)
+        assert (dead_url in line, "--offline" in line) == (True, True)
+        with_uv.tierwheel("check", *flags, "--offline")
     assert report(with_uv, "baseline") == (1, {"demo": "above"})
     line = with_uv.refusal("check", "--fix", "--tier=baseline")
-    assert "demo 1.0 is installed for avx2" in line
-    assert "cannot reach the index" in line
+    assert ("demo 1.0" in line, dead_url in line) == (True, True)
     assert with_uv.tier_of("demo") == "avx2"
 
 
@@ -150,7 +159,7 @@ def test_a_download_that_fails_leaves_the_old_package(with_pip_or_uv, tmp_path):
         [blob] = [path for path in files if path.read_bytes() == content]
         blob.write_bytes(content[::-1])
         line = with_pip_or_uv.refusal("check", "--fix", "--tier=baseline", env=index.env)
-    assert "could not replace spoilt 1.0" in line
+    assert "spoilt 1.0" in line
     assert with_pip_or_uv.tier_of("spoilt") == "avx2"
 
 

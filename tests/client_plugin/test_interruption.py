@@ -1,5 +1,6 @@
 """A swap completes or is undone, and one that was killed is found and repaired."""
 
+import json
 import os
 import signal
 import subprocess
@@ -62,8 +63,9 @@ def test_ctrl_c_leaves_a_whole_package(with_pip_or_uv, baseline_wheel, moment):
 def test_after_a_kill_check_fails_and_fix_repairs(with_pip_or_uv, baseline_wheel, moment):
     with_pip_or_uv.put(baseline_wheel)
     interrupt_swap(with_pip_or_uv, signal.SIGKILL, moment)
-    found = with_pip_or_uv.tierwheel("check", "--offline", check=False)
-    assert (found.returncode, "many 1.0 was being replaced" in found.stdout) == (1, True)
+    found = with_pip_or_uv.tierwheel("check", "--offline", "--json", check=False)
+    problems = [finding["problem"] for finding in json.loads(found.stdout)["findings"]]
+    assert (found.returncode, problems) == (1, ["interrupted"])
     with_pip_or_uv.tierwheel("check", "--fix", "--tier", "avx2")
     assert with_pip_or_uv.tier_of("many") == "avx2"
     assert_whole(with_pip_or_uv)
@@ -72,5 +74,5 @@ def test_after_a_kill_check_fails_and_fix_repairs(with_pip_or_uv, baseline_wheel
 def test_a_killed_swap_is_undone_while_the_index_is_down(with_uv, baseline_wheel, dead_url):
     with_uv.put(baseline_wheel)
     interrupt_swap(with_uv, signal.SIGKILL, "removing")
-    with_uv.tierwheel("check", "--fix", "--tier", "avx2", "--index", dead_url)
+    with_uv.refusal("check", "--fix", "--tier", "avx2", "--index", dead_url)
     assert_whole(with_uv)

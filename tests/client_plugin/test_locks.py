@@ -6,6 +6,7 @@ import pytest
 
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.programs import program, refusal, tierwheel
+from tierwheel import cli
 
 WHEEL = "demo-1.0-{}-cp311-cp311-manylinux_2_17_x86_64.whl"
 PACKAGE = 'name = "demo"\nversion = "1.0"\n'
@@ -40,9 +41,27 @@ def test_a_wheel_above_baseline_is_found_in_each_format(tmp_path, name):
 
 
 def test_baseline_passes_and_so_does_a_tier_that_the_flag_allows(tmp_path):
-    result = tierwheel("check", "--lock", write_lock(tmp_path, "uv.lock", "1baseline"))
-    assert result.stdout == "1 locked, 0 above baseline\n"
+    result = tierwheel("check", "--json", "--lock", write_lock(tmp_path, "uv.lock", "1baseline"))
+    assert json.loads(result.stdout) == {"tier": "baseline", "packages": 1, "findings": []}
     tierwheel("check", "--tier=avx2", "--lock", write_lock(tmp_path, "uv.lock", "3avx2_r02"))
+
+
+@pytest.mark.parametrize(
+    ("start", "builds", "problems"),
+    [
+        ('lock-version = "1.0"', ["1baseline", "1multi"], ["misordered"]),
+        ('lock-version = "1.0"', ["1multi", "1baseline", "1baseline_r02"], []),
+        ('requires-python = ">=3.11"', ["1baseline", "1multi"], []),
+    ],
+)
+def test_a_lock_fails_where_pip_would_pass_over_its_best_wheel(
+    tmp_path, capsys, start, builds, problems
+):
+    wheels = "".join(f'[[packages.wheels]]\nname = "{WHEEL.format(each)}"\n' for each in builds)
+    (tmp_path / "lock.toml").write_text(f"{start}\n[[packages]]\n{PACKAGE}{wheels}")
+    code = cli.main(["check", "--json", f"--lock={tmp_path / 'lock.toml'}"])
+    found = [finding["problem"] for finding in json.loads(capsys.readouterr().out)["findings"]]
+    assert (code, found) == (len(problems), problems)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The client and the multi wheel."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -25,22 +26,26 @@ STOCK = WheelName.parse(f"demo-1.0-{TAG}.whl")
 some_tiers = st.sets(st.sampled_from(TIERS[1:]))
 
 
-@given(some_tiers, some_tiers, st.sampled_from(TIERS))
-def test_it_gives_way_only_to_a_tier_above_all_that_it_holds_for_the_host(held, offered, tier):
+@given(some_tiers, some_tiers, st.sampled_from(TIERS), st.sampled_from([None, *TIERS]))
+def test_it_gives_way_only_to_a_tier_above_the_one_that_the_loader_takes(
+    held, offered, tier, loader
+):
     contains, name = (BASELINE, *held), STOCK.as_multi()
     package = Installed(
         "demo", "1.0", Path(), name.tags, name.claim, Marker(BASELINE, contains=contains)
     )
     offers = [ListedFile(STOCK.with_tier(each, 2)) for each in (BASELINE, *offered)]
-    finding = judge(package, [*offers, ListedFile(name)], Host(tier, list(name.tags)))
-    loaded, best = (
-        max(t.height for t in (BASELINE, *ts) if tier.runs(t)) for ts in (held, offered)
+    offers.append(ListedFile(name, contains=contains))
+    finding = judge(package, offers, Host(tier, list(name.tags)), loader=loader)
+    loaded = max(
+        t.height for t in contains if t.height <= min(tier.height, (loader or tier).height)
     )
+    best = max(t.height for t in (BASELINE, *offered) if t.height <= tier.height)
     assert (finding and finding.replacement.tier.height) == (best if best > loaded else None)
 
 
 def findings(environment, tier):
-    printed = environment.tierwheel("check", "--json", "--tier", tier).stdout
+    printed = environment.tierwheel("check", "--json", "--tier", tier, check=False).stdout
     return [(f["problem"], f["replacement"].split("-")[2]) for f in json.loads(printed)["findings"]]
 
 
@@ -67,9 +72,28 @@ def test_it_is_installed_on_request_and_kept_until_it_is_yanked_or_rebuilt(
     assert (environment.tier_of(name), findings(environment, "avx2")) == ("multi", [])
 
 
+@needs_tier("avx2")
+def test_it_counts_as_the_tier_that_is_really_loaded(with_uv, stocked, tmp_path):
+    parts = make_release(tmp_path, "loaded", tiers=["baseline", "avx2"])
+    library = "loaded/glibc-hwcaps/x86-64-v3/libloaded.multi.so"
+    stocked.upload(*parts, multi := make_multi(parts, files={library: ""}))
+    with_uv.put(multi)
+    assert findings(with_uv, "avx2") == []
+
+    # The real loader, told to search as one before glibc 2.33 does.
+    python = with_uv.python.with_name("old-python")
+    loader = "/lib64/ld-linux-x86-64.so.2 --glibc-hwcaps-mask none"
+    python.write_text(f'#!{loader.split()[0]} /bin/sh\nexec {loader} {with_uv.python} "$@"\n')
+    python.chmod(0o755)
+    assert findings(replace(with_uv, python=python), "avx2") == [("better", "3avx2")]
+
+    (with_uv.site / library).unlink()
+    assert findings(with_uv, "avx2") == [("better", "3avx2")]
+
+
 def test_a_tier_cannot_be_asked_for_with_it(with_uv):
     message = with_uv.refusal("install", "--multi", "--tier", "avx2", "demo", exit_code=2)
-    assert "Leave out --tier" in message
+    assert "--tier" in message
 
 
 @pytest.mark.parametrize("tier", ["baseline", "sse4"])

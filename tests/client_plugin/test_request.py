@@ -38,7 +38,8 @@ def test_files_on_the_web_include_their_neighbours_and_a_cycle_ends(tmp_path):
         "https://example.com/pins.txt": b"demo==1 --hash sha256:AB --hash='sha256:cd'\n",
     }
     request = read_request(Arguments(["-r", "https://example.com/a/main.txt"]), web.get, tmp_path)
-    assert request.wanted == [("demo==1", {"sha256:ab", "sha256:cd"}, True), ("demo", set(), False)]
+    wanted = [(line.text, line.hashes, line.is_constraint) for line in request.wanted]
+    assert wanted == [("demo==1", {"sha256:ab", "sha256:cd"}, True), ("demo", set(), False)]
     assert request.requires_hashes
 
 

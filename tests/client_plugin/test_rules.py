@@ -41,9 +41,17 @@ pages = st.lists(offers, max_size=12, unique_by=lambda offer: offer.name.filenam
 tiers = st.sampled_from(TIERS)
 
 
+def with_one_usable(was, page, tier, data):
+    """The page, with a wheel that this host can take for certain."""
+    runnable = st.sampled_from([None, *tier.steps])
+    usable = make_offer(was.name.version, data.draw(runnable), 3, RANKS[0], is_yanked=False)
+    return [*(offer for offer in page if offer.filename != usable.filename), usable]
+
+
 @given(offers, pages, tiers, st.data())
 def test_a_replacement_is_the_highest_allowed_wheel_that_the_host_can_run(was, page, tier, data):
-    allowed = [offer for offer in page if data.draw(st.booleans())]
+    page = with_one_usable(was, page, tier, data)
+    allowed = [*(offer for offer in page[:-1] if data.draw(st.booleans())), page[-1]]
     usable = [
         offer
         for offer in allowed
@@ -53,10 +61,10 @@ def test_a_replacement_is_the_highest_allowed_wheel_that_the_host_can_run(was, p
         and "win" not in offer.name.filename
     ]
     finding = judge(installed_from(was), page, Host(tier, TAGS), allowed.__contains__)
-    ends_with = finding.replacement if finding and finding.replacement else was
-    assert ends_with is was or ends_with in usable
-    assert all(offer.name.build <= ends_with.name.build for offer in usable)
-    assert ends_with.tier.height <= tier.height or not usable
+    ends_with = finding.replacement if finding else was
+    assert ends_with in ([was] if finding is None else usable)
+    assert ends_with.name.build >= max(offer.name.build for offer in usable)
+    assert ends_with.tier.height <= tier.height
 
 
 @given(offers, pages, tiers)
@@ -67,8 +75,9 @@ def test_a_wheel_above_the_tier_is_always_reported(was, page, tier):
     )
 
 
-@given(offers, pages, tiers)
-def test_one_replacement_settles_it(was, page, tier):
+@given(offers, pages, tiers, st.data())
+def test_one_replacement_settles_it(was, page, tier, data):
+    page = with_one_usable(was, page, tier, data)
     finding = judge(installed_from(was), page, Host(tier, TAGS))
-    if finding and finding.replacement:
-        assert judge(installed_from(finding.replacement), page, Host(tier, TAGS)) is None
+    ends_with = finding.replacement if finding else was
+    assert judge(installed_from(ends_with), page, Host(tier, TAGS)) is None

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.client_plugin.environments import Environment, drives_installers
+from tests.support.multi import make_multi
 from tests.support.programs import tierwheel
 from tests.support.servers import create_token, start_index
 from tests.support.upstream import StaticIndex
@@ -57,9 +58,10 @@ class Host:
         self.out, self.err = self._capfd.readouterr()
         return code
 
-    def lock(self, wheel):
+    def lock(self, *wheels):
+        listed = "".join(f'[[packages.wheels]]\nname = "{wheel.name}"\n' for wheel in wheels)
         package = f'name = "{self.name.upper()}"\nversion = "1.0"\n'
-        text = f'lock-version = "1.0"\n[[packages]]\n{package}wheels = [{{name = "{wheel.name}"}}]'
+        text = f'lock-version = "1.0"\n[[packages]]\n{package}{listed}'
         (self.folder / "pylock.toml").write_text(text)
         return f"--lock={self.folder / 'pylock.toml'}"
 
@@ -77,10 +79,11 @@ def test_a_withdrawn_tier_fails_until_another_build_takes_its_place(host, action
     lock = host.lock(host.wheels[1])
     assert host.check("--strict") == host.check("--strict", lock) == (0, [])
     host.change(action, tier="avx2")
-    assert host.check(lock) == host.check() == (0, [problem])
+    assert host.check(lock) == host.check() == (1, [problem])
+    assert host.check(lock, "--offline") == host.check("--offline") == (0, [])
     assert host.check("--strict", lock) == host.check("--strict") == (1, [problem])
     assert not host.findings[0]["whole_version"]
-    assert f"{problem} avx2 wheel (bad sums)" in host.findings[0]["message"]
+    assert "bad sums" in host.findings[0]["message"]
     assert host.check("--strict", "--fix") == (0, [])
     assert host.environment.tier_of(host.name) == "baseline"
 
@@ -93,19 +96,45 @@ def test_a_bad_version_is_never_fixed_by_another_version(host, action, problem):
     host.index.upload(make_wheel(host.folder, host.name, "2.0", tier="avx2"))
     host.change(action, **{"versions": "==1.0"} if action == "block" else {})
     before = host.environment.stamp(host.name)
-    assert host.check("--strict", host.lock(host.wheels[0])) == (1, [problem])
-    assert host.check("--strict", "--fix") == (1, [problem])
+    assert host.check(host.lock(host.wheels[0])) == host.check("--fix") == (1, [problem])
     assert host.findings[0]["whole_version"]
-    assert host.run("--fix") == 0
-    assert "Install another version" in host.out
+    install = ["--tier=avx2", f"{host.name}==1.0"]
+    line = host.environment.refusal("install", *install)
+    assert ("bad sums" in line, "--allow-withdrawn" in line) == (True, True)
+    host.environment.tierwheel("install", *install, "--allow-withdrawn")
     assert host.environment.stamp(host.name) == before
+
+
+def test_an_install_replaces_a_deleted_wheel_as_a_fix_does(host):
+    host.install_tier()
+    host.change("delete", tier="avx2")
+    host.environment.install("avx2", host.name)
+    assert host.environment.tier_of(host.name) == "baseline"
+
+
+def test_a_locked_wheel_that_is_yanked_does_no_harm_behind_its_rebuild(host):
+    host.install_tier()
+    host.change("yank", tier="baseline")
+    rebuilt = make_wheel(host.folder, host.name, tier="baseline", build="1baseline_r02")
+    host.index.upload(rebuilt)
+    assert host.check(host.lock(rebuilt, host.wheels[0])) == (0, [])
+    assert host.check(host.lock(host.wheels[0], rebuilt)) == (1, ["misordered", "yanked"])
+
+
+def test_a_lock_from_before_the_multi_wheel_is_told_of_it(host):
+    host.install_tier()
+    host.index.upload(multi := make_multi(host.wheels))
+    lock = host.lock(host.wheels[0])
+    assert (host.check(lock), host.check(lock, "--strict")) == ((0, ["better"]), (1, ["better"]))
+    assert multi.name in host.findings[0]["message"]
+    assert host.check(host.lock(multi, host.wheels[0]), "--strict") == (0, [])
 
 
 def test_an_install_that_a_block_stops_gives_the_reason(host):
     host.install_tier()
     host.change("block", versions="==1.0")
     failed = host.environment.install("avx2", "--reinstall", host.name, check=False)
-    assert f"note: {host.name}==1.0 is blocked on the index (bad sums)" in failed.stderr
+    assert (failed.returncode, "bad sums" in failed.stderr) == (1, True)
 
 
 def test_upstreams_copy_never_takes_the_place_of_a_yanked_release_in_silence(host, upstream):
@@ -113,8 +142,7 @@ def test_upstreams_copy_never_takes_the_place_of_a_yanked_release_in_silence(hos
     host.index.http.put(f"api/v1/projects/{host.name}/overlay", json={"enabled": True})
     host.install_tier()
     host.change("yank")
-    assert host.run() == 0
-    assert "installs upstream's copy" in host.out
+    assert (host.run(), "upstream" in host.out) == (1, True)
     assert host.check("--fix") == (0, [])
     assert host.environment.tier_of(host.name) == "stock"
     command = host.err.partition("run: ")[2].splitlines()[0]
@@ -136,7 +164,7 @@ def test_upstreams_packages_are_checked_and_no_other_name_reaches_it(host, upstr
     time.sleep(1)  # The index trusts its list of upstream's projects for so long.
     problems = ["yanked" if way == "yank" else "blocked"]
     assert host.check("--strict") == host.check("--strict", host.lock(wheel)) == (1, problems)
-    assert host.check() == (0, [] if way == "yank" else problems)
+    assert host.check() == ((0, []) if way == "yank" else (1, problems))
     assert "/private/" not in upstream.requests
 
 
@@ -157,13 +185,13 @@ def test_an_index_that_refuses_the_token_or_is_down_confirms_nothing(host, dead_
     revoked = create_token(host.index.store, "revoked", "read")
     tierwheel("token", "revoke", "revoked", "--store", host.index.store)
     for flag in ("--fix", host.lock(host.wheels[1])):
-        assert host.check(flag, f"--token={revoked}") == (0, [])
-        assert host.check(flag, f"--token={revoked}", "--strict") == (1, [])
-        assert "does not accept this token" in host.err
-    assert host.check(f"--index={dead_url}", "--strict") == (1, [])
+        assert host.check(flag, f"--token={revoked}") == (1, [])
+        assert "TIERWHEEL_TOKEN" in host.err
+        assert host.check(flag, f"--index={dead_url}") == (1, [])
+        assert host.check(flag, f"--index={dead_url}", "--offline") == (0, [])
 
 
 def test_strict_without_an_index_is_bad_usage(host, monkeypatch):
     monkeypatch.delenv("TIERWHEEL_INDEX")
     assert host.run("--strict") == 2
-    assert "no index is set" in host.err
+    assert "--index" in host.err

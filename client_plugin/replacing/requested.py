@@ -13,16 +13,21 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from client_plugin.environment.installed import Installed
-from client_plugin.installers.requirements import Request, Wanted
+from client_plugin.installers.arguments import Arguments
+from client_plugin.installers.requirements import InstallRequest
 from tierwheel.ranking import ListedFile
+from tierwheel.requirements import Line
 from tierwheel.wheels.specifiers import parse_requires_dist
 
 _ARCHIVE = re.compile(r"\.(whl|zip|tar\.\w+|tgz)(\[.*\])?$")
 
 
-class Scope:
+class Requested:
     def __init__(
-        self, request: Request, installed: Mapping[str, Installed], markers: Mapping[str, str]
+        self,
+        request: InstallRequest,
+        installed: Mapping[str, Installed],
+        markers: Mapping[str, str],
     ) -> None:
         self.request = request
         self.installed = installed
@@ -37,14 +42,15 @@ class Scope:
             self._add(wanted)
 
     @property
-    def requested(self) -> set[str]:
+    def names(self) -> set[str]:
         """The projects that are asked for by name."""
         return {canonicalize_name(root.name) for root in self.roots if not root.url}
 
-    def packages(self, *, with_dependencies: bool) -> list[Installed]:
+    def packages(self, arguments: Arguments) -> list[Installed]:
         """The requested packages that are installed, and those that they depend on."""
         if self.request.is_open_ended:
-            return list(self.installed.values())
+            left_out = self.names | self.named_directly if arguments.is_on("only-deps") else ()
+            return [package for name, package in self.installed.items() if name not in left_out]
         seen: set[tuple[str, str]] = set()
         waiting = list(self.roots)
         while waiting:
@@ -53,7 +59,7 @@ class Scope:
             extras = {extra for extra in {"", *requirement.extras} if (project, extra) not in seen}
             if extras and self._is_met(requirement):
                 seen.update((project, extra) for extra in extras)
-                if with_dependencies:
+                if not arguments.is_on("no-deps"):
                     waiting += self._dependencies(self.installed[project], extras)
         return [package for project, package in self.installed.items() if (project, "") in seen]
 
@@ -68,7 +74,7 @@ class Scope:
             return not self.requires_hashes
         return all(f"sha256:{offer.sha256}" in hashes for hashes in lists)
 
-    def _add(self, wanted: Wanted) -> None:
+    def _add(self, wanted: Line) -> None:
         requirement = _parse(wanted.text) or self._installed_from(wanted.text)
         if requirement is None or not self._applies(requirement, [""]):
             return

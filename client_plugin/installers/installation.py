@@ -1,10 +1,11 @@
 """One environment, its installer, and the view that they install from."""
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -13,18 +14,19 @@ from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import running
 from client_plugin.installers.compiling import private_pip_cache, wrap_compilers
 from client_plugin.installers.netrc import lend_token
-from client_plugin.installers.programs import Command, Installer
-from client_plugin.installers.requirements import Request
+from client_plugin.installers.programs import Command, Installer, find_installer
+from client_plugin.installers.requirements import InstallRequest
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
-from tierwheel.index.client import IndexClient
+from tierwheel.index.client import IndexClient, connect
 from tierwheel.python.interpreter import Interpreter
+from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.tiers import Tier, lowest
 
 _SITE_FOLDERS = ("lib*/*/*-packages", "local/lib*/*/*-packages", "Lib/site-packages")
 
 
-class Session(NamedTuple):
+class Installation(NamedTuple):
     interpreter: Interpreter
     installer: Installer
     arguments: Arguments
@@ -32,8 +34,6 @@ class Session(NamedTuple):
     tier: Tier
     # A private folder, for the files that the installer is lent.
     scratch: Path
-    # When the install began.
-    started: float = 0
 
     @property
     def view(self) -> str:
@@ -47,7 +47,7 @@ class Session(NamedTuple):
         return running(command.words, variables, stdout)
 
     @contextmanager
-    def installing(self, request: Request) -> Iterator["subprocess.Popen[bytes]"]:
+    def installing(self, request: InstallRequest) -> Iterator["subprocess.Popen[bytes]"]:
         """Runs the installer, and fails if the index or the token does not work.
 
         Left to itself, an installer would retry for long, ask for a password, or go on without
@@ -65,7 +65,7 @@ class Session(NamedTuple):
                     raise
             yield child
 
-    def install_command(self, request: Request, *more: str) -> Command:
+    def install_command(self, request: InstallRequest, *more: str) -> Command:
         words = [*request.words, *more]
         variables = (
             wrap_compilers(self.build_tier, self.scratch) if self.holds_builds(request) else {}
@@ -79,7 +79,7 @@ class Session(NamedTuple):
         command = self.installer.install(self.view, words, self.scratch, only_deps=only_deps)
         return Command(command.words, command.variables | variables)
 
-    def holds_builds(self, request: Request) -> bool:
+    def holds_builds(self, request: InstallRequest) -> bool:
         """An editable build may call its compiler again, when the wrappers are long gone."""
         return sys.platform == "linux" and not request.has_editables
 
@@ -114,6 +114,13 @@ def _under(root: Path | None, path: Path) -> Path:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="tierwheel-") as folder:
-        yield Path(folder)
+def open_installation(
+    args: argparse.Namespace, interpreter: Interpreter, tier: Tier, words: Sequence[str] = ()
+) -> Iterator[Installation]:
+    """`words` are for the installer."""
+    installer = find_installer(args.installer, interpreter)
+    settings = read_pip_settings(interpreter.prefix)
+    arguments = Arguments(words, installer.settings(settings))
+    client = connect(args, settings | arguments.network_settings)
+    with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
+        yield Installation(interpreter, installer, arguments, client, tier, Path(scratch))
