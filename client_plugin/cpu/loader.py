@@ -21,6 +21,8 @@ def loader_tier(interpreter: Interpreter, cpu: Cpu) -> Tier | None:
         trace = subprocess.run(command, env=env, capture_output=True, timeout=PROBE_SECONDS).stderr
     except subprocess.TimeoutExpired:
         return None
+    # Where the interpreter is started by a script, the shell's own trace comes first.
+    trace = b"".join(trace.split(b"transferring control")[-2:])
     if b"search path=" not in trace:
         return None
     # A child escapes an emulator, so what this process may run counts too.

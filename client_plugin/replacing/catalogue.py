@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from tierwheel.index.client import IndexClient
 
-Question, Answer = TypeVar("Question"), TypeVar("Answer")
+T = TypeVar("T")
+R = TypeVar("R")
 
 PARALLEL_REQUESTS = 8
 
@@ -23,6 +24,6 @@ class Catalogue:
         self.published = cache(client.published)
 
 
-def in_parallel(ask: Callable[[Question], Answer], questions: Iterable[Question]) -> list[Answer]:
+def in_parallel(ask: Callable[[T], R], questions: Iterable[T]) -> list[R]:
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         return list(pool.map(ask, questions))

@@ -109,7 +109,7 @@ def describe(finding: Finding, choice: TierChoice) -> str:
             return f"{package} is installed from a {wheel}{reason}{whole}"
         case Problem.UNLISTED:
             return f"{package} is installed as {package.label}, which the index does not list"
-        case Problem.BETTER:
+        case _:
             offered = finding.replacement and finding.replacement.name
             return f"{package} is installed as {package.label}, and the index has {offered}"
 

@@ -83,7 +83,7 @@ def test_it_counts_as_the_tier_that_is_really_loaded(with_uv, stocked, tmp_path)
     # The real loader, told to search as one before glibc 2.33 does.
     python = with_uv.python.with_name("old-python")
     loader = "/lib64/ld-linux-x86-64.so.2 --glibc-hwcaps-mask none"
-    python.write_text(f'#!{loader.split()[0]} /bin/sh\nexec {loader} {with_uv.python} "$@"\n')
+    python.write_text(f'#!/bin/sh\nexec {loader} {with_uv.python} "$@"\n')
     python.chmod(0o755)
     assert findings(replace(with_uv, python=python), "avx2") == [("better", "3avx2")]
 
