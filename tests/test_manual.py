@@ -8,7 +8,7 @@ from tests.support import command_reference
 from tests.support.programs import ROOT
 
 CONTENTS = ROOT / "docs" / "README.md"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors_of(page):
@@ -21,7 +21,7 @@ def links_of(page):
 
 
 def test_the_contents_link_to_every_page():
-    linked = {CONTENTS.parent / path for path, _ in links_of(CONTENTS)}
+    linked = {(CONTENTS.parent / path).resolve() for path, _ in links_of(CONTENTS)}
     assert linked == set(PAGES[1:]) - {CONTENTS}
 
 
