@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 from packaging.version import Version
 
-from index_server.catalog.manifest import Action, Change, HostedFile, Manifest, StoredBlock
+from index_server.catalog.manifest import Action, HistoryEntry, HostedFile, Manifest, StoredBlock
 from index_server.catalog.results import latest
 from index_server.errors import Conflict, NotFound
 from tierwheel.index.blocks import are_same
@@ -87,7 +87,7 @@ def _stays_yanked(
     return follows and _was_yanked_alone(multi, {part.filename for part in parts}, manifest.history)
 
 
-def _was_yanked_alone(multi: HostedFile, parts: set[str], history: Sequence[Change]) -> bool:
+def _was_yanked_alone(multi: HostedFile, parts: set[str], history: Sequence[HistoryEntry]) -> bool:
     yanked, alone = set[str](), False
     for change in history:
         if change.action is Action.UNYANK:
@@ -133,11 +133,11 @@ def record(
     at = datetime.now(UTC)
     if manifest.history:  # A replica's clock may lag, and `merge` goes by these times.
         at = max(at, manifest.history[-1].at + timedelta(microseconds=1))
-    change = Change(at, by, action, files, reason, versions)
+    change = HistoryEntry(at, by, action, files, reason, versions)
     return _apply(replace(manifest, history=(*manifest.history, change)), change)
 
 
-def _apply(manifest: Manifest, change: Change) -> Manifest:
+def _apply(manifest: Manifest, change: HistoryEntry) -> Manifest:
     if change.action is Action.PUBLISH:
         return manifest
     if change.action in (Action.OVERLAY_ON, Action.OVERLAY_OFF):

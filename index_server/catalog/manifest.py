@@ -34,7 +34,7 @@ class Action(StrEnum):
     ALLOW = "allow"
 
 
-class Change(Record, frozen=True):
+class HistoryEntry(Record, frozen=True):
     at: datetime
     by: str
     action: Action
@@ -131,7 +131,7 @@ class Manifest(ProjectDocument, frozen=True):
     files: tuple[HostedFile, ...] = ()
     # Whether upstream's files are listed beside these. None until that is settled.
     overlay: bool | None = None
-    history: tuple[Change, ...] = ()
+    history: tuple[HistoryEntry, ...] = ()
     # Of every release. `results_of` picks those that still hold.
     results: tuple[StoredResults, ...] = ()
     # They hold for upstream's files too, so a project that is not hosted may have a manifest.

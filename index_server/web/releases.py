@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from index_server.catalog.manifest import Action, Change, HostedFile
+from index_server.catalog.manifest import Action, HistoryEntry, HostedFile
 from index_server.projects import Project
 from index_server.storage.repository import METADATA_SUFFIX, Blob
 from tierwheel.coverage.rule import build_of
@@ -29,7 +29,7 @@ class ShownFile:
     # Where the store has it. A page never asks upstream for a file.
     metadata: Blob | None = None
     # The latest yank or deletion that names it.
-    withdrawal: Change | None = None
+    withdrawal: HistoryEntry | None = None
     is_blocked: bool = False
 
     @property
@@ -135,7 +135,7 @@ class ShownRelease:
 
 def releases_of(project: Project) -> list[ShownRelease]:
     """Newest first."""
-    manifest, cached = project.hosted.value, project.upstream.value.cached
+    manifest, cached = project.hosted.value, project.mirrored.blobs
     block_of = cache(project.block_of)
     withdrawals = {
         filename: change

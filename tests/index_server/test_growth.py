@@ -106,6 +106,18 @@ def test_an_evicted_name_keeps_its_hash_even_in_a_copy(serve, store, upstream, t
         assert client.get(link).status_code == 502
 
 
+def test_a_release_whose_metadata_was_evicted_still_has_its_page(serve, store, upstream):
+    wheel = upstream.add()
+    wheel.with_name(f"{wheel.name}.metadata").write_text("Name: demo\nVersion: 1.0\n")
+    upstream.link(wheel, attributes='data-core-metadata="true"')
+    client = serve(store, upstream=upstream.url)
+    client.get(client.link(wheel.name) + ".metadata").raise_for_status()
+    for path in store.root.glob("upstream/files/*/*"):
+        os.utime(path, (0, 0))
+    assert len(collect(store, upstream_unused=QUARTER).removed) == 1
+    assert serve(store, upstream=upstream.url).get("/project/demo/").status_code == 200
+
+
 def test_a_page_outlives_its_document_in_memory_and_still_follows_it(
     serve, store, upstream, tmp_path, monkeypatch
 ):
