@@ -51,14 +51,14 @@ class Rule(Record, frozen=True):
         return "expired" if is_past(self.expires_at) else "active"
 
     @property
+    def has_known_issuer(self) -> bool:
+        return any(f"{self.issuer}/".startswith(f"{preset.issuer}/") for preset in PRESETS)
+
+    @property
     def ids(self) -> list[str]:
         """Those of its claims that tie it to one repository."""
-        subject = self.claims.get("sub", "")
-        is_a_name = any(
-            f"{self.issuer}/".startswith(f"{preset.issuer}/")
-            or subject.startswith(preset.subject_prefix)
-            for preset in PRESETS
-        )
+        subjects = tuple(preset.subject_prefix for preset in PRESETS)
+        is_a_name = self.has_known_issuer or self.claims.get("sub", "").startswith(subjects)
         names = _ID_CLAIMS if is_a_name else (*_ID_CLAIMS, "sub")
         return [name for name in names if "*" not in self.claims.get(name, "*")]
 
@@ -99,7 +99,9 @@ def check_rule(rule: Rule) -> None:
         )
     if not all(re.fullmatch(r"[a-z_]{1,64}", event) for event in rule.events):
         raise UsageError("--allow-event names one event, such as workflow_run. Repeat it for more")
-    if "environment" in rule.claims and any(p.repository_id in rule.claims for p in PRESETS):
+    # Another service may use the same name for its id, and have no branches.
+    is_of_a_preset = "environment" in rule.claims or rule.has_known_issuer
+    if is_of_a_preset and any(preset.repository_id in rule.claims for preset in PRESETS):
         check_branches(rule.claims)
 
 

@@ -101,6 +101,7 @@ def add_rule(store, options):
         ("--github 1 --claim repository_id=2", "repository_id"),
         ("--github 1 --any-branch --claim ref_type", "NAME=VALUE"),
         ("--github 1", "--any-branch"),
+        ("--issuer https://gitlab.com --claim project_id=1", "--any-branch"),
         ("--github 1 --environment release", "--any-branch"),
         ("--github 1 --workflow wheels.yml --owner-id 2", "--any-branch"),
         ("--gitlab 1 --environment release --claim ref_protected=*", "--any-branch"),
