@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from index_server.commands.values import operator
+from index_server.commands.values import operator, store_location
 from index_server.errors import NameInUse, NotFound
 from tierwheel.console import CommandParser, progress
 from tierwheel.errors import TierwheelError, UsageError
@@ -62,7 +62,7 @@ def administration(
         raise UsageError("--token is for an index. Add --index URL")
     try:
         from index_server.access.administration import Administration
-        from index_server.storage.opening import open_store, store_location
+        from index_server.storage.opening import open_store
     except ModuleNotFoundError as error:
         raise TierwheelError(
             f"working on a store needs the 'server' extra ({error.name} is missing). "

@@ -2,16 +2,15 @@
 
 import argparse
 import re
-import shlex
 
 from index_server.access.tokens import Tokens
-from index_server.commands.values import parse_count
+from index_server.commands.values import add_store_argument, store_location
 from index_server.errors import Unavailable, Unreadable
 from index_server.names import parse_patterns
 from index_server.options import Options
 from index_server.serving import listen, serve
 from index_server.storage.interface import Store
-from index_server.storage.opening import add_store_argument, open_store, store_location
+from index_server.storage.opening import first_token_command, open_store
 from index_server.upstream.remote import Remote
 from tierwheel.console import CommandParser, progress, warn
 from tierwheel.errors import UsageError
@@ -24,12 +23,13 @@ def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     options = _options(args)
     host = (setting("host", args.host) or "127.0.0.1").strip("[]")
-    port = parse_count("--port", setting("port", args.port) or "8080", range(65536))
-    workers = parse_count("--workers", setting("workers", args.workers) or "1", range(1, 257))
+    port = _parse_count("--port", setting("port", args.port) or "8080", range(65536))
+    workers = _parse_count("--workers", setting("workers", args.workers) or "1", range(1, 257))
     location = store_location(args)
 
     with listen(host, port) as listener:
-        _advise(open_store(location, create=True), location, options)
+        # Never made here. An empty store on a lost mount would give hosted names to upstream.
+        _advise(open_store(location), options)
         address = f"[{host}]" if ":" in host else host
         print(f"http://{address}:{listener.getsockname()[1]}{options.prefix}/", flush=True)
         serve(listener, location, options, workers)
@@ -99,7 +99,13 @@ def _options(args: argparse.Namespace) -> Options:
     )
 
 
-def _advise(store: Store, location: str, options: Options) -> None:
+def _parse_count(flag: str, typed: str, allowed: range) -> int:
+    if not re.fullmatch(r"\d{1,9}", typed) or int(typed) not in allowed:
+        raise UsageError(f"{flag} is a number from {allowed[0]} to {allowed[-1]}, not {typed!r}")
+    return int(typed)
+
+
+def _advise(store: Store, options: Options) -> None:
     if options.redirect_downloads and not store.signed_url("any", "any", options.s3_public_url):
         raise UsageError("--redirect-downloads needs a store in S3. Leave it out for a folder")
     if options.cooldown and not options.upstream:
@@ -111,7 +117,6 @@ def _advise(store: Store, location: str, options: Options) -> None:
         warn(f"uploads will be refused: {error}")
     try:
         if not any(token.state == "active" for token in Tokens(store).all()):
-            command = f"tierwheel token create admin --scope admin --store {shlex.quote(location)}"
-            progress(f"This store has no token yet. Make one with:\n  {command}")
+            progress(f"This store has no token yet. Make one with:\n  {first_token_command(store)}")
     except Unreadable as error:
         warn(f"every token will be refused: {error}")

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from index_server.commands.values import operator
+from index_server.commands.values import add_store_argument, operator, store_location
 from index_server.maintenance.client import add_client
 from index_server.maintenance.collecting import DEFAULT_GRACE, collect
 from index_server.maintenance.copying import Copier
@@ -18,7 +18,7 @@ from index_server.maintenance.verifying import verify
 from index_server.names import parse_patterns
 from index_server.options import Options
 from index_server.storage.interface import FORMAT_KEY
-from index_server.storage.opening import FORMAT, add_store_argument, open_store, store_location
+from index_server.storage.opening import FORMAT, open_store
 from index_server.upstream.remote import Remote
 from index_server.upstream.usage import origin_of
 from tierwheel.console import CommandParser, print_json, printable, warn

@@ -1,16 +1,24 @@
-"""Counts as people type them in flags and settings, and who typed them."""
+"""What the commands share: the store that they work on, and who runs them."""
 
+import argparse
 import getpass
 import os
-import re
 
-from tierwheel.errors import UsageError
+from tierwheel.settings import setting
+
+DEFAULT_STORE = "tierwheel-store"
 
 
-def parse_count(flag: str, typed: str, allowed: range) -> int:
-    if not re.fullmatch(r"\d{1,9}", typed) or int(typed) not in allowed:
-        raise UsageError(f"{flag} is a number from {allowed[0]} to {allowed[-1]}, not {typed!r}")
-    return int(typed)
+def add_store_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--store",
+        metavar="DIR|s3://BUCKET/PREFIX",
+        help=f"default: TIERWHEEL_STORE, or else ./{DEFAULT_STORE}",
+    )
+
+
+def store_location(args: argparse.Namespace) -> str:
+    return setting("store", args.store) or DEFAULT_STORE
 
 
 def operator() -> str:

@@ -1,6 +1,6 @@
 """Opens a store by its location, and makes sure that it is one of ours, in a known format."""
 
-import argparse
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +12,7 @@ from index_server.storage.folder import LOCK_PREFIX, SPOOL_PREFIX, FolderStore
 from index_server.storage.interface import FORMAT_KEY, PROBE_PREFIX, LostRace, Store
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.settings import setting
 
-DEFAULT_STORE = "tierwheel-store"
 # A release that stores anything new raises this, so that no earlier one misreads its store.
 FORMAT = 2
 
@@ -25,26 +23,21 @@ class Format(Record, frozen=True, forbid_unknown_fields=False):
     format: int
 
 
-def add_store_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--store",
-        metavar="DIR|s3://BUCKET/PREFIX",
-        help=f"default: TIERWHEEL_STORE, or else ./{DEFAULT_STORE}",
-    )
-
-
-def store_location(args: argparse.Namespace) -> str:
-    return setting("store", args.store) or DEFAULT_STORE
-
-
 def open_store(location: str, *, create: bool = False) -> Store:
     store = _connect(location)
     if not stored_format(store):
         if not create:
-            raise TierwheelError(f"there is no store at {store}. Pass its place with --store")
+            raise TierwheelError(
+                f"there is no store at {store}. Check that it is mounted, or pass its place with "
+                f"--store. A new index begins with: {first_token_command(store)}"
+            )
         _create(store)
         progress(f"made a new, empty store at {store}")
     return store
+
+
+def first_token_command(store: Store) -> str:
+    return f"tierwheel token create admin --scope admin --store {shlex.quote(str(store))}"
 
 
 def stored_format(store: Store) -> int:

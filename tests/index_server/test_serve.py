@@ -1,6 +1,7 @@
 """`tierwheel serve` as an operator meets it."""
 
 import os
+import shlex
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,25 +11,35 @@ import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.programs import refusal
-from tests.support.servers import create_token, start_index
+from tests.support.programs import refusal, tierwheel
+from tests.support.servers import start_index
 from tests.support.wheels import make_wheel
 from tierwheel.quantities import parse_duration, parse_size
 
 
-def test_a_first_start_makes_the_store_and_says_how_to_get_in(tmp_path):
-    with start_index(tmp_path / "new store", token="") as index:
+@pytest.mark.parametrize("place", ["mount point", "mount point/wheels"])
+def test_a_store_that_is_not_mounted_is_not_replaced_by_an_empty_one(tmp_path, place):
+    (tmp_path / "mount point").mkdir()
+    message = refusal("serve", "--port", 0, "--store", tmp_path / place)
+    assert list((tmp_path / "mount point").iterdir()) == []
+
+    token = tierwheel(*shlex.split(message.rpartition(": tierwheel ")[2])).stdout.strip()
+    with start_index(tmp_path / place, token=token) as index:
+        assert index.http.get("simple/").is_success
+
+
+def test_a_store_with_no_token_says_how_to_get_in(store):
+    with start_index(store, token="") as index:
         assert index.url.startswith("http://127.0.0.1:")
         assert index.http.get("simple/").status_code == 401
-        assert f"token create admin --scope admin --store '{index.store}'" in index.log.read_text()
-        token = create_token(index.store, "admin")
-        assert index.http.get("simple/", auth=("me", token)).is_success
+        command = shlex.split(index.log.read_text().rpartition("  tierwheel ")[2].splitlines()[0])
+        assert index.http.get("simple/", auth=("me", tierwheel(*command).stdout.strip())).is_success
 
 
 def test_a_port_in_use_is_one_line(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         message = refusal("serve", "--port", taken.getsockname()[1], cwd=tmp_path)
-    assert "is in use" in message
+    assert "--port" in message
     assert list(tmp_path.iterdir()) == []
 
 
@@ -44,8 +55,8 @@ def test_a_port_in_use_is_one_line(tmp_path):
         ["--redirect-downloads"],
     ],
 )
-def test_a_bad_option_is_named(tmp_path, options):
-    message = refusal("serve", *options, exit_code=2, cwd=tmp_path, env={"TIERWHEEL_PORT": 0})
+def test_a_bad_option_is_named(store, options):
+    message = refusal("serve", "--store", store, *options, exit_code=2, env={"TIERWHEEL_PORT": 0})
     assert options[0] in message
     assert "secret" not in message
 
@@ -127,6 +138,6 @@ def test_the_variables_of_a_kubernetes_service_are_not_settings(tmp_path, monkey
     service |= {f"PORT_80_{protocol.upper()}": link, "UPSTREAM_PORT": link, "STORE_PORT": link}
     for name, value in (service | {"CONFIG": str(tmp_path / "config.toml")}).items():
         monkeypatch.setenv(f"TIERWHEEL_{name}", value)
-    with start_index(tmp_path / "store", token="", port="") as index:
+    with start_index(tmp_path / "store", port="") as index:
         assert index.url.startswith("http://127.0.0.1:")
         assert index.http.get("readyz").is_success
