@@ -29,7 +29,7 @@ class Misfit(NamedTuple):
     message: str
 
 
-class Host(NamedTuple):
+class Machine(NamedTuple):
     # What the interpreter takes, best first.
     tags: Sequence[Tag]
     python_version: str
@@ -46,7 +46,7 @@ class Host(NamedTuple):
         return Tag(self.tags[0].interpreter, self.tags[0].abi, self.platform_tag)
 
 
-def misfits(name: WheelName, tier: Tier, requires_python: str, host: Host) -> list[Misfit]:
+def misfits(name: WheelName, tier: Tier, requires_python: str, host: Machine) -> list[Misfit]:
     """Empty for a wheel that fits. Of several tags, the one that comes closest is explained."""
     found: list[Misfit] = []
     if name.tags.isdisjoint(host.tags):
@@ -66,7 +66,7 @@ def _in_order(tags: Iterable[Tag]) -> list[Tag]:
     return sorted(tags, key=lambda tag: (Platform.parse(tag.platform).oldest, str(tag)))
 
 
-def _python(tag: Tag, host: Host) -> Iterator[Misfit]:
+def _python(tag: Tag, host: Machine) -> Iterator[Misfit]:
     ours = host.best_tag
     abis = {taken.abi for taken in host.tags if taken.interpreter == tag.interpreter}
     if tag.abi in abis:
@@ -78,7 +78,7 @@ def _python(tag: Tag, host: Host) -> Iterator[Misfit]:
         yield Misfit("python", f"it is for {wanted}, and this is {python_name(ours)}")
 
 
-def _platform(tag: Tag, host: Host) -> Iterator[Misfit]:
+def _platform(tag: Tag, host: Machine) -> Iterator[Misfit]:
     if any(taken.platform == tag.platform for taken in host.tags):
         return
     wanted, ours = _parse(tag.platform), _parse(host.platform_tag)

@@ -29,10 +29,15 @@ def switch(name: str, flag: bool = False) -> bool:
 
 
 def config_path() -> Path:
-    if chosen := os.environ.get("TIERWHEEL_CONFIG"):
-        return Path(chosen)
+    return Path(
+        os.environ.get("TIERWHEEL_CONFIG") or user_config_folder() / "tierwheel/config.toml"
+    )
+
+
+def user_config_folder() -> Path:
     base = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME")
-    return Path(base or os.path.expanduser("~/.config")) / "tierwheel" / "config.toml"  # noqa: PTH111
+    # Path.home() would raise for a user who has no home.
+    return Path(base or os.path.expanduser("~/.config"))  # noqa: PTH111
 
 
 def read_config() -> dict[str, str]:

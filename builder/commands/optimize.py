@@ -19,7 +19,7 @@ from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_
 from tierwheel.arithmetic import Math
 from tierwheel.console import CommandParser, print_json, print_table, printable, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.python.environments import add_python_argument, find_environment
+from tierwheel.python.finding import add_python_argument, find_environment
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.quantities import parse_duration
 from tierwheel.results import CONFIDENCE, Compared

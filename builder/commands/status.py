@@ -17,7 +17,7 @@ from builder.inputs.sources.locations import Download
 from builder.publishing.remedies import remedy
 from builder.toolchain.interpreters import find_interpreter, version_of
 from tierwheel.console import CommandParser, print_json, print_table, printable, warn
-from tierwheel.coverage.gaps import Fleet, Standing, Survey, python_of
+from tierwheel.coverage.gaps import Fleet, FleetSurvey, Standing, python_of
 from tierwheel.coverage.needs import Needs
 from tierwheel.errors import UsageError
 from tierwheel.files import read_saved
@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
         # Asking for a private name that is not hosted yet would send it upstream.
         may_ask = published.files or not package or isinstance(package.source, Download)
         files = client.offered(name) if may_ask else []
-        survey = Survey(published, files, _fleet(args, package), needs)
+        survey = FleetSurvey(published, files, _fleet(args, package), needs)
         standings = list(survey.standings())
         hosts += [_as_json(name, standing) for standing in standings]
         hidden = _hidden(client, name) if published.files and not published.overlay else []

@@ -17,6 +17,7 @@ from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexClient, api_path
 from tierwheel.index.published import PublishedProject
 from tierwheel.objections import Entrant, held_back, results_in
+from tierwheel.quantities import megabytes
 
 
 @dataclass(frozen=True)
@@ -141,12 +142,12 @@ def _clear_the_way(client: IndexClient, shipment: Shipment) -> None:
 def _send_files(client: IndexClient, shipment: Shipment, overlay: bool | None) -> list[str]:
     name, asked, added = shipment.before.name, shipment.policy.overlay, []
     if files := shipment.to_send:
-        size = sum(file.path.stat().st_size for file in files) / 1e6
-        progress(f"{name}: sending {len(files)} of {len(shipment.files)} files, {size:,.1f} MB")
+        size = megabytes(sum(file.path.stat().st_size for file in files))
+        progress(f"{name}: sending {len(files)} of {len(shipment.files)} files, {size}")
         fields = {} if asked is None else {"overlay": str(asked).lower()}
         added = client.upload({file.path: file.sha256 for file in files}, **fields)
     elif overlay != shipment.before.overlay:
-        client.call("PUT", api_path("projects", name, "overlay"), "overlay", {"enabled": asked})
+        client.set_overlay(name, asked)
     if overlay != shipment.before.overlay:
         progress(f"{name}: upstream's files are {'served too' if overlay else 'not served'}")
     return added

@@ -8,7 +8,7 @@ from builder.inputs.recipes.model import Package
 from builder.inputs.sources.locations import Download
 from builder.inputs.stock.finding import StockFinder, came_from_sdist, rivals_of
 from builder.inputs.stock.reach import with_stock_tags
-from tierwheel.coverage.gaps import Gap, Problem, Survey
+from tierwheel.coverage.gaps import FleetSurvey, Gap, Problem
 from tierwheel.coverage.rule import stranded
 from tierwheel.errors import TierwheelError
 from tierwheel.wheels.name import WheelName
@@ -21,7 +21,7 @@ _HAVE_NO_WHEEL = (Problem.NOTHING, Problem.NO_TIERS, Problem.NEWER_VERSION)
 
 def remedy(
     gap: Gap,
-    survey: Survey,
+    survey: FleetSurvey,
     recipe: tuple[str, Package] | None,
     build_flags: Sequence[str],
     index_flags: Sequence[str],
@@ -69,7 +69,7 @@ def remedy(
     return f"{build} && {command('publish', folder)}"
 
 
-def _source(gap: Gap, survey: Survey, recipe: tuple[str, Package] | None) -> list[str] | None:
+def _source(gap: Gap, survey: FleetSurvey, recipe: tuple[str, Package] | None) -> list[str] | None:
     """None where only the user knows it. A private name must never be built from a public index."""
     name = survey.published.name
     if recipe:
@@ -82,7 +82,7 @@ def _source(gap: Gap, survey: Survey, recipe: tuple[str, Package] | None) -> lis
     return [f"{name}=={gap.version}"] if _is_built_from_public_sdists(survey) else None
 
 
-def _is_built_from_public_sdists(survey: Survey) -> bool:
+def _is_built_from_public_sdists(survey: FleetSurvey) -> bool:
     for file in survey.model[:1]:
         marker = survey.marker_of(file)
         if survey.published.overlay:  # Its publisher has said that the name is public.
@@ -93,13 +93,13 @@ def _is_built_from_public_sdists(survey: Survey) -> bool:
     return False
 
 
-def _can_hide_upstream(gap: Gap, survey: Survey) -> bool:
+def _can_hide_upstream(gap: Gap, survey: FleetSurvey) -> bool:
     """Whether every host that can install the release could do with the hosted files alone."""
     release = [file for file in survey.files if file.name.version == gap.version]
     return not stranded(release, [file.listed for file in survey.published.offered])
 
 
-def _wins_whatever_the_platform(gap: Gap, survey: Survey) -> bool:
+def _wins_whatever_the_platform(gap: Gap, survey: FleetSurvey) -> bool:
     """Whether the tiers carry stock's platform tags already, so that a rebuild would not help."""
     release = [file for file in survey.files if file.name.version == gap.version]
     return all(

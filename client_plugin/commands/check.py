@@ -6,12 +6,12 @@ from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.environment.installed import read_installed
 from client_plugin.installers.programs import add_installer_argument
 from client_plugin.replacing.report import Report, describe, fix_command
-from client_plugin.replacing.rules import Problem, judge_offline
+from client_plugin.replacing.rules import WheelProblem, judge_offline
 from tierwheel.console import CommandParser, print_json, printable, progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexRequestFailed, connect
 from tierwheel.index.options import add_index_arguments, chosen_index
-from tierwheel.python.environments import add_python_argument, find_environment
+from tierwheel.python.finding import add_python_argument, find_environment
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting
@@ -122,7 +122,7 @@ def _check_lock(args: argparse.Namespace) -> int:
         findings = [fault.to_json() for fault in faults]
         print_json({"tier": limit.name, "packages": len(packages), "findings": findings})
     else:
-        summary = f"{len(packages)} locked, {problems.count(Problem.ABOVE)} above {limit}"
+        summary = f"{len(packages)} locked, {problems.count(WheelProblem.ABOVE)} above {limit}"
         print(printable("\n".join([*map(str, faults), summary])))
     return _exit_code(problems, silence, args)
 
@@ -131,7 +131,9 @@ def _may_ask(args: argparse.Namespace) -> bool:
     return not args.offline and bool(setting("index", args.index))
 
 
-def _exit_code(problems: list[Problem], silence: Exception | None, args: argparse.Namespace) -> int:
+def _exit_code(
+    problems: list[WheelProblem], silence: Exception | None, args: argparse.Namespace
+) -> int:
     if silence:
         way_out = "" if args.strict else ". To pass without looking for them, add --offline"
         raise TierwheelError(f"{silence}. Withdrawn wheels could not be looked for{way_out}")

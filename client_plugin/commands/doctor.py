@@ -9,12 +9,12 @@ from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.cpu.diagnosis import likely_causes, look_around, next_tier
 from client_plugin.cpu.loader import loader_tier
 from client_plugin.locks import filename_in
-from client_plugin.wheel_fit import Host, misfits
+from client_plugin.wheel_fit import Machine, misfits
 from tierwheel.console import CommandParser, print_json, printable, progress
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
-from tierwheel.python.environments import add_python_argument, find_environment
+from tierwheel.python.finding import add_python_argument, find_environment
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting
@@ -38,11 +38,11 @@ def main(argv: list[str]) -> int:
 
     choice = choose_tier(args.tier)
     interpreter = find_environment(args.python)
-    host = Host(interpreter.tags, interpreter.markers["python_full_version"].rstrip("+"), choice)
+    host = Machine(interpreter.tags, interpreter.markers["python_full_version"].rstrip("+"), choice)
     return (_examine_host if args.wheel is None else _examine_wheel)(args, interpreter, host)
 
 
-def _examine_host(args: argparse.Namespace, interpreter: Interpreter, host: Host) -> int:
+def _examine_host(args: argparse.Namespace, interpreter: Interpreter, host: Machine) -> int:
     cpu, around = host.choice.cpu, look_around()
     higher, loader = next_tier(cpu), loader_tier(interpreter, cpu)
     report: dict[str, Any] = describe(host.choice) | {
@@ -108,7 +108,7 @@ def _token_text(token: dict[str, Any]) -> str:
     return f"{token['name']}: {token.get('scope')} on {projects}; {expiry}"
 
 
-def _examine_wheel(args: argparse.Namespace, interpreter: Interpreter, host: Host) -> int:
+def _examine_wheel(args: argparse.Namespace, interpreter: Interpreter, host: Machine) -> int:
     loaded = None
     if Path(args.wheel).is_file():
         wheel = read_wheel(Path(args.wheel))

@@ -13,7 +13,7 @@ from tierwheel.cpu.probes import detect_cpu
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.access import IndexAccess
 from tierwheel.index.options import add_index_arguments
-from tierwheel.python.environments import add_python_argument, find_environment
+from tierwheel.python.finding import add_python_argument, find_environment
 from tierwheel.tiers import BASELINE
 
 

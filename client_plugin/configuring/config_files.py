@@ -22,7 +22,7 @@ from tierwheel.python import pip_settings
 from tierwheel.settings import config_path
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     # pip, uv or netrc
     tool: str
     path: Path
@@ -43,7 +43,7 @@ class InstallerFiles:
     def __init__(self) -> None:
         self.journal = config_path().with_name("undo.json")
         self.earlier = self._read_journal()
-        self.changes: list[Change] = []
+        self.changes: list[FileChange] = []
         self.texts = {old.path: take_back(read_text(old.path), old.edit) for old in self.earlier}
 
     def point(self, tools: Set[str], access: IndexAccess, view: str) -> None:
@@ -106,13 +106,13 @@ class InstallerFiles:
     def _add(self, tool: str, path: Path, text: str, edit: Edit) -> None:
         path = path.absolute()
         was_created = any(old.path == path and old.is_new_file for old in self.earlier)
-        self.changes.append(Change(tool, path, edit, was_created or not path.exists()))
+        self.changes.append(FileChange(tool, path, edit, was_created or not path.exists()))
         self.texts[path] = text
 
-    def _read_journal(self) -> list[Change]:
+    def _read_journal(self) -> list[FileChange]:
         try:
             return [
-                Change(tool, Path(path), Edit(*edit), is_new_file)
+                FileChange(tool, Path(path), Edit(*edit), is_new_file)
                 for tool, path, edit, is_new_file in json.loads(read_text(self.journal) or "[]")
             ]
         except (ValueError, TypeError) as error:
@@ -121,7 +121,7 @@ class InstallerFiles:
                 "that names the index"
             ) from error
 
-    def _write_journal(self, changes: list[Change]) -> None:
+    def _write_journal(self, changes: list[FileChange]) -> None:
         if changes:
             write_text(self.journal, json.dumps(changes, default=str), private=True)
         else:

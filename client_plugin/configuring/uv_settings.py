@@ -10,7 +10,8 @@ from typing import Any
 from client_plugin.configuring.edits import Edit, set_line
 from client_plugin.installers.arguments import Arguments
 from tierwheel.errors import TierwheelError
-from tierwheel.python.pip_settings import system_config_folders, user_config_folder
+from tierwheel.python.pip_settings import system_config_folders
+from tierwheel.settings import user_config_folder
 
 INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 

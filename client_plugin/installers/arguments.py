@@ -28,7 +28,8 @@ def split_options(words: Sequence[str]) -> Iterator[tuple[str | None, str]]:
             yield name, attached if equals or attached else waiting.pop()
         elif name:
             yield name, "1"
-            waiting += [f"-{attached}"] if attached and not is_long else []
+            if attached and not is_long:
+                waiting.append(f"-{attached}")
 
 
 def _abbreviated(start: str) -> str | None:

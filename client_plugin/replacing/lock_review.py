@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from client_plugin.locks import LockedPackage, tier_in_name, wheels_among
 from client_plugin.replacing.catalogue import Catalogue, in_parallel
-from client_plugin.replacing.rules import Problem
+from client_plugin.replacing.rules import WheelProblem
 from client_plugin.replacing.withdrawals import block_of, deleted_files
 from tierwheel.index.published import PublishedProject
 from tierwheel.tiers import BASELINE, Tier
@@ -16,7 +16,7 @@ from tierwheel.tiers import BASELINE, Tier
 class LockFault(NamedTuple):
     package: LockedPackage
     file: str
-    problem: Problem
+    problem: WheelProblem
     # The publisher's reason, or the wheel that should be taken.
     detail: str = ""
 
@@ -25,14 +25,14 @@ class LockFault(NamedTuple):
         # `uv lock` and `uv export` do not ask the index again for a version that they have locked.
         advice = f"Lock it again (with uv, add --refresh-package {package.name})"
         match self.problem:
-            case Problem.BLOCKED:
+            case WheelProblem.BLOCKED:
                 return f"{package} is blocked{reason}. Lock another version"
-            case Problem.ABOVE:
+            case WheelProblem.ABOVE:
                 fault = f"which needs {tier_in_name(self.file)}"
                 advice = "Lock against the index's /simple/, whose wheels run on any CPU"
-            case Problem.MISORDERED:
+            case WheelProblem.MISORDERED:
                 fault = f"which pip takes because it stands before {self.detail}"
-            case Problem.BETTER:
+            case WheelProblem.BETTER:
                 fault = f"and the index has {self.detail}"
             case _:
                 fault = f"which is {self.problem}{reason}"
@@ -41,7 +41,7 @@ class LockFault(NamedTuple):
     def to_json(self) -> dict[str, str]:
         package, tier = self.package, tier_in_name(self.file).name
         entry = {"name": package.name, "version": package.version, "tier": tier, "file": self.file}
-        if self.problem is Problem.ABOVE:
+        if self.problem is WheelProblem.ABOVE:
             return entry
         return entry | {"problem": self.problem, "message": str(self)}
 
@@ -49,10 +49,10 @@ class LockFault(NamedTuple):
 def faults_in_itself(package: LockedPackage, limit: Tier) -> Iterator[LockFault]:
     for file in package.files:
         if not limit.runs(tier_in_name(file)):
-            yield LockFault(package, file, Problem.ABOVE)
+            yield LockFault(package, file, WheelProblem.ABOVE)
     usable = [wheel for wheel in package.wheels if wheel.claim.tier in limit.steps]
     for taken, better in package.passes_over(usable).items():
-        yield LockFault(package, taken, Problem.MISORDERED, better)
+        yield LockFault(package, taken, WheelProblem.MISORDERED, better)
 
 
 def faults_by_index(
@@ -68,7 +68,7 @@ def _faults(package: LockedPackage, catalogue: Catalogue, is_strict: bool) -> It
     name = canonicalize_name(package.name)
     project = catalogue.published(name) if name in catalogue.known else PublishedProject(name)
     if block := block_of(project, package.version):
-        yield LockFault(package, package.files[0], Problem.BLOCKED, block.reason)
+        yield LockFault(package, package.files[0], WheelProblem.BLOCKED, block.reason)
         return
     is_asked = name in (catalogue.known if is_strict else catalogue.hosted)
     page = catalogue.files(name) if is_asked else []
@@ -79,10 +79,10 @@ def _faults(package: LockedPackage, catalogue: Catalogue, is_strict: bool) -> It
     # uv also locks a yanked wheel that stands behind its rebuild, where it does no harm.
     for file in package.taken_files:
         if file in deleted:
-            yield LockFault(package, file, Problem.DELETED, deleted[file] or "")
+            yield LockFault(package, file, WheelProblem.DELETED, deleted[file] or "")
         elif listed.get(file) is not None:
-            yield LockFault(package, file, Problem.YANKED, listed[file] or "")
+            yield LockFault(package, file, WheelProblem.YANKED, listed[file] or "")
         elif is_strict and file not in listed and any(w.claim.tier for w in wheels_among([file])):
-            yield LockFault(package, file, Problem.UNLISTED)
+            yield LockFault(package, file, WheelProblem.UNLISTED)
         elif file in better:
-            yield LockFault(package, file, Problem.BETTER, better[file])
+            yield LockFault(package, file, WheelProblem.BETTER, better[file])

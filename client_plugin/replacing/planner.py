@@ -16,7 +16,7 @@ from client_plugin.replacing import swap
 from client_plugin.replacing.catalogue import Catalogue, in_parallel
 from client_plugin.replacing.cutoff import find_cutoff
 from client_plugin.replacing.report import block_advice, describe
-from client_plugin.replacing.rules import Finding, Problem, judge, origins_of, tags_like
+from client_plugin.replacing.rules import Finding, WheelProblem, judge, origins_of, tags_like
 from client_plugin.replacing.withdrawals import deleted_files, explain
 from tierwheel.console import warn
 from tierwheel.index.published import PublishedProject
@@ -96,7 +96,7 @@ class Planner:
         finding = judge(package, files, Host(self.choice.tier, tags), is_allowed, loader)
         finding = explain(package, finding, offers, project)
         if not finding and self.is_strict and package.marker and not origins_of(package, offers):
-            return Finding(package, Problem.UNLISTED)
+            return Finding(package, WheelProblem.UNLISTED)
         return finding
 
     @cached_property

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.environment.installed import Installed
-from client_plugin.replacing.rules import Finding, Problem
+from client_plugin.replacing.rules import Finding, WheelProblem
 from tierwheel.tiers import BASELINE
 
 
@@ -36,7 +36,7 @@ class Report:
         yield from (self.message(finding, fix_command) for finding in self.findings)
         yield from map(describe_escape, self.unheld)
         tiered = sum(bool(package.tier) for package in self.installed.values())
-        above = sum(finding.problem is Problem.ABOVE for finding in self.findings)
+        above = sum(finding.problem is WheelProblem.ABOVE for finding in self.findings)
         yield (
             f"{len(self.installed)} installed, {tiered} with a tier, {above} above "
             f"{self.choice.tier}, {len(self.unaudited)} compiled and never audited"
@@ -64,7 +64,7 @@ class Report:
             return f"`{fix_command}` installs upstream's copy. {block_advice(finding)}"
         if finding.whole_version:
             return "Install another version"
-        if finding.problem is Problem.UNLISTED:
+        if finding.problem is WheelProblem.UNLISTED:
             return "Publish it, or use a token that covers the project"
         if not package.is_replaceable:
             return "It did not come as a wheel from pip or uv: reinstall it the way it came"
@@ -92,22 +92,22 @@ class Report:
 def describe(finding: Finding, choice: TierChoice) -> str:
     package, reason = finding.package, f" ({finding.reason})" if finding.reason else ""
     match finding.problem:
-        case Problem.ABOVE:
+        case WheelProblem.ABOVE:
             shortfall = choice.shortfall(package.tier or BASELINE)
             damage = f", and it {package.damage}" if package.damage else ""
             made = f"was {package.label}" if package.build else f"is installed for {package.label}"
             return f"{package} {made}, but {shortfall}{damage}"
-        case Problem.INTERRUPTED:
+        case WheelProblem.INTERRUPTED:
             return f"{package} was being replaced, and that was cut short, so it may be broken"
-        case Problem.DAMAGED:
+        case WheelProblem.DAMAGED:
             return f"{package} {package.damage}"
-        case Problem.BLOCKED:
+        case WheelProblem.BLOCKED:
             return f"{package} is blocked{reason}"
-        case Problem.DELETED | Problem.YANKED:
+        case WheelProblem.DELETED | WheelProblem.YANKED:
             whole = ", and the whole release is withdrawn" if finding.whole_version else ""
             wheel = f"{finding.problem} {package.label} wheel"
             return f"{package} is installed from a {wheel}{reason}{whole}"
-        case Problem.UNLISTED:
+        case WheelProblem.UNLISTED:
             return f"{package} is installed as {package.label}, which the index does not list"
         case _:
             offered = finding.replacement and finding.replacement.name

@@ -13,7 +13,7 @@ from tierwheel.tiers import BASELINE, Tier, highest, lowest
 from tierwheel.wheels.tags import covers
 
 
-class Problem(StrEnum):
+class WheelProblem(StrEnum):
     ABOVE = "above"
     INTERRUPTED = "interrupted"
     DAMAGED = "damaged"
@@ -27,17 +27,17 @@ class Problem(StrEnum):
 
     @property
     def is_withdrawal(self) -> bool:
-        return self in (Problem.BLOCKED, Problem.DELETED, Problem.YANKED)
+        return self in (WheelProblem.BLOCKED, WheelProblem.DELETED, WheelProblem.YANKED)
 
     @property
     def is_failure(self) -> bool:
-        return self not in (Problem.UNLISTED, Problem.BETTER)
+        return self not in (WheelProblem.UNLISTED, WheelProblem.BETTER)
 
 
 @dataclass(frozen=True)
 class Finding:
     package: Installed
-    problem: Problem
+    problem: WheelProblem
     replacement: ListedFile | None = None
     # The publisher's or the admin's.
     reason: str | None = None
@@ -93,15 +93,15 @@ def judge(
         allowed = [each for each in allowed if each.tier == BASELINE or not loaded.runs(each.tier)]
     best = best_choice(allowed, host)
     if package.backup:
-        return Finding(package, Problem.INTERRUPTED)
+        return Finding(package, WheelProblem.INTERRUPTED)
     if not package.runs_on(host.tier):
-        return Finding(package, Problem.ABOVE, best)
+        return Finding(package, WheelProblem.ABOVE, best)
     if package.damage:
-        return Finding(package, Problem.DAMAGED, best)
+        return Finding(package, WheelProblem.DAMAGED, best)
     if is_yanked:
-        return Finding(package, Problem.YANKED, best, origins[0].yanked)
+        return Finding(package, WheelProblem.YANKED, best, origins[0].yanked)
     if best and best.merit > package.merit:
-        return Finding(package, Problem.BETTER, best)
+        return Finding(package, WheelProblem.BETTER, best)
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from client_plugin.environment.installed import Installed
-from client_plugin.replacing.rules import Finding, Problem, origins_of, version_in
+from client_plugin.replacing.rules import Finding, WheelProblem, origins_of, version_in
 from tierwheel.index.published import PublishedBlock, PublishedProject
 from tierwheel.ranking import ListedFile
 
@@ -31,15 +31,15 @@ def explain(
     project: PublishedProject,
 ) -> Finding | None:
     """Tells a bad build from a bad version."""
-    if finding and finding.problem in (Problem.ABOVE, Problem.INTERRUPTED):
+    if finding and finding.problem in (WheelProblem.ABOVE, WheelProblem.INTERRUPTED):
         return finding
     if not package.is_checkout and (block := block_of(project, package.version)):
-        return Finding(package, Problem.BLOCKED, reason=block.reason, whole_version=True)
-    if not finding or finding.problem is not Problem.YANKED:
+        return Finding(package, WheelProblem.BLOCKED, reason=block.reason, whole_version=True)
+    if not finding or finding.problem is not WheelProblem.YANKED:
         return finding
     standing = {file.listed.name.version for file in project.offered}
     # With no hosted file left, what can take a tier's place is upstream's.
     has_ours = finding.replacement and not finding.replacement.is_stock
     is_whole = not has_ours and version_in(package.version) not in standing
-    problem = Problem.YANKED if origins_of(package, offers) else Problem.DELETED
+    problem = WheelProblem.YANKED if origins_of(package, offers) else WheelProblem.DELETED
     return replace(finding, problem=problem, whole_version=is_whole)

@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from index_server.http.api import details_of
 from index_server.projects import Project
 from index_server.web.releases import ShownRelease
-from tierwheel.coverage.gaps import Fleet, Gap, Problem, Survey
+from tierwheel.coverage.gaps import Fleet, FleetSurvey, Gap, Problem
 from tierwheel.coverage.hosts import Band, every_host, joined, tiers_of
 from tierwheel.coverage.needs import Needs
 from tierwheel.coverage.rule import Delivery, coverage
@@ -97,7 +97,7 @@ def gaps_of(project: Project, release: ShownRelease, grid: Grid) -> list[Gap]:
         return []
     published = PublishedProject.from_json(msgspec.to_builtins(details_of(project, None)))
     # `status` lets a wheel for many Pythons stand for its own Python, and so does this server.
-    free = Survey(published, project.files(), Fleet(dotted(sys.version_info[:2]), "any"))
+    free = FleetSurvey(published, project.files(), Fleet(dotted(sys.version_info[:2]), "any"))
     pinned = replace(free, needs=Needs([Line(f"{project.name}=={release.version}", "")]))
     gaps = [each.gap for each in pinned.standings() if each.gap]
     if free.model == pinned.model:

@@ -9,7 +9,7 @@ from packaging.tags import compatible_tags, cpython_tags, mac_platforms
 
 from client_plugin.cpu.choice import TierChoice
 from client_plugin.cpu.diagnosis import Surroundings, likely_causes
-from client_plugin.wheel_fit import Host, misfits
+from client_plugin.wheel_fit import Machine, misfits
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.client_plugin.listings import proc_cpuinfo
 from tests.support.cpus import emulator, host_tier, needs_tier
@@ -29,7 +29,7 @@ def cpu_of(tier):
 def host_with(platforms, abi="cp311"):
     version = (3, int(abi[3:5]))
     tags = [*cpython_tags(version, [abi], platforms), *compatible_tags(version, abi[:5], platforms)]
-    return Host(tags, f"3.{version[1]}.2", TierChoice(cpu_of("avx2").tier, cpu_of("avx2")))
+    return Machine(tags, f"3.{version[1]}.2", TierChoice(cpu_of("avx2").tier, cpu_of("avx2")))
 
 
 GLIBC_2_28 = ["linux_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1))]

@@ -13,7 +13,7 @@ from tests.client_plugin.environments import drives_installers, tier_in
 from tests.support.cpus import host_tier
 from tests.support.programs import TIERWHEEL, make_environment, run, tierwheel
 from tests.support.wheels import make_wheel
-from tierwheel.python.environments import find_environment
+from tierwheel.python.finding import find_environment
 
 pytestmark = drives_installers
 

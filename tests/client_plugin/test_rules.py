@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from packaging.tags import Tag
 
 from client_plugin.environment.installed import Installed
-from client_plugin.replacing.rules import Problem, judge
+from client_plugin.replacing.rules import WheelProblem, judge
 from tierwheel.ranking import Host, ListedFile
 from tierwheel.tiers import BASELINE, TIERS
 from tierwheel.wheels.marker import Marker
@@ -70,7 +70,7 @@ def test_a_replacement_is_the_highest_allowed_wheel_that_the_host_can_run(was, p
 @given(offers, pages, tiers)
 def test_a_wheel_above_the_tier_is_always_reported(was, page, tier):
     finding = judge(installed_from(was), page, Host(tier, TAGS))
-    assert (finding is not None and finding.problem is Problem.ABOVE) == (
+    assert (finding is not None and finding.problem is WheelProblem.ABOVE) == (
         was.tier.height > tier.height
     )
 

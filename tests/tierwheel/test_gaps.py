@@ -3,7 +3,7 @@
 import pytest
 
 from tests.tierwheel.test_coverage import ARM, NEW, OLD, SDIST, wheel
-from tierwheel.coverage.gaps import Fleet, Problem, Survey
+from tierwheel.coverage.gaps import Fleet, FleetSurvey, Problem
 from tierwheel.coverage.needs import Needs
 from tierwheel.index.published import PublishedProject
 from tierwheel.requirements import Line
@@ -14,7 +14,7 @@ TIERS = (TIER_BY_NAME["baseline"], TIER_BY_NAME["avx2"])
 
 def standings(files, *lines, **fleet):
     needs = Needs(Line(text, "r.txt") for text in lines or ["demo"])
-    survey = Survey(PublishedProject("demo"), files, Fleet("3.11", OLD, **fleet), needs)
+    survey = FleetSurvey(PublishedProject("demo"), files, Fleet("3.11", OLD, **fleet), needs)
     return list(survey.standings())
 
 

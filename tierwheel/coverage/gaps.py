@@ -69,7 +69,7 @@ class Fleet:
 
 
 @dataclass(frozen=True)
-class Survey:
+class FleetSurvey:
     published: PublishedProject
     # Its page, with upstream's files where the index serves those.
     files: Sequence[ListedFile]

@@ -86,18 +86,13 @@ class IndexClient:
         """Those that the index has served from upstream."""
         return list(self.call("GET", "api/v1/projects?upstream=true", "upstream")["upstream"])
 
-    def files_of(self, project: str) -> list["ListedFile"]:
-        """Of every tier, with upstream's where the index serves those."""
+    def offered(self, project: str) -> list["ListedFile"]:
+        """Of every tier, with upstream's where the index serves those. An unknown one has none."""
         from tierwheel.index.pages import read_page
 
-        answer = self.ask(f"all/simple/{quote(project, '')}/")
-        with self.reading():
+        with suppress(NotOnIndex), self.reading():
+            answer = self.ask(f"all/simple/{quote(project, '')}/")
             return read_page(project, "application/json", answer.body, answer.url).files
-
-    def offered(self, project: str) -> list["ListedFile"]:
-        """The same, but an unknown project has nothing."""
-        with suppress(NotOnIndex):
-            return self.files_of(project)
         return []
 
     def details(self, project: str) -> Json:
@@ -119,7 +114,8 @@ class IndexClient:
         with self.reading():
             return PublishedProject.from_json(details)
 
-    def set_overlay(self, project: str, enabled: bool) -> None:
+    def set_overlay(self, project: str, enabled: bool | None) -> None:
+        """None leaves it to the index."""
         self.call("PUT", api_path("projects", project, "overlay"), "overlay", {"enabled": enabled})
 
     def upload(self, files: Mapping[Path, str], **fields: str) -> list[str]:

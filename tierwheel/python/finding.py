@@ -1,5 +1,6 @@
 """What `--python` means, to every command: a version, an interpreter or an environment."""
 
+import argparse
 import os
 import re
 import shutil
@@ -11,6 +12,21 @@ from pathlib import Path
 from tierwheel.errors import UsageError
 from tierwheel.processes import ask
 from tierwheel.python.interpreter import ANSWER_SECONDS, Interpreter
+from tierwheel.settings import setting
+
+
+def add_python_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-p",
+        "--python",
+        help="a version, interpreter or environment (default: the active one, else Tierwheel's)",
+    )
+
+
+def find_environment(flag: str | None) -> Interpreter:
+    in_conda = os.environ.get("CONDA_DEFAULT_ENV") != "base" and os.environ.get("CONDA_PREFIX")
+    named = setting("python", flag) or os.environ.get("VIRTUAL_ENV") or in_conda or sys.executable
+    return find_python(named)
 
 
 def is_version(named: str) -> bool:

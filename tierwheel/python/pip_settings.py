@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from tierwheel.errors import UsageError
+from tierwheel.settings import user_config_folder
 
 FILENAME = "pip.ini" if sys.platform == "win32" else "pip.conf"
 
@@ -24,7 +25,8 @@ def pypi_url() -> str:
 def read_pip_settings(prefix: Path | None = None, *, downloading: bool = False) -> dict[str, str]:
     """What `pip install` would use in the environment at `prefix`, by option name."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    sections |= {"download": {}} if downloading else {}
+    if downloading:
+        sections["download"] = {}
     for path in _files(prefix):
         parser = configparser.RawConfigParser()
         try:
@@ -57,11 +59,6 @@ def _usual_user_file() -> Path:
         library = Path.home() / "Library/Application Support/pip"
         return (library if library.is_dir() else Path.home() / ".config/pip") / FILENAME
     return user_config_folder() / "pip" / FILENAME
-
-
-def user_config_folder() -> Path:
-    variable = "APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME"
-    return Path(os.environ.get(variable) or Path.home() / ".config")
 
 
 def system_config_folders() -> list[str]:

@@ -21,7 +21,9 @@ def set_up_path() -> None:
 
 def layout() -> "dict[str, object]":
     set_up_path()
-    folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
     return {
         "absent": [folder for folder in folders if folder not in sys.path],
         "prefix": sys.prefix,
