@@ -1,9 +1,9 @@
 """Puts the index together: every route, and the layers around them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from starlette.requests import Request
@@ -15,12 +15,11 @@ from index_server.access.administration import Administration
 from index_server.access.callers import Authenticator
 from index_server.catalog.manifest import Action
 from index_server.http.access import Access
-from index_server.http.access_log import AccessLog
 from index_server.http.api import Api
 from index_server.http.files import Files
-from index_server.http.gate import Gate, Recorders
-from index_server.http.metrics import Metrics
+from index_server.http.gate import Gate
 from index_server.http.operations import Operations
+from index_server.http.recorder import Recorder
 from index_server.http.response_cache import ResponseCache
 from index_server.http.uploads import Uploads
 from index_server.lanes import READ_THREADS
@@ -32,56 +31,35 @@ from index_server.storage.spool import remove_abandoned
 from index_server.web.pages import WebPages
 from index_server.web.rendering import error_page
 
-FLUSH_SECONDS = 0.2
-
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def create_app(store: Store, options: Options) -> ASGIApp:
     remove_abandoned(store)
-    projects = Projects(store, options)
-    metrics = Metrics(options.metrics_folder)
-    recorders: Recorders = [metrics, AccessLog()] if options.access_log else [metrics]
-    lifespan = partial(running, recorders)
+    projects, recorder = Projects(store, options), Recorder(options)
     authenticator = Authenticator(store, anonymous_read=options.anonymous_read)
-    served = routes(projects, authenticator, metrics, options)
+
+    def lifespan(_app: object) -> AbstractAsyncContextManager[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(READ_THREADS, "read"))
+        return recorder.running()
+
+    served = routes(projects, authenticator, recorder)
     # Starlette's own redirects are absolute, and would lose a proxy's prefix.
     router = Router(served, redirect_slashes=False, lifespan=lifespan)
-    pages = SimplePages(router, projects, anonymous_read=options.anonymous_read)
-    gate = Gate(pages, authenticator, recorders, options.prefix, error_page)
-    cache = ResponseCache(gate, recorders)
+    gate = Gate(SimplePages(router, projects), authenticator, recorder, options.prefix, error_page)
+    cache = ResponseCache(gate, recorder)
     projects.on_write = cache.forget
     return cache
 
 
-@asynccontextmanager
-async def running(recorders: Recorders, _app: object = None) -> AsyncIterator[None]:
-    async def keep_flushing() -> None:
-        stopped = None
-        while not stopped:
-            stopped, _ = await asyncio.wait([stopping], timeout=FLUSH_SECONDS)
-            for recorder in recorders:
-                await recorder.flush()
-
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(READ_THREADS, "read"))
-    stopping: asyncio.Future[None] = asyncio.Future()
-    flusher = asyncio.create_task(keep_flushing())
-    yield
-    # Not cancelled: that would drop the lines that still wait for a thread.
-    stopping.set_result(None)
-    await flusher
-
-
-def routes(
-    projects: Projects, authenticator: Authenticator, metrics: Metrics, options: Options
-) -> list[Route]:
+def routes(projects: Projects, authenticator: Authenticator, recorder: Recorder) -> list[Route]:
     """All but the simple API's, which `SimplePages` answers first."""
-    files = Files(projects, options)
-    uploads = Uploads(projects, options.max_file_size)
-    api = Api(projects, options.max_file_size)
+    files = Files(projects)
+    uploads = Uploads(projects)
+    api = Api(projects)
     access = Access(projects, authenticator)
-    operations = Operations(projects.store, metrics)
-    web = WebPages(projects, options)
+    operations = Operations(projects.store, authenticator, recorder)
+    web = WebPages(projects)
     project = "/api/v1/projects/{name}"
     release = project + "/releases/{version}"
     tokens, token = "/api/v1/tokens", "/api/v1/tokens/{name}"

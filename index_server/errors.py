@@ -1,10 +1,13 @@
-"""The index's failures. Each carries the HTTP status and the code that a request ends with."""
+"""The index's failures. Each carries the HTTP status, code and headers that a request ends with."""
+
+from collections.abc import Mapping
 
 from tierwheel.errors import TierwheelError
 
 
 class ServerError(TierwheelError):
     status, code = 500, "internal"
+    headers: Mapping[str, str] = {}
 
 
 class BadRequest(ServerError):
@@ -13,6 +16,7 @@ class BadRequest(ServerError):
 
 class Unauthorized(ServerError):
     status, code = 401, "unauthorized"
+    headers: Mapping[str, str] = {"www-authenticate": 'Basic realm="Tierwheel"'}
 
 
 class Forbidden(ServerError):
@@ -41,19 +45,14 @@ class TooLarge(ServerError):
     status, code = 413, "too_large"
 
 
-class Unreadable(ServerError):
-    """One document or blob cannot be used. The rest of the store can."""
+class Damaged(ServerError):
+    """One document or blob is not what was written there. The rest of the store can be used."""
 
     code = "damaged"
 
-
-class Damaged(Unreadable):
-    """Something in the store is not what was written there."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what}. Run `tierwheel store repair` with a backup, as docs/reference/store.md says"
-        )
+    def __str__(self) -> str:
+        way_out = "Run `tierwheel store repair` with a backup, as docs/reference/store.md says"
+        return f"{self.args[0]}. {way_out}"
 
 
 class UpstreamFailed(ServerError):
@@ -67,13 +66,14 @@ class UpstreamBusy(UpstreamFailed):
 
     def __init__(self, message: str, status: int, retry_after: int) -> None:
         super().__init__(message)
-        self.status, self.retry_after = status, retry_after
+        self.status, self.headers = status, {"retry-after": str(retry_after)}
 
 
 class Unavailable(ServerError):
     """The store did not answer, so nothing is known. It never means "absent"."""
 
     status, code = 503, "unavailable"
+    headers: Mapping[str, str] = {"retry-after": "1"}
 
 
 class DiskFull(ServerError):

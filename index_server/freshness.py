@@ -5,10 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar, cast
 
+from packaging.utils import NormalizedName
+
 from index_server.cache import Cache
 from index_server.errors import ServerError
 from index_server.lanes import within
 from index_server.storage.documents import Snapshot
+from index_server.storage.repository import D, Repository
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -74,3 +77,18 @@ class FreshReads(Generic[K, T]):
     async def _match(self, key: K, version: str) -> bool:
         hollow = Snapshot(cast(T, None), version)
         return await within(READ_SECONDS, asyncio.to_thread(self._read, key, hollow)) is hollow
+
+
+class FreshProjects(FreshReads[NormalizedName, D]):
+    def __init__(self, repository: Repository[D]) -> None:
+        super().__init__(repository.read)
+        self._names = FreshReads[None, list[NormalizedName]](
+            lambda *_: Snapshot(repository.names())
+        )
+
+    async def names(self) -> list[NormalizedName]:
+        return (await self._names.get(None)).value
+
+    def forget(self, key: NormalizedName) -> None:
+        super().forget(key)
+        self._names.forget(None)

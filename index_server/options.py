@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from packaging.utils import NormalizedName
+
+from index_server.names import CLIENT, matches
+
 
 @dataclass(frozen=True)
 class Options:
@@ -26,3 +30,14 @@ class Options:
     access_log: bool = True
     # Where several workers pool their metrics.
     metrics_folder: str | None = None
+
+    @property
+    def audience(self) -> str:
+        """For Cache-Control. A shared cache may keep an answer only when anyone may read it."""
+        return "public" if self.anonymous_read else "private"
+
+    def is_reserved(self, project: NormalizedName) -> bool:
+        return project == CLIENT or matches(project, self.reserved)
+
+    def has_upstream(self, project: NormalizedName) -> bool:
+        return bool(self.upstream) and not self.is_reserved(project)

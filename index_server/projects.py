@@ -15,7 +15,7 @@ from index_server.catalog.distributions import identity, identity_of
 from index_server.catalog.hosted import HostedProjects
 from index_server.catalog.manifest import Manifest, StoredBlock
 from index_server.errors import Forbidden, NotFound
-from index_server.freshness import FreshReads
+from index_server.freshness import FreshProjects
 from index_server.lanes import WRITE
 from index_server.names import NO_DIGEST
 from index_server.options import Options
@@ -25,7 +25,6 @@ from index_server.storage.repository import METADATA_SUFFIX, Blob
 from index_server.upstream.download import UpstreamDownload
 from index_server.upstream.listing import Listing, UpstreamFile
 from index_server.upstream.mirror import Mirror
-from index_server.upstream.remote import Remote
 from tierwheel.errors import InvalidDistribution
 from tierwheel.index.blocks import covers
 from tierwheel.index.pages import QUARANTINED, listed_name
@@ -57,7 +56,7 @@ class Project:
         return self.upstream.value
 
     @property
-    def status(self) -> tuple[str, str]:
+    def stated_status(self) -> tuple[str, str]:
         """As PEP 792 has it, with the reason."""
         if block := next((block for block in self.blocks if not block.versions), None):
             return QUARANTINED, block.reason
@@ -67,7 +66,7 @@ class Project:
     def blocks(self) -> list[StoredBlock]:
         """With upstream's quarantine, which covers every version."""
         blocks = list(self.hosted.value.blocks)
-        if quarantine := self.upstream.value.quarantine:
+        if quarantine := self.mirrored.quarantine:
             reason = ": ".join(filter(None, ["quarantined by upstream", quarantine.reason]))
             blocks.append(StoredBlock("", reason, quarantine.at, "upstream"))
         return blocks
@@ -125,44 +124,36 @@ def no_such_project(name: str) -> NotFound:
 
 class Projects:
     def __init__(self, store: Store, options: Options) -> None:
-        self.store = store
+        self.store, self.options = store, options
         self.hosted = HostedProjects(store, options)
-        repository = self.hosted.repository
-        self._manifests = FreshReads(repository.read)
-        self._names = FreshReads[None, list[NormalizedName]](
-            lambda *_: Snapshot(repository.names())
-        )
+        self._manifests = FreshProjects(self.hosted.repository)
         # Told of each write, for caches that lie in front of this one.
         self.on_write: Callable[[], None] = lambda: None
-        self._cooldown = options.cooldown
-        self._mirror = (
-            Mirror(store, Remote(options.upstream), options) if options.upstream else None
-        )
+        remote = self.hosted.overlays.remote
+        self._mirror = Mirror(store, remote, options) if remote else None
 
     async def names(self, caller: Caller) -> list[NormalizedName]:
         """Hosted projects alone: upstream's list is too large to be of use."""
-        return list(filter(caller.sees, (await self._names.get(None)).value))
+        return list(filter(caller.sees, await self._manifests.names()))
 
     async def mirrored_names(self, caller: Caller) -> list[NormalizedName]:
         """The projects that this index has served from upstream."""
-        return list(filter(caller.sees, await self._mirror.names())) if self._mirror else []
+        return list(
+            filter(caller.sees, await self._mirror.listings.names() if self._mirror else ())
+        )
 
     async def manifest(self, name: NormalizedName, caller: Caller) -> Manifest:
         """A hosted project's, without a look at upstream."""
-        if caller.sees(name) and (hosted := await self._manifests.get(name)).version:
+        if (hosted := await self._seen(name, caller)).version:
             return hosted.value
         raise no_such_project(name)
 
     async def stored(self, name: NormalizedName, caller: Caller) -> Project:
         """As the store has it, without a look at upstream. It may hold nothing."""
-        if not caller.sees(name):
-            raise no_such_project(name)
-        return await self._joined(name, await self._manifests.get(name), Mirror.stored)
+        return await self._joined(name, await self._seen(name, caller), Mirror.stored)
 
     async def find(self, name: NormalizedName, caller: Caller) -> Project:
-        if not caller.sees(name):
-            raise no_such_project(name)
-        hosted = await self._manifests.get(name)
+        hosted = await self._seen(name, caller)
         is_shut = any(not block.versions for block in hosted.value.blocks)
         project = await self._joined(name, hosted, Mirror.stored if is_shut else Mirror.recent)
         if not (hosted.value.files or project.mirrored.can_serve or project.blocks):
@@ -209,8 +200,12 @@ class Projects:
             return await WRITE.write(work)
         finally:
             self._manifests.forget(name)
-            self._names.forget(None)
             self.on_write()
+
+    async def _seen(self, name: NormalizedName, caller: Caller) -> Snapshot[Manifest]:
+        if not caller.sees(name):
+            raise no_such_project(name)
+        return await self._manifests.get(name)
 
     async def _joined(
         self,
@@ -218,8 +213,9 @@ class Projects:
         hosted: Snapshot[Manifest],
         look: Callable[[Mirror, NormalizedName], Awaitable[Snapshot[Listing]]],
     ) -> Project:
-        if self._mirror and self.hosted.admits_upstream(name, hosted.value):
-            return Project(name, hosted, await look(self._mirror, name), self._cooldown, True)
+        if self._mirror and hosted.value.admits_upstream and not self.options.is_reserved(name):
+            listing = await look(self._mirror, name)
+            return Project(name, hosted, listing, self.options.cooldown, is_mirrored=True)
         return Project(name, hosted)
 
     async def _locate(
@@ -238,14 +234,14 @@ class Projects:
                 if file.deleted or file.content.sha256 != digest:
                     return None
                 return file.content if filename == requested else file.metadata
-        if not self._mirror or not self.hosted.admits_upstream(name, hosted.value):
+        if not self._mirror or not project.is_mirrored:
             return None
 
-        cached, offered = project.upstream.value.cached, project.mirrored.file(filename)
+        cached, offered = project.mirrored.cached, project.mirrored.file(filename)
         if not offered and requested not in cached:  # A lock file skips the page.
             project = await self._joined(name, hosted, Mirror.current)
             project.refuse_if_blocked(version)
-            cached, offered = project.upstream.value.cached, project.mirrored.file(filename)
+            cached, offered = project.mirrored.cached, project.mirrored.file(filename)
         stated = offered and offered.digests.get("sha256")
         if digest not in (cached[filename].sha256 if filename in cached else stated, NO_DIGEST):
             return None

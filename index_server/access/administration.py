@@ -15,7 +15,7 @@ import msgspec
 from index_server.access.rules import Rule, parse_issuer
 from index_server.access.tokens import Scope, Token, Tokens, is_past
 from index_server.access.trust import Trust
-from index_server.errors import Forbidden, Unauthorized, Unreadable
+from index_server.errors import Damaged, Forbidden, Unauthorized
 from index_server.names import MAX_NAME_LENGTH, parse_patterns
 from index_server.storage.interface import Store
 from tierwheel.errors import UsageError
@@ -90,8 +90,9 @@ class Administration:
         """What still works of all that the tokens of that name made, directly or not."""
         try:
             tokens, rules = self._tokens.all(), self._trust.read().value.rules.values()
-        except Unreadable as error:
-            raise Unreadable(f"{name} is revoked, but what it made is unknown: {error}") from error
+        except Damaged as error:
+            unknown = f"{name} is revoked, but what it made is unknown: {error.args[0]}"
+            raise Damaged(unknown) from error
         named = {token for token in tokens if token.name == name and self._manages(token)}
         made = descendants(named, tokens, rules)
         return [each for each in made if each.state == "active" and self._manages(each)]

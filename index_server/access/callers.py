@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from packaging.utils import NormalizedName
 
-from index_server.access.tokens import TOKENS_KEY, Scope, Token, Tokens, TokenTable, digest_of
-from index_server.access.trust import MINTED_SUFFIX, TRUST_KEY, Trust, TrustTable
+from index_server.access.tokens import TOKENS_KEY, Scope, Token, TokenTable, digest_of
+from index_server.access.trust import MINTED_SUFFIX, TRUST_KEY, TrustTable
 from index_server.errors import Forbidden, Unauthorized
 from index_server.freshness import FreshReads
 from index_server.names import matches
+from index_server.storage.documents import Documents
 from index_server.storage.interface import Store
 
 _NEEDS_TOKEN = "this needs a token, as the password of any user name or as a Bearer token"
@@ -26,8 +27,11 @@ class Caller:
         """Answer a project that is not seen exactly as one that does not exist."""
         return self.sees_everything or bool(self.token and matches(project, self.token.projects))
 
+    @property
+    def is_minted(self) -> bool:
+        return self.token is not None and self.token.scope is Scope.UPLOAD
+
     def has(self, scope: Scope) -> bool:
-        """A CI job's minted token has UPLOAD, and not PUBLISH."""
         return self.token is not None and self.token.scope.includes(scope)
 
     def require(self, scope: Scope, project: NormalizedName | None = None) -> str:
@@ -50,9 +54,8 @@ class Caller:
 
 class Authenticator:
     def __init__(self, store: Store, *, anonymous_read: bool) -> None:
-        tokens, trust = Tokens(store), Trust(store)
-        self._tokens = FreshReads[str, TokenTable](lambda _, known: tokens.read(known))
-        self.trust = FreshReads[str, TrustTable](lambda _, known: trust.read(known))
+        self.tokens = FreshReads(Documents(store, TokenTable()).read)
+        self.trust = FreshReads(Documents(store, TrustTable()).read)
         self._anonymous_read = anonymous_read
 
     async def identify(self, authorization: bytes | None) -> Caller:
@@ -62,7 +65,7 @@ class Authenticator:
             return Caller(None, sees_everything=True)
         secret = _secret_in(authorization)
         is_minted = secret.endswith(MINTED_SUFFIX.encode())
-        tables, key = (self.trust, TRUST_KEY) if is_minted else (self._tokens, TOKENS_KEY)
+        tables, key = (self.trust, TRUST_KEY) if is_minted else (self.tokens, TOKENS_KEY)
         digest = digest_of(secret)
         token = (await tables.get(key)).value.token(digest)
         token = token or (await tables.recheck(key)).value.token(digest)
@@ -76,7 +79,7 @@ class Authenticator:
 
     def forget(self) -> None:
         """After a write, so that this process obeys it at once."""
-        self._tokens.forget(TOKENS_KEY)
+        self.tokens.forget(TOKENS_KEY)
         self.trust.forget(TRUST_KEY)
 
 

@@ -84,8 +84,8 @@ class Tokens:
     def __init__(self, store: Store) -> None:
         self._documents = Documents(store, TokenTable())
 
-    def read(self, known: Snapshot[TokenTable] | None = None) -> Snapshot[TokenTable]:
-        return self._documents.read(TOKENS_KEY, known)
+    def read(self) -> Snapshot[TokenTable]:
+        return self._documents.read(TOKENS_KEY)
 
     def all(self) -> list[Token]:
         return sorted(self.read().value.by_sha256.values(), key=lambda token: token.created_at)

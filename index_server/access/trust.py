@@ -80,8 +80,8 @@ class Trust:
     def __init__(self, store: Store) -> None:
         self._documents = Documents(store, TrustTable())
 
-    def read(self, known: Snapshot[TrustTable] | None = None) -> Snapshot[TrustTable]:
-        return self._documents.read(TRUST_KEY, known)
+    def read(self) -> Snapshot[TrustTable]:
+        return self._documents.read(TRUST_KEY)
 
     def add(self, rule: Rule) -> TrustTable:
         check_rule(rule)

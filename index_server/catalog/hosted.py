@@ -15,8 +15,7 @@ from index_server.errors import BadRequest
 from index_server.options import Options
 from index_server.storage.interface import Store
 from index_server.storage.repository import Repository
-from index_server.storage.spool import Spool, chunks_of_file
-from index_server.upstream.listing import upstream_repository
+from index_server.storage.spool import chunks_of_file
 
 MAX_SUMMARY_LENGTH = 512
 
@@ -26,29 +25,21 @@ def hosted_repository(store: Store) -> Repository[Manifest]:
 
 
 class HostedProjects:
-    def __init__(self, store: Store, options: Options | None = None) -> None:
+    def __init__(self, store: Store, options: Options) -> None:
         self.repository = hosted_repository(store)
-        self._upstream = upstream_repository(store)
-        self._options = options or Options()
-        self.overlays = Overlays(store, self._options)
+        self.overlays = Overlays(store, options)
+        self._options = options
 
-    def publish(
-        self,
-        uploads: Sequence[Distribution],
-        by: str,
-        overlay: bool | None = None,
-        *,
-        is_minted: bool = False,
-    ) -> list[str]:
+    def publish(self, uploads: Sequence[Distribution], publisher: Publisher) -> list[str]:
         """Commit one project's files, all or none. Returns the names of those that are new."""
-        project, publisher = _only_project(uploads), Publisher(by, overlay, is_minted)
+        project, by = _only_project(uploads), publisher.name
 
         def admit(manifest: Manifest) -> tuple[Manifest, list[Distribution]]:
             fresh = admission.new_among(manifest, uploads, self._options)
             origins = [upload.origin for upload in fresh]
             manifest = self.overlays.settle(project, manifest, origins, publisher)
             if manifest.overlay:
-                admission.check_not_served(self._upstream.read(project).value.cached, fresh)
+                admission.check_not_served(self.overlays.listings.read(project).value.cached, fresh)
             return manifest, fresh
 
         read = self.repository.read(project)
@@ -64,12 +55,6 @@ class HostedProjects:
         self.repository.commit(project, read, commit)
         return list(stored)
 
-    def admits_upstream(self, project: NormalizedName, manifest: Manifest) -> bool:
-        return manifest.admits_upstream and not self.is_reserved(project)
-
-    def is_reserved(self, project: NormalizedName) -> bool:
-        return self.overlays.is_reserved(project)
-
     def _heal(self, manifest: Manifest, uploads: Sequence[Distribution]) -> None:
         """A file that is published again replaces the store's copy, if that is damaged."""
         store, again = self.repository.store, {upload.sha256: upload for upload in uploads}
@@ -81,15 +66,12 @@ class HostedProjects:
                     self.repository.restore(file.content, chunks_of_file(upload.path))
 
     def _store(self, upload: Distribution, by: str) -> HostedFile:
-        with Spool(self.repository.store) as spool:
-            spool.write(upload.metadata.content)
-            metadata = self.repository.put(upload.project, spool.path, spool.sha256)
         return HostedFile(
             filename=upload.filename,
             version=str(upload.version),
             tier=upload.tier.name,
+            metadata=self.repository.put_chunks(upload.project, [upload.metadata.content]),
             content=self.repository.put(upload.project, upload.path, upload.sha256),
-            metadata=metadata,
             uploaded_at=datetime.now(UTC),
             uploaded_by=by,
             summary=upload.metadata.summary[:MAX_SUMMARY_LENGTH],

@@ -8,14 +8,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache
 
 from packaging.utils import NormalizedName
 
 from index_server.catalog.changes import record
 from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.errors import Conflict, Forbidden, UpstreamFailed
-from index_server.names import CLIENT, matches
+from index_server.names import CLIENT
 from index_server.options import Options
 from index_server.storage.interface import Store
 from index_server.upstream.listing import UpstreamFile, upstream_repository
@@ -52,16 +52,15 @@ class Publisher:
 
 class Overlays:
     def __init__(self, store: Store, options: Options) -> None:
-        self._listings, self._options = upstream_repository(store), options
-
-    def is_reserved(self, project: NormalizedName) -> bool:
-        return project == CLIENT or matches(project, self._options.reserved)
+        self.listings, self._options = upstream_repository(store), options
+        # The mirror shares it, so that a pause which upstream asks for holds for both.
+        self.remote = Remote(options.upstream) if options.upstream else None
 
     def settle(
         self, project: NormalizedName, manifest: Manifest, new: Sequence[Origin], by: Publisher
     ) -> Manifest:
         """The manifest with the overlay that it has once the `new` files join it."""
-        if by.overlay and self.is_reserved(project):
+        if by.overlay and self._options.is_reserved(project):
             way_out = "" if project == CLIENT else ", or change the index's --reserve"
             raise Conflict(
                 f"{project} is reserved, so nothing of it comes from upstream. "
@@ -73,7 +72,7 @@ class Overlays:
             raise needs_a_person(project, by, "someone has chosen otherwise")
         if by.overlay is False or (by.overlay and not by.is_minted):
             return record(manifest, by.name, _switch(by.overlay))
-        if self._has_upstream(project):
+        if self._options.has_upstream(project):
             return self._inferred(project, manifest, new, by)
         if new and manifest.overlay is None and self._is_served(project, manifest):
             raise _must_choose(project, new[0])
@@ -82,19 +81,16 @@ class Overlays:
     def hidden(self, project: NormalizedName, manifest: Manifest) -> Sequence[UpstreamFile]:
         """Upstream's files, if they are not served though a hosted file was made from one."""
         files = {_origin_of(file): file.uploaded_at for file in manifest.live_files}
-        if manifest.overlay or not self._has_upstream(project):
+        if manifest.overlay or not self._options.has_upstream(project):
             return ()
         page = self._page_of(project) if any(file.may_be_public for file in files) else ()
         is_public = len(self._not_among(page, files)) < len(files)
         return [file for file in page if is_public and file.yanked is None]
 
-    def _has_upstream(self, project: NormalizedName) -> bool:
-        return bool(self._options.upstream) and not self.is_reserved(project)
-
     def _is_served(self, project: NormalizedName, manifest: Manifest) -> bool:
         """Whether hosts get this name from upstream."""
-        is_open = manifest.admits_upstream and not self.is_reserved(project)
-        return is_open and self._listings.read(project).version is not None
+        is_open = manifest.admits_upstream and not self._options.is_reserved(project)
+        return is_open and self.listings.read(project).version is not None
 
     def _inferred(
         self, project: NormalizedName, manifest: Manifest, new: Sequence[Origin], by: Publisher
@@ -117,7 +113,7 @@ class Overlays:
     def _not_from_upstream(
         self, project: NormalizedName, files: Mapping[Origin, datetime]
     ) -> list[Origin]:
-        known = self._listings.read(project).value.files
+        known = self.listings.read(project).value.files
         try:
             return self._not_among(known, files) and self._not_among(self._page_of(project), files)
         except UpstreamFailed as error:
@@ -128,15 +124,15 @@ class Overlays:
 
     def _page_of(self, project: NormalizedName) -> list[UpstreamFile]:
         """Nothing is stored, so a private name does not come to count as served from upstream."""
-        takes_403 = self._options.upstream_403_means_absent
-        is_new = takes_403 and not self._listings.read(project).value.files
-        page = self._remote.page_of(project, (403, 404) if is_new else (404,))
-        return [UpstreamFile.of(file) for file in page.files]
+        assert self.remote
+        absent = self.listings.read(project).value.statuses_of_absence(self._options)
+        return list(map(UpstreamFile.of, self.remote.page_of(project, absent).files))
 
     def _not_among(
         self, page: Sequence[UpstreamFile], files: Mapping[Origin, datetime]
     ) -> list[Origin]:
-        download = cache(self._remote.sha256_of)
+        assert self.remote
+        download = cache(self.remote.sha256_of)
 
         def gave(theirs: UpstreamFile, ours: Origin) -> bool:
             # Whoever can read a private file could have copied it there afterwards.
@@ -149,10 +145,6 @@ class Overlays:
             return name in hashes and download(theirs.url, name) == hashes[name]
 
         return [ours for ours in files if not any(gave(theirs, ours) for theirs in page)]
-
-    @cached_property
-    def _remote(self) -> Remote:
-        return Remote(self._options.upstream or "")
 
 
 def _origin_of(file: HostedFile) -> Origin:

@@ -5,7 +5,7 @@ import re
 
 from index_server.access.tokens import Tokens
 from index_server.commands.values import add_store_argument, store_location
-from index_server.errors import Unavailable, Unreadable
+from index_server.errors import Damaged, Unavailable
 from index_server.names import parse_patterns
 from index_server.options import Options
 from index_server.serving import listen, serve
@@ -118,5 +118,5 @@ def _advise(store: Store, options: Options) -> None:
     try:
         if not any(token.state == "active" for token in Tokens(store).all()):
             progress(f"This store has no token yet. Make one with:\n  {first_token_command(store)}")
-    except Unreadable as error:
+    except Damaged as error:
         warn(f"every token will be refused: {error}")

@@ -59,9 +59,8 @@ class _Preview(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Api:
-    def __init__(self, projects: Projects, max_file_size: int) -> None:
+    def __init__(self, projects: Projects) -> None:
         self._projects, self._overlays = projects, projects.hosted.overlays
-        self._max_file_size = max_file_size
 
     async def whoami(self, request: Request) -> Response:
         token = request["caller"].token
@@ -71,7 +70,7 @@ class Api:
                 "scope": token.scope if token else Scope.READ,
                 "projects": token.projects if token else [],
                 "expires": token and token.expires_at,
-                "max_file_size": self._max_file_size,
+                "max_file_size": self._projects.options.max_file_size,
             }
         )
 
@@ -142,7 +141,7 @@ class Api:
         enabled = (await read_json(request, _Overlay)).enabled
         # Turning it off withdraws files from hosts, as a yank does.
         author = caller.require(Scope.PUBLISH if enabled is False else Scope.UPLOAD, name)
-        by = Publisher(author, enabled, is_minted=not caller.has(Scope.PUBLISH))
+        by = Publisher(author, enabled, caller.is_minted)
         settled = await self._update(name, partial(self._overlays.settle, name, new=(), by=by))
         if enabled and not settled.overlay:
             raise needs_a_person(name, by, "this index has no upstream to ask")
@@ -152,7 +151,7 @@ class Api:
         """The overlay that a publish of these files would leave, or its refusal."""
         name, caller = _name_in(request), request["caller"]
         author, body = caller.require(Scope.UPLOAD, name), await read_json(request, _Preview)
-        by = Publisher(author, body.overlay, is_minted=not caller.has(Scope.PUBLISH))
+        by = Publisher(author, body.overlay, caller.is_minted)
         stored = (await self._projects.stored(name, caller)).hosted.value
         settle = partial(self._overlays.settle, name, stored, body.files, by)
         return json_response({"name": name, "overlay": (await UPSTREAM_PAGE.run(settle)).overlay})

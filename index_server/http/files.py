@@ -8,10 +8,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from index_server.http.headers import audience, matches_etag, requested_range
+from index_server.http.headers import matches_etag, requested_range
 from index_server.lanes import within
 from index_server.names import parse_project
-from index_server.options import Options
 from index_server.projects import Projects
 from index_server.storage.blob_cache import CHUNK_SECONDS, SMALL_BYTES, BlobCache
 from index_server.storage.interface import DamagedBlob
@@ -28,14 +27,11 @@ _BYTES = {"content-type": "application/octet-stream", "x-content-type-options": 
 
 
 class Files:
-    def __init__(self, projects: Projects, options: Options) -> None:
-        self._projects = projects
-        self._store = projects.store
-        self._blobs = BlobCache(projects.store, options.cache_size)
+    def __init__(self, projects: Projects) -> None:
+        self._projects, self._options = projects, projects.options
+        self._blobs = BlobCache(projects.store, self._options.cache_size)
         self._usage = Usage(projects.store)
-        self._redirect = options.redirect_downloads
-        self._public_url = options.s3_public_url
-        self._cache_control = f"{audience(options.anonymous_read)}, max-age=31536000, immutable"
+        self._cache_control = f"{self._options.audience}, max-age=31536000, immutable"
 
     async def download(self, request: Request) -> Response:
         name, digest, filename = map(request.path_params.__getitem__, ("name", "digest", "file"))
@@ -66,10 +62,10 @@ class Files:
             else:
                 await self._blobs.look(blob)
             return Response(headers=headers)
-        if self._redirect:
+        if self._options.redirect_downloads:
             await self._blobs.look_closely(blob)
-            sign = partial(self._store.signed_url, blob.key, filename, self._public_url)
-            if url := await within(CHUNK_SECONDS, asyncio.to_thread(sign)):
+            sign = partial(self._projects.store.signed_url, public_url=self._options.s3_public_url)
+            if url := await within(CHUNK_SECONDS, asyncio.to_thread(sign, blob.key, filename)):
                 return RedirectResponse(url, 302, {"cache-control": "no-store"})
 
         status, part = 200, range(blob.size)

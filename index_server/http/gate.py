@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 
 from starlette.exceptions import HTTPException
@@ -11,14 +11,11 @@ from starlette.responses import JSONResponse, PlainTextResponse, RedirectRespons
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Authenticator
-from index_server.errors import Forbidden, ServerError, Unauthorized, Unavailable, UpstreamBusy
-from index_server.http.access_log import AccessLog
-from index_server.http.metrics import Metrics
+from index_server.errors import Forbidden, ServerError
+from index_server.http.recorder import Recorder
 from tierwheel.console import printable
 from tierwheel.errors import TierwheelError
 
-# Each is told of every request.
-Recorders = Sequence[AccessLog | Metrics]
 # Takes a status and a message. It blocks.
 ErrorPage = Callable[[Request, int, str], Response]
 
@@ -39,13 +36,13 @@ class Gate:
         self,
         app: ASGIApp,
         authenticator: Authenticator,
-        recorders: Recorders,
+        recorder: Recorder,
         prefix: str,
         error_page: ErrorPage,
     ) -> None:
         self._app = app
         self._authenticator = authenticator
-        self._recorders = recorders
+        self._record = recorder.record
         self._prefix = prefix
         self._error_page = error_page
 
@@ -81,8 +78,7 @@ class Gate:
                 logger.error("%s", error)
         finally:
             sent = 0 if scope["method"] == "HEAD" else sent
-            for recorder in self._recorders:
-                recorder.record(scope, status or 500, sent, perf_counter() - started)
+            self._record(scope, status or 500, sent, perf_counter() - started)
         return None
 
     async def _admit(self, scope: Scope) -> ASGIApp:
@@ -109,7 +105,9 @@ class Gate:
             response = JSONResponse({"code": code, "message": message}, status)
         elif b"text/html" in accept and b"vnd.pypi" not in accept:
             response = await asyncio.to_thread(self._error_page, Request(scope), status, message)
-        response.headers.update(_headers_for(error))
+        response.headers.update({"cache-control": "no-store", "x-content-type-options": "nosniff"})
+        if isinstance(error, ServerError | HTTPException):
+            response.headers.update(error.headers or {})
         return response
 
 
@@ -124,17 +122,3 @@ def _describe(error: Exception) -> tuple[int, str, str]:
     # A lone surrogate, which JSON can spell, could not be sent back.
     message = " ".join(str(error).encode(errors="replace").decode().split())
     return status, error.code, printable(message)
-
-
-def _headers_for(error: Exception) -> dict[str, str]:
-    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-    match error:
-        case HTTPException():
-            headers.update(error.headers or {})
-        case Unauthorized():
-            headers["www-authenticate"] = 'Basic realm="Tierwheel"'
-        case Unavailable():
-            headers["retry-after"] = "1"
-        case UpstreamBusy():
-            headers["retry-after"] = str(error.retry_after)
-    return headers

@@ -3,11 +3,6 @@
 import re
 
 
-def audience(anonymous_read: bool) -> str:
-    """A shared cache may keep an answer only when anyone may read it."""
-    return "public" if anonymous_read else "private"
-
-
 def matches_etag(if_none_match: bytes, etag: bytes) -> bool:
     """Proxies weaken a tag when they recompress, and the comparison allows that."""
     return etag in if_none_match or if_none_match.strip() == b"*"

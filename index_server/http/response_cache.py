@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from index_server.access.callers import Caller
 from index_server.cache import Cache, Flight
-from index_server.http.gate import Recorders
 from index_server.http.headers import is_uv
+from index_server.http.recorder import Recorder
 
 # On top of FRESH_SECONDS, this is still within the two seconds that a change may take to show.
 CACHE_SECONDS = 0.5
@@ -25,9 +25,9 @@ RENEWAL_SECONDS = 0.25
 class ResponseCache:
     """A route offers its answer by putting its two messages in the scope, as `cacheable`."""
 
-    def __init__(self, app: ASGIApp, recorders: Recorders) -> None:
+    def __init__(self, app: ASGIApp, recorder: Recorder) -> None:
         self._app = app
-        self._recorders = recorders
+        self._record = recorder.record
         self._answers: dict[Hashable, tuple[Message, Message, Caller]] = {}
         self._expires = 0.0
         self._expired: Container[Hashable] = ()
@@ -66,8 +66,7 @@ class ResponseCache:
             scope["label"] = "simple"
             await send(start)
             await send(body)
-            for recorder in self._recorders:
-                recorder.record(scope, start["status"], len(body["body"]), monotonic() - started)
+            self._record(scope, start["status"], len(body["body"]), monotonic() - started)
             return None
         try:
             await self._app(scope, receive, send)

@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog.distributions import inspect, parse_filename
+from index_server.catalog.overlays import Publisher
 from index_server.errors import BadRequest
 from index_server.http.forms import MAX_FIELD_BYTES, Form, file_too_large, read_form
 from index_server.projects import Projects
@@ -16,9 +17,8 @@ _OVERLAY_CHOICES = {(): None, ("true",): True, ("false",): False}
 
 
 class Uploads:
-    def __init__(self, projects: Projects, max_file_size: int) -> None:
-        self._projects = projects
-        self._max_file_size = max_file_size
+    def __init__(self, projects: Projects) -> None:
+        self._projects, self._max_file_size = projects, projects.options.max_file_size
 
     async def legacy(self, request: Request) -> Response:
         request["caller"].require(Scope.UPLOAD)
@@ -38,15 +38,15 @@ class Uploads:
 
     async def _commit(self, form: Form, caller: Caller) -> list[str]:
         project, _ = parse_filename(form.files[0][0])
-        by = caller.require(Scope.UPLOAD, project)
+        author = caller.require(Scope.UPLOAD, project)
         if (asked := tuple(form.values("overlay"))) not in _OVERLAY_CHOICES:
             raise BadRequest("the field `overlay` is true or false")
-        overlay, is_minted = _OVERLAY_CHOICES[asked], not caller.has(Scope.PUBLISH)
+        by = Publisher(author, _OVERLAY_CHOICES[asked], caller.is_minted)
 
         def check_and_publish() -> list[str]:
             _check_digests(form)
             uploads = [inspect(name, spool.path, spool.sha256) for name, spool in form.files]
-            return self._projects.hosted.publish(uploads, by, overlay, is_minted=is_minted)
+            return self._projects.hosted.publish(uploads, by)
 
         return await self._projects.write(project, check_and_publish)
 

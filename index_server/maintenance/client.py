@@ -16,8 +16,10 @@ from packaging.utils import NormalizedName
 
 from index_server.catalog.distributions import Distribution
 from index_server.catalog.hosted import HostedProjects
+from index_server.catalog.overlays import Publisher
 from index_server.maintenance.importing import Imported, read_distribution
 from index_server.names import CLIENT
+from index_server.options import Options
 from index_server.storage.interface import Store
 from tierwheel.wheels.writer import RecordingWriter
 
@@ -34,7 +36,7 @@ _TAG = "py30-none-any"
 
 
 def add_client(store: Store, by: str) -> Imported:
-    found, hosted = Imported(), HostedProjects(store)
+    found, hosted = Imported(), HostedProjects(store, Options())
     for project in PROJECTS:
         manifest = hosted.repository.read(project).value
         version = distribution(project).version
@@ -47,8 +49,8 @@ def add_client(store: Store, by: str) -> Imported:
             # Code can change under one version, and installers prefer the higher build.
             wheel = _pack(project, len(copies) + 1, store, scratch)
             # Hosting a dependency must not hide upstream's files from those who get them now.
-            overlay = True if hosted.admits_upstream(project, manifest) else None
-            found.added += hosted.publish([wheel], by, overlay)
+            overlay = True if manifest.admits_upstream and project != CLIENT else None
+            found.added += hosted.publish([wheel], Publisher(by, overlay))
     return found
 
 

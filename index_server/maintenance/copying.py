@@ -22,7 +22,6 @@ from index_server.maintenance.migrating import migrate, migrated
 from index_server.maintenance.problems import Problems
 from index_server.storage.interface import Store
 from index_server.storage.repository import Blob, Repository
-from index_server.storage.spool import Spool
 from index_server.upstream.listing import Listing, upstream_repository
 from tierwheel.console import progress
 
@@ -87,8 +86,8 @@ class Copier:
     def _copy_file(self, name: NormalizedName, file: HostedFile) -> HostedFile:
         if file.deleted:
             return file
-        metadata = self._copy_blob(self._manifests, name, file.metadata)
-        content = self._copy_blob(self._manifests, name, file.content)
+        metadata = self._manifests.put_chunks(name, file.metadata.chunks_from(self._source))
+        content = self._manifests.put_chunks(name, file.content.chunks_from(self._source))
         self._count(file.filename, content)
         return replace(file, content=content, metadata=metadata)
 
@@ -109,7 +108,8 @@ class Copier:
         moved = {filename: blob for filename, blob in blobs.items() if blob.evicted}
         for filename in sorted(blobs.keys() - moved.keys()):
             with self._copied.noting_problems():
-                moved[filename] = self._copy_blob(self._listings, name, blobs[filename])
+                chunks = blobs[filename].chunks_from(self._source)
+                moved[filename] = self._listings.put_chunks(name, chunks)
                 self._count(filename, moved[filename])
 
         def keep(old: Listing) -> Listing:
@@ -133,11 +133,6 @@ class Copier:
                 with self._copied.noting_problems():
                     if repository.restore(blob, theirs[filename].chunks_from(self._source)):
                         self._count(filename, blob)
-
-    def _copy_blob(self, repository: Repository[Any], name: NormalizedName, blob: Blob) -> Blob:
-        with Spool(self._target) as spool:
-            spool.fill(blob.chunks_from(self._source))
-            return repository.put(name, spool.path, spool.sha256)
 
     def _count(self, filename: str, blob: Blob) -> None:
         progress(f"copied {filename}")

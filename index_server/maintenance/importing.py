@@ -10,7 +10,8 @@ from packaging.version import Version
 
 from index_server.catalog.distributions import Distribution, inspect, parse_filename
 from index_server.catalog.hosted import HostedProjects
-from index_server.errors import BadRequest, Conflict, Unreadable, UpstreamFailed
+from index_server.catalog.overlays import Publisher
+from index_server.errors import DiskFull, Unavailable
 from index_server.maintenance.batches import batches
 from index_server.maintenance.problems import Problems
 from index_server.options import Options
@@ -47,23 +48,17 @@ def import_folder(store: Store, folder: Path, by: str, options: Options | None =
     if not projects and not found.problems:
         raise TierwheelError(f"{folder} holds no wheel or sdist. Check the path")
 
-    hosted = HostedProjects(store, options)
+    hosted = HostedProjects(store, options or Options())
 
     def publish(releases: list[list[Path]]) -> None:
         paths = list(chain(*releases))
         try:
             with ExitStack() as spools:
-                added = hosted.publish(
-                    [read_distribution(store, path, spools) for path in paths], by
-                )
-        except (
-            InvalidDistribution,
-            BadRequest,
-            Conflict,
-            Unreadable,
-            UpstreamFailed,
-            OSError,
-        ) as error:
+                uploads = [read_distribution(store, path, spools) for path in paths]
+                added = hosted.publish(uploads, Publisher(by))
+        except (Unavailable, DiskFull):
+            raise
+        except (TierwheelError, OSError) as error:
             if half := len(releases) // 2:  # Narrows it down to the releases that are at fault.
                 publish(releases[:half])
                 publish(releases[half:])

@@ -45,7 +45,7 @@ def migrate(store: Store) -> None:
                 migrate_listing(store, name)
                 with suppress(Unavailable):  # Servers need no right to delete.
                     store.delete(_NOTES_KEY.format(name))
-        Documents(store, Format(0)).update(FORMAT_KEY, lambda old: Format(max(old.format, FORMAT)))
+        Documents(store, Format(0)).update(FORMAT_KEY, lambda _: Format(FORMAT))
 
 
 def migrate_listing(store: Store, name: NormalizedName) -> None:

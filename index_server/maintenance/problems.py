@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from index_server.errors import Conflict, Unreadable, UpstreamFailed
+from index_server.errors import Conflict, Damaged, UpstreamFailed
 
 
 @dataclass
@@ -15,5 +15,5 @@ class Problems:
     def noting_problems(self) -> Iterator[None]:
         try:
             yield
-        except (Conflict, Unreadable, UpstreamFailed) as error:
+        except (Conflict, Damaged, UpstreamFailed) as error:
             self.problems.append(str(error))

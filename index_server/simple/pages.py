@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from index_server.access.callers import Caller
 from index_server.cache import Cache, Flight
 from index_server.errors import NotFound
-from index_server.http.headers import audience, is_uv, matches_etag
+from index_server.http.headers import is_uv, matches_etag
 from index_server.names import parse_project
 from index_server.projects import Project, Projects
 from index_server.simple.negotiation import JSON, accepts_gzip, media_type_for
@@ -69,10 +69,10 @@ class RenderedPage:
 
 
 class SimplePages:
-    def __init__(self, app: ASGIApp, projects: Projects, *, anonymous_read: bool) -> None:
+    def __init__(self, app: ASGIApp, projects: Projects) -> None:
         self._app = app
         self._projects = projects
-        self._cache_control = f"{audience(anonymous_read)}, no-cache".encode()
+        self._cache_control = f"{projects.options.audience}, no-cache".encode()
         self._pages = Cache[Hashable, RenderedPage](MAX_CACHED_BYTES, lambda page: len(page.body))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -175,4 +175,6 @@ def _render(project: Project, variant: Variant) -> bytes:
         listed = ranking.view(files, TIER_BY_NAME[view] if view else BASELINE)
     root = "../../../" if view else "../../"
     spellings = ranking.names_for_uv(listed) if variant.for_uv else {}
-    return render_project(project.name, listed, root, variant.media_type, project.status, spellings)
+    return render_project(
+        project.name, listed, root, variant.media_type, project.stated_status, spellings
+    )

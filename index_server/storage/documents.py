@@ -40,13 +40,15 @@ class Snapshot(Generic[V]):
 
 
 class Documents(Generic[T]):
-    """The documents of one type. An absent one reads as `empty`.
+    """The documents of one type, each under its name in `pattern`. An absent one reads as `empty`.
 
     So does a damaged one that is `disposable`, and its next update replaces it.
     """
 
-    def __init__(self, store: Store, empty: T, *, disposable: bool = False) -> None:
-        self.store = store
+    def __init__(
+        self, store: Store, empty: T, pattern: str = "{}", *, disposable: bool = False
+    ) -> None:
+        self.store, self.key = store, pattern.format
         self._is_disposable = disposable
         self._empty = Snapshot(empty)
         # One process's writers queue here, so that they race other processes alone.
@@ -54,8 +56,9 @@ class Documents(Generic[T]):
         # Versions that passed `validate`, which takes longer than decoding.
         self._valid: set[str] = set()
 
-    def read(self, key: str, known: Snapshot[T] | None = None) -> Snapshot[T]:
+    def read(self, name: str, known: Snapshot[T] | None = None) -> Snapshot[T]:
         """`known` comes back as it is when the document has not changed."""
+        key = self.key(name)
         if known and known.version and self.store.version_of(key) == known.version:
             return known
         if (found := self.store.read(key)) is None:
@@ -74,18 +77,18 @@ class Documents(Generic[T]):
         self._valid.add(version)
         return Snapshot(value, version, len(content))
 
-    def update(self, key: str, change: Callable[[T], T], known: Snapshot[T] | None = None) -> T:
+    def update(self, name: str, change: Callable[[T], T], known: Snapshot[T] | None = None) -> T:
         """`change` may run again on its own result, if the answer to a write gets lost.
 
         `known` is a recent read, which saves another unless the document has changed since.
         """
-        deadline = time.monotonic() + CONTENTION_SECONDS
+        key, deadline = self.key(name), time.monotonic() + CONTENTION_SECONDS
         longest_pause = 0.005
         queue = self._queues.setdefault(key, threading.Lock())
         if queue.acquire(timeout=CONTENTION_SECONDS):
             try:
                 while time.monotonic() < deadline:
-                    before, is_current, known = known or self.read(key), known is None, None
+                    before, is_current, known = known or self.read(name), known is None, None
                     after = change(before.value)
                     content = msgspec.json.encode(after)
                     try:

@@ -22,6 +22,13 @@ class Format(Record, frozen=True, forbid_unknown_fields=False):
 
     format: int
 
+    def validate(self) -> None:
+        if self.format > FORMAT:
+            raise Unavailable(
+                f"the store has format {self.format}, from a newer Tierwheel, and this one knows "
+                f"{FORMAT}. Nothing is lost: upgrade this server or command"
+            )
+
 
 def open_store(location: str, *, create: bool = False) -> Store:
     store = _connect(location)
@@ -42,13 +49,7 @@ def first_token_command(store: Store) -> str:
 
 def stored_format(store: Store) -> int:
     """0 where there is no store."""
-    found = Documents(store, Format(0)).read(FORMAT_KEY).value.format
-    if found > FORMAT:
-        raise Unavailable(
-            f"the store has format {found}, from a newer Tierwheel, and this one knows {FORMAT}. "
-            "Nothing is lost: upgrade this server or command"
-        )
-    return found
+    return Documents(store, Format(0)).read(FORMAT_KEY).value.format
 
 
 def _connect(location: str) -> Store:

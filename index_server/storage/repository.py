@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Set
 from contextlib import closing
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -90,31 +90,27 @@ class ProjectDocument(Record, frozen=True):
 D = TypeVar("D", bound=ProjectDocument)
 
 
-class Repository(Generic[D]):
+class Repository(Documents[D]):
     def __init__(self, store: Store, empty: D, prefix: str = "") -> None:
-        self.store = store
-        self._empty, self._prefix = empty, prefix
-        self._documents = Documents(store, empty)
-        self._document_prefix = f"{prefix}projects/"
-        self.blob_prefix = f"{prefix}files/"
+        super().__init__(store, empty, prefix + "projects/{}.json")
+        self._prefix, self.blob_prefix = prefix, f"{prefix}files/"
 
     def within(self, store: Store) -> "Repository[D]":
-        return Repository(store, self._empty, self._prefix)
+        return Repository(store, self._empty.value, self._prefix)
 
     def names(self) -> list[NormalizedName]:
-        pattern = re.compile(rf"{self._document_prefix}([a-z0-9-]+)\.json")
-        keys = (entry.key for entry in self.store.entries(self._document_prefix))
+        pattern = re.compile(rf"{self._prefix}projects/([a-z0-9-]+)\.json")
+        keys = (entry.key for entry in self.store.entries(f"{self._prefix}projects/"))
         return sorted(NormalizedName(found[1]) for found in map(pattern.fullmatch, keys) if found)
-
-    def read(self, project: NormalizedName, known: Snapshot[D] | None = None) -> Snapshot[D]:
-        return self._documents.read(self.key(project), known)
-
-    def update(self, project: NormalizedName, change: Callable[[D], D]) -> D:
-        return self._documents.update(self.key(project), change)
 
     def stored(self, project: NormalizedName) -> dict[str, StoreEntry]:
         """The project's blobs that are in the store, named or not, by key."""
         return {entry.key: entry for entry in self.store.entries(f"{self.blob_prefix}{project}/")}
+
+    def put_chunks(self, project: NormalizedName, chunks: Iterable[bytes]) -> Blob:
+        with Spool(self.store) as spool:
+            spool.fill(chunks)
+            return self.put(project, spool.path, spool.sha256)
 
     def put(self, project: NormalizedName, spooled: Path, sha256: str) -> Blob:
         key = f"{self.blob_prefix}{project}/{uuid.uuid4().hex}"
@@ -148,7 +144,7 @@ class Repository(Generic[D]):
                 raise Unavailable("`store gc` swept this project during the write. Try again")
             return changed
 
-        return self._documents.update(self.key(project), unless_swept, seen)
+        return self.update(project, unless_swept, seen)
 
     def unnamed(self, project: NormalizedName, keys: Set[str]) -> set[str]:
         """Those of `keys` that the project's document does not name."""
@@ -166,6 +162,3 @@ class Repository(Generic[D]):
         """Those of `keys` that are not named, and that no commit can name from now on."""
         self.update(project, lambda document: replace(document, sweeps=document.sweeps + 1))
         return self.unnamed(project, keys)
-
-    def key(self, project: NormalizedName) -> str:
-        return f"{self._document_prefix}{project}.json"

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 from packaging.version import Version
 
+from index_server.options import Options
 from index_server.storage.documents import Record
 from index_server.storage.interface import Store
 from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocument, Repository
@@ -86,6 +87,10 @@ class Listing(ProjectDocument, frozen=True):
 
     def file(self, filename: str) -> UpstreamFile | None:
         return next((file for file in self.files if file.filename == filename), None)
+
+    def statuses_of_absence(self, options: Options) -> tuple[int, ...]:
+        """For a project that upstream once had, a 403 is more likely an expired password."""
+        return (403, 404) if options.upstream_403_means_absent and not self.files else (404,)
 
     def arrival_of(self, file: UpstreamFile) -> datetime:
         time = file.uploaded_at or self.first_seen.get(file.filename) or datetime.now(UTC)

@@ -11,7 +11,7 @@ from packaging.utils import NormalizedName
 
 from index_server.cache import ENTRY_BYTES, Cache, Flight
 from index_server.errors import ServerError, UpstreamFailed
-from index_server.freshness import FreshReads
+from index_server.freshness import FreshProjects
 from index_server.lanes import UPSTREAM_FILE, UPSTREAM_PAGE, Lane
 from index_server.options import Options
 from index_server.storage.documents import Snapshot
@@ -62,23 +62,17 @@ class Mirror:
     def __init__(self, store: Store, remote: Remote, options: Options) -> None:
         self._repository = upstream_repository(store)
         self._store, self._remote, self._options = store, remote, options
-        self._listings = FreshReads(self._repository.read)
-        self._names = FreshReads[None, list[NormalizedName]](
-            lambda *_: Snapshot(self._repository.names())
-        )
+        self.listings = FreshProjects(self._repository)
         self._looks = Cache[NormalizedName, _Rest](50_000 * ENTRY_BYTES)
         self._downloads = Cache[Hashable, Blob]()
         self._has_noted_origin = False
 
-    async def names(self) -> list[NormalizedName]:
-        return (await self._names.get(None)).value
-
     async def stored(self, project: NormalizedName) -> Snapshot[Listing]:
-        return await self._listings.get(project)
+        return await self.listings.get(project)
 
     async def is_at(self, project: NormalizedName, version: str | None) -> bool:
         """Whether `recent` would give this version."""
-        return bool(self._rest_of(project)) and await self._listings.is_at(project, version)
+        return bool(self._rest_of(project)) and await self.listings.is_at(project, version)
 
     async def recent(self, project: NormalizedName) -> Snapshot[Listing]:
         """Upstream's page, or the last one seen if upstream fails or is slow."""
@@ -140,14 +134,12 @@ class Mirror:
             logger.warning("%s: its last page is served, since %s", project, error)
             return _Rest(monotonic() + min(ttl, RETRY_SECONDS), error)
         finally:
-            self._listings.forget(project)
+            self.listings.forget(project)
         return _Rest(monotonic() + ttl)
 
     def _store_page(self, project: NormalizedName, look: _Look) -> None:
-        before = self._repository.read(project)
-        # For a project that it once had, a 403 is more likely a password that has expired.
-        takes_403 = self._options.upstream_403_means_absent and not before.value.files
-        page = self._remote.page_of(project, (403, 404) if takes_403 else (404,), look.note_arrival)
+        absent = self._repository.read(project).value.statuses_of_absence(self._options)
+        page = self._remote.page_of(project, absent, look.note_arrival)
         self._repository.update(project, lambda old: old.showing(page))
         if page.files and not self._has_noted_origin:
             note_origin(self._store, self._remote.url)
@@ -163,7 +155,7 @@ class Mirror:
             logger.warning("%s", error)  # Nobody may be waiting for it.
             raise
         finally:
-            self._listings.forget(project)
+            self.listings.forget(project)
 
     def _store_file(
         self, project: NormalizedName, wanted: WantedFile, download: UpstreamDownload

@@ -47,13 +47,13 @@ class Usage:
     """A file costs at most one write a day, however many replicas serve it how often."""
 
     def __init__(self, store: Store) -> None:
-        self._documents = Documents(store, Days(), disposable=True)
+        self._documents = Documents(store, Days(), "upstream/usage/{}.json", disposable=True)
         self._noted: LRUCache[str, date] = LRUCache(50_000)
         self._pending: defaultdict[NormalizedName, set[str]] = defaultdict(set)
         self._writer: asyncio.Task[None] | None = None
 
     def read(self, project: NormalizedName) -> dict[str, date]:
-        return self._documents.read(_key(project)).value.last_used
+        return self._documents.read(project).value.last_used
 
     def note(self, project: NormalizedName, filename: str) -> None:
         if self._noted.get(filename) != (today := _today()):
@@ -68,7 +68,7 @@ class Usage:
             project, filenames = self._pending.popitem()
             change = partial(Days.using, filenames=filenames, day=_today())
             try:
-                await WRITE.write(partial(self._documents.update, _key(project), change))
+                await WRITE.write(partial(self._documents.update, project, change))
             except ServerError as error:
                 logger.warning("the use of %s's files was not noted: %s", project, error)
                 for filename in filenames:  # Its next download tries again.
@@ -77,7 +77,3 @@ class Usage:
 
 def _today() -> date:
     return datetime.now(UTC).date()
-
-
-def _key(project: NormalizedName) -> str:
-    return f"upstream/usage/{project}.json"

@@ -13,10 +13,9 @@ from starlette.responses import Response
 from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog.results import results_of
-from index_server.errors import NotFound, Unreadable
+from index_server.errors import Damaged, NotFound
 from index_server.lanes import WEB
 from index_server.names import CLIENT, MAX_NAME_LENGTH, parse_project
-from index_server.options import Options
 from index_server.projects import Project, Projects
 from index_server.storage.documents import Snapshot
 from index_server.web.browsing import name_in, page_of, search
@@ -54,9 +53,8 @@ class ProjectEntry:
 
 
 class WebPages:
-    def __init__(self, projects: Projects, options: Options) -> None:
-        self._projects = projects
-        self._options = options
+    def __init__(self, projects: Projects) -> None:
+        self._projects, self._options = projects, projects.options
         self._descriptions = Descriptions(projects.store)
 
     async def front(self, request: Request) -> Response:
@@ -74,7 +72,7 @@ class WebPages:
             upstream_name=self._upstream_name(query, found, caller),
             has_client=CLIENT in names,
             token=caller.token,
-            may_publish=bool(caller.token and caller.token.scope.includes(Scope.PUBLISH)),
+            may_publish=caller.has(Scope.PUBLISH),
             sees_everything=caller.sees_everything,
         )
 
@@ -110,15 +108,14 @@ class WebPages:
     async def _entry(self, name: NormalizedName, caller: Caller) -> ProjectEntry:
         try:
             return ProjectEntry(name, await self._hosted(name, caller))
-        except (Unreadable, NotFound):  # One manifest must not hide the other projects.
+        except (Damaged, NotFound):  # One manifest must not hide the other projects.
             return ProjectEntry(name, None)
 
     def _upstream_name(self, query: str, found: list[NormalizedName], caller: Caller) -> str | None:
         """A name to offer a link for. A search itself never goes upstream."""
         with suppress(NotFound):
             name = parse_project(name_in(query))
-            is_ours = name in found[:1] or self._projects.hosted.is_reserved(name)
-            if self._options.upstream and caller.sees(name) and not is_ours:
+            if self._options.has_upstream(name) and caller.sees(name) and name not in found[:1]:
                 return name
         return None
 

@@ -10,7 +10,7 @@ from index_server.access.callers import Authenticator
 from index_server.access.tokens import Tokens
 from index_server.app import routes
 from index_server.http.gate import OPEN_PATHS
-from index_server.http.metrics import Metrics
+from index_server.http.recorder import Recorder
 from index_server.options import Options
 from index_server.projects import Projects
 from tests.index_server.conftest import bearer, new_token
@@ -102,7 +102,7 @@ def call(client, method, template, wheel, token, identity="", **headers):
 
 def test_the_table_has_every_route(store):
     authenticator = Authenticator(store, anonymous_read=False)
-    served = routes(Projects(store, Options()), authenticator, Metrics(None), Options())
+    served = routes(Projects(store, Options()), authenticator, Recorder(Options()))
     pairs = {(method, route.path) for route in served for method in route.methods - {"HEAD"}}
     assert pairs <= ROUTES.keys()
     assert {path for (_, path), least in ROUTES.items() if least == "nobody"} == set(OPEN_PATHS)

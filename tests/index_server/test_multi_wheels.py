@@ -7,6 +7,8 @@ from index_server.catalog.changes import Selection, withdraw
 from index_server.catalog.distributions import inspect
 from index_server.catalog.hosted import HostedProjects
 from index_server.catalog.manifest import Action
+from index_server.catalog.overlays import Publisher
+from index_server.options import Options
 from index_server.storage.opening import open_store
 from tests.index_server.web.conftest import CLEAN, grid, text, visit
 from tests.support.multi import make_multi
@@ -110,8 +112,9 @@ def test_one_that_arrives_after_its_tier_was_yanked_is_yanked_until_that_returns
 def manifest(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     parts = make_release(folder)
-    hosted = HostedProjects(open_store(str(folder / "store"), create=True))
-    hosted.publish([inspect(p.name, p, sha256_of(p)) for p in (*parts, make_multi(parts))], "ci")
+    hosted = HostedProjects(open_store(str(folder / "store"), create=True), Options())
+    uploads = [inspect(p.name, p, sha256_of(p)) for p in (*parts, make_multi(parts))]
+    hosted.publish(uploads, Publisher("ci"))
     return hosted.repository.read("demo").value
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 
+from index_server.http.recorder import Recorder
 from index_server.http.response_cache import ResponseCache
+from index_server.options import Options
 
 
 class Page:
@@ -28,7 +30,7 @@ async def ask(cache):
 
 
 async def crowd_at(page):
-    cache = ResponseCache(page, [])
+    cache = ResponseCache(page, Recorder(Options(access_log=False)))
     await ask(cache)
     cache.forget()
     return [asyncio.create_task(ask(cache)) for _ in range(20)]
