@@ -5,8 +5,7 @@ import os
 import sys
 
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.python.finding import find_python
-from tierwheel.python.finding import is_version as is_version
+from tierwheel.python.finding import find_python, is_version
 from tierwheel.python.interpreter import Interpreter
 
 
