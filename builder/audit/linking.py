@@ -1,7 +1,6 @@
 """A wheel's binaries as the loader joins them: who calls whom, and who can know the CPU."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -13,7 +12,6 @@ from builder.audit.closure import closure
 from builder.audit.code.branches import Knowledge
 from builder.audit.code.checks import QUERY_DEPTH, Checks
 from builder.audit.code.functions import Functions, Target
-from builder.audit.formats.binary import link_name
 from builder.audit.tables import Tables
 
 PYTHON_API = re.compile(r"_?Py[A-Z_]")
@@ -35,8 +33,6 @@ class Library:
     """Any binary of the wheel: an extension module, a shared library or a program."""
 
     name: str
-    # What other binaries may call it.
-    link_names: list[str]
     functions: Functions
     links: list["Library"] = field(default_factory=list)
     linked_by: list["Library"] = field(default_factory=list)
@@ -153,19 +149,6 @@ class Entry(NamedTuple):
 
     function: Function
     address: int
-
-
-def link(libraries: list[Library]) -> None:
-    by_filename = defaultdict(list)
-    for library in libraries:
-        for name in library.link_names:
-            by_filename[name].append(library)
-    for library in libraries:
-        for wanted in library.functions.binary.libraries:
-            for other in by_filename[link_name(wanted)]:
-                if other is not library:
-                    library.links.append(other)
-                    other.linked_by.append(library)
 
 
 def with_all_that_link_to(libraries: set[Library]) -> set[Library]:

@@ -9,14 +9,16 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from builder.audit.closure import closure
-from builder.audit.findings import Evidence, FileAudit
+from builder.audit.findings import FileAudit
 from builder.audit.formats.binary import Binary, CannotAudit, link_name
 from builder.audit.formats.recognise import read_binary
 from builder.cache import cache_root
@@ -53,72 +55,67 @@ class Unpacked:
         return self.content.libraries if isinstance(self.content, Binary) else []
 
 
+_Links = dict[Unpacked, list[Unpacked]]
+
+
 def judge_once(binaries: list[Unpacked], given: Set[str]) -> Iterator[FileAudit]:
-    for group in _linked_groups(binaries):
+    links = _links_among(sorted(binaries, key=lambda each: each.name))
+    for group in _linked_groups(links):
         key = ["findings", sorted(given), [(each.link_names, each.digest) for each in group]]
-        for row in _kept(key, partial(_judge, group, given)):
-            yield _from_row(row, [each.name for each in group])
+        kept = _kept(key, partial(_judge, group, links, given))
+        for file in msgspec.convert(kept, list[FileAudit]):
+            name = group[int(file.file)].name
+            evidence = tuple(replace(each, file=name) for each in file.evidence)
+            through = frozenset(group[int(place)].name for place in file.loaded_through)
+            yield replace(file, file=name, evidence=evidence, loaded_through=through)
 
 
-def _linked_groups(binaries: list[Unpacked]) -> Iterator[list[Unpacked]]:
-    by_name, neighbours = defaultdict(list), defaultdict(set)
+def _links_among(binaries: list[Unpacked]) -> _Links:
+    by_name = defaultdict(list)
     for each in binaries:
         for name in each.link_names:
             by_name[name].append(each)
+    links = {}
     for each in binaries:
-        for wanted in _kept(["libraries", each.digest], each.libraries):
-            for other in by_name[link_name(wanted)]:
-                neighbours[each].add(other)
-                neighbours[other].add(each)
+        wanted = map(link_name, _kept(["libraries", each.digest], each.libraries))
+        links[each] = [other for name in wanted for other in by_name[name] if other is not each]
+    return links
+
+
+def _linked_groups(links: _Links) -> Iterator[list[Unpacked]]:
+    neighbours = {each: set(linked) for each, linked in links.items()}
+    for each, linked in links.items():
+        for other in linked:
+            neighbours[other].add(each)
     seen: set[Unpacked] = set()
-    for first in binaries:
+    for first in links:
         if first not in seen:
             group = closure([first], neighbours.__getitem__)
             seen |= group
             yield sorted(group, key=lambda each: each.name)
 
 
-def _judge(group: list[Unpacked], given: Set[str]) -> list[dict[str, Any]]:
+def _judge(group: list[Unpacked], links: _Links, given: Set[str]) -> list[Any]:
+    """A binary is named by its place in the group, since `adopt` may move it to another folder."""
     # These need the decoder, which Arm and musl hosts lack.
     from builder.audit.code.functions import Functions
     from builder.audit.linking import Library
     from builder.audit.rules import judge
 
-    libraries, problems = [], []
-    for each in group:
+    libraries, problems = {}, []
+    for place, each in enumerate(group):
         try:
             if isinstance(each.content, CannotAudit):
                 raise each.content
             if each.content:
-                libraries.append(Library(each.name, each.link_names, Functions(each.content)))
+                libraries[each] = Library(str(place), Functions(each.content))
         except CannotAudit as problem:
-            problems.append(FileAudit(each.name, problem=str(problem)))
-    places = {each.name: place for place, each in enumerate(group)}
-    return [_as_row(file, places) for file in (*problems, *judge(libraries, given))]
-
-
-def _as_row(file: FileAudit, places: dict[str, int]) -> dict[str, Any]:
-    """A binary is named by its place in the group, since `adopt` may move it to another folder."""
-    return {
-        "file": places[file.file],
-        "evidence": [astuple(each)[1:] for each in file.evidence],
-        "present": sorted(file.present),
-        "problem": file.problem,
-        "proven": sorted(file.proven),
-        "loaded_through": sorted(places[name] for name in file.loaded_through),
-    }
-
-
-def _from_row(row: dict[str, Any], names: list[str]) -> FileAudit:
-    name = names[row["file"]]
-    return FileAudit(
-        name,
-        tuple(Evidence(name, *each) for each in row["evidence"]),
-        frozenset(row["present"]),
-        row["problem"],
-        frozenset(row["proven"]),
-        frozenset(names[place] for place in row["loaded_through"]),
-    )
+            problems.append(FileAudit(str(place), problem=str(problem)))
+    for each, library in libraries.items():
+        for other in filter(None, map(libraries.get, links[each])):
+            library.links.append(other)
+            other.linked_by.append(library)
+    return list(msgspec.to_builtins([*problems, *judge([*libraries.values()], given)]))
 
 
 def _kept(key: object, compute: Callable[[], list[Any]]) -> list[Any]:

@@ -8,15 +8,14 @@ from typing import NamedTuple
 from iced_x86 import FlowControl, Instruction
 
 from builder.audit.closure import closure
-from builder.audit.code.branches import Block, Branches
+from builder.audit.code.branches import INDIRECT, Block, Branches
 from builder.audit.code.checks import Decisions
 from builder.audit.code.features import ABOVE_BASELINE, features_of
 from builder.audit.cpus import KNOWN_FEATURES, UNCHECKED, UNKNOWN_CPU, SoldCpu, first_without
 from builder.audit.linking import Entry, Function, Library, with_all_that_link_to
 from builder.audit.roots import roots_of
 
-_COMPUTED = (FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
-_CALLS = (FlowControl.CALL, *_COMPUTED)
+_CALLS = (FlowControl.CALL, *INDIRECT)
 # These run the function that they are given.
 _RUNNERS = ("GOMP_parallel", "__kmpc_fork", "pthread_create", "qsort")
 
@@ -153,7 +152,7 @@ class _Body:
             self._decisions.get(each.ip, {}).keys()
             for block in (self._branches.blocks.values() if self._decisions else ())
             for each in block.instructions
-            if each.flow_control in _COMPUTED and self._library.target_of(each) is None
+            if each.flow_control in INDIRECT and self._library.target_of(each) is None
         ]
         return bool(computed) and all(self._cpus - {UNKNOWN_CPU} <= cpus for cpus in computed)
 
@@ -244,13 +243,12 @@ def _leading_to(
     targets: Set[Function], roots: Iterable[Function], libraries: Set[Library]
 ) -> set[Function]:
     """The functions on some way from a root to a target. Only their branches need reading."""
-    callers: dict[Function, list[Function]] = defaultdict(list, {root: [] for root in roots})
-    pending = list(callers)
-    while pending:
-        function = pending.pop()
+    callers: dict[Function, list[Function]] = defaultdict(list)
+
+    def callees(function: Function) -> Iterator[Function]:
         for neighbour in _onward(function):
             if neighbour.library in libraries:
-                if neighbour not in callers:
-                    pending.append(neighbour)
                 callers[neighbour].append(function)
-    return closure(targets & callers.keys(), callers.__getitem__)
+                yield neighbour
+
+    return closure(targets & closure(roots, callees), callers.__getitem__)

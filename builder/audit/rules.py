@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 
 from builder.audit.code.features import ABOVE_BASELINE, features_of
 from builder.audit.findings import Evidence, FileAudit
-from builder.audit.linking import Function, Library, link, with_all_that_link_to
+from builder.audit.linking import Function, Library, with_all_that_link_to
 from builder.audit.reach import Reach, Use
 from tierwheel.tiers import BASELINE, Tier
 
@@ -45,7 +45,6 @@ class _Needs:
 
 def judge(libraries: list[Library], given: Set[str]) -> list[FileAudit]:
     """`given` are the features that every machine of the wheel's platform has."""
-    link(libraries)
     needs = {library: _Needs(library, given) for library in libraries}
     for library in libraries:
         _judge_as_a_whole(needs[library])

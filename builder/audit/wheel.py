@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Set
 from importlib.util import find_spec
 from pathlib import Path
-from zipfile import ZipFile, ZipInfo
+from zipfile import ZipFile
 
 from packaging.tags import Tag
 
@@ -44,34 +44,25 @@ def audit_files(wheel: Path) -> tuple[FileAudit, ...]:
     """The findings for each binary, by name. They hold for whichever tier the wheel claims."""
     name = WheelName.parse(wheel.name)
     with open_archive(wheel) as archive, tempfile.TemporaryDirectory(prefix="tierwheel-") as folder:
-        members = list(_binaries(archive))
-        if members and find_spec("iced_x86"):
-            found = _judge(archive, members, Path(folder), _given_features(name.tags))
+        binaries = list(_unpack(archive, Path(folder)))
+        if binaries and find_spec("iced_x86"):
+            judged = judge_by_folder(binaries, _given_features(name.tags))
+            found = list(map(PythonImports(archive).excuse, judged))
         else:
             problem = "cannot be decoded here, where iced-x86 is missing. Audit it on x86-64"
-            found = [FileAudit(member.filename, problem=problem) for member, _ in members]
+            found = [FileAudit(binary.name, problem=problem) for binary in binaries]
     return tuple(sorted(found, key=lambda file: file.file))
 
 
-def _binaries(archive: ZipFile) -> Iterator[tuple[ZipInfo, str]]:
-    for member in archive.infolist():
+def _unpack(archive: ZipFile, folder: Path) -> Iterator[Unpacked]:
+    for number, member in enumerate(archive.infolist()):
         with archive.open(member) as content:
-            if kind := format_of(member.filename, content.read(HEAD_BYTES)):
-                yield member, kind
-
-
-def _judge(
-    archive: ZipFile, members: list[tuple[ZipInfo, str]], folder: Path, given: Set[str]
-) -> list[FileAudit]:
-    unpacked = []
-    for number, (member, kind) in enumerate(members):
-        # A member's own name never becomes a path.
-        path = folder / str(number)
-        with archive.open(member) as content, path.open("wb") as file:
-            shutil.copyfileobj(content, file, CHUNK_BYTES)
-        unpacked.append(Unpacked(member.filename, path, kind))
-    imports = PythonImports(archive)
-    return [imports.excuse(file) for file in judge_by_folder(unpacked, given)]
+            if kind := format_of(member.filename, head := content.read(HEAD_BYTES)):
+                # A member's own name never becomes a path.
+                with (path := folder / str(number)).open("wb") as file:
+                    file.write(head)
+                    shutil.copyfileobj(content, file, CHUNK_BYTES)
+                yield Unpacked(member.filename, path, kind)
 
 
 def _given_features(tags: Set[Tag]) -> set[str]:

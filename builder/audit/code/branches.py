@@ -42,7 +42,8 @@ _BIT_OPERATIONS = (Mnemonic.AND, Mnemonic.OR, Mnemonic.NOT, Mnemonic.BT, Mnemoni
 _COUNT_BRANCHES = (Mnemonic.JLE, Mnemonic.JG)
 _ENDS_PATH = (FlowControl.RETURN, FlowControl.EXCEPTION, FlowControl.INTERRUPT)
 _JUMPS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH)
-_CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
+CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
+INDIRECT = (FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
 IMMEDIATES = {getattr(OpKind, name) for name in dir(OpKind) if name.startswith("IMMEDIATE")}
 information_on = InstructionInfoFactory().info
 
@@ -125,7 +126,7 @@ class Branches:
                     pending[successor] = None
 
     def _follow(self, instruction: Instruction, remembered: set[Place]) -> None:
-        if instruction.flow_control in _CALLS:
+        if instruction.flow_control in CALLS:
             remembered.difference_update(_SCRATCH)
             target = self._knowledge.target_of(instruction)
             if self._knowledge.may_return_features(target):
@@ -210,7 +211,7 @@ def blocks_of(instructions: list[Instruction], entries: Set[int]) -> dict[int, B
         flow = instruction.flow_control
         if flow in _JUMPS:
             leaders.add(instruction.near_branch_target)
-        if flow != FlowControl.NEXT and flow not in _CALLS:
+        if flow != FlowControl.NEXT and flow not in CALLS:
             leaders.add(instruction.next_ip)
     blocks = {address: Block(address) for address in sorted(leaders)}
     block = blocks[instructions[0].ip]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from iced_x86 import FlowControl, Instruction, Register
 
-from builder.audit.code.branches import Block, blocks_of
+from builder.audit.code.branches import CALLS, INDIRECT, Block, blocks_of
 from builder.audit.code.effects import apply, condition, operand
 from builder.audit.code.functions import Functions
 from builder.audit.code.values import LANES, STACK, Value, Values, by_cpu, on_each_cpu
@@ -38,8 +38,6 @@ MAX_FIELD_OFFSET = 32
 
 _ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _PRESERVED = (Register.RBX, Register.RBP, Register.RSP, *range(Register.R12, Register.R15 + 1))
-_CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
-_INDIRECT = (FlowControl.INDIRECT_CALL, FlowControl.INDIRECT_BRANCH)
 _STOPS = (FlowControl.EXCEPTION, FlowControl.INTERRUPT)
 
 
@@ -174,7 +172,7 @@ class Checks:
                 apply(instruction, values)
             elif flow in _STOPS or flow == FlowControl.RETURN:
                 return [] if flow in _STOPS else [(None, values)]
-            elif flow not in _CALLS:
+            elif flow not in CALLS:
                 targets = _targets_of(instruction, values, ways)
                 return [self._jump(at, code, values.only_on(cpus)) for at, cpus in targets.items()]
             elif after := self._call(_targets_of(instruction, values, ways), values, depth):
@@ -235,7 +233,7 @@ class Checks:
 
 def _is_check(instruction: Instruction, targets: dict[SoldCpu, int | None]) -> bool:
     """A branch that is decided for any CPU tests a variable, which other code may have changed."""
-    if instruction.flow_control in _INDIRECT and len(targets) < len(LANES):
+    if instruction.flow_control in INDIRECT and len(targets) < len(LANES):
         return any(targets.values())
     return targets.get(UNKNOWN_CPU, 0) is None and any(targets.values())
 
@@ -245,7 +243,7 @@ def _targets_of(
 ) -> dict[int | None, frozenset[SoldCpu]]:
     """Each with the CPUs that may go there. None is anywhere."""
     open_targets: tuple[int | None, ...] = (None,)
-    if instruction.flow_control in _INDIRECT:
+    if instruction.flow_control in INDIRECT:
         decided = operand(instruction, values, 0)
     elif instruction.flow_control == FlowControl.CONDITIONAL_BRANCH:
         open_targets = (instruction.next_ip, instruction.near_branch_target)

@@ -54,7 +54,7 @@ class _Batch(NamedTuple):
 
 
 @dataclass
-class Survey:
+class CodeSurvey:
     """Each function is known by its first address."""
 
     starts: "array[int]" = field(default_factory=lambda: array("Q"))
@@ -71,7 +71,7 @@ class Survey:
     # Where a listed function has what may be an instruction that is newer than the decoder.
     unknown: list[int] = field(default_factory=list)
 
-    def extend(self, later: "Survey") -> None:
+    def extend(self, later: "CodeSurvey") -> None:
         self.starts += later.starts
         self.ends += later.ends
         self.features |= later.features
@@ -107,14 +107,14 @@ class Survey:
                 self.copying_with_vex.append(start)
 
 
-def survey(binary: Binary) -> Survey:
-    whole = Survey()
+def survey(binary: Binary) -> CodeSurvey:
+    whole = CodeSurvey()
     for part in _survey_batches(binary):
         whole.extend(part)
     return whole
 
 
-def _survey_batches(binary: Binary) -> Iterator[Survey]:
+def _survey_batches(binary: Binary) -> Iterator[CodeSurvey]:
     processes = min(os.cpu_count() or 1, MAX_PROCESSES)
     if processes == 1 or binary.code_size < MIN_PARALLEL_BYTES:
         yield from map(_survey_batch, _batches(binary))
@@ -128,7 +128,7 @@ def _survey_batches(binary: Binary) -> Iterator[Survey]:
         yield from pool.map(_survey_in_worker, _batches(binary))
 
 
-def _survey_in_worker(batch: _Batch) -> Survey:
+def _survey_in_worker(batch: _Batch) -> CodeSurvey:
     _start_worker()
     return _survey_batch(batch)
 
@@ -164,8 +164,8 @@ def _batches(binary: Binary) -> Iterator[_Batch]:
         yield _Batch(binary.path, region.offset + first - region.address, spans)
 
 
-def _survey_batch(batch: _Batch) -> Survey:
-    found = Survey()
+def _survey_batch(batch: _Batch) -> CodeSurvey:
+    found = CodeSurvey()
     with batch.path.open("rb") as file:
         file.seek(batch.offset)
         for start, size, listed in batch.spans:

@@ -11,6 +11,7 @@ from elftools.elf.enums import ENUM_RELOC_TYPE_x64 as RELOCATION
 from elftools.elf.segments import NoteSegment
 
 from builder.audit.formats.binary import Binary, CannotAudit, Region, string_at, tier_of_level
+from builder.elf import DF_1_PIE
 
 SYMBOL = "<IBBHQQ"
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
@@ -18,10 +19,9 @@ STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
 EH_FRAME_HEADER = b"\x01\x1b\x03\x3b"
 SLOT_RELOCATIONS = (RELOCATION["R_X86_64_GLOB_DAT"], RELOCATION["R_X86_64_JUMP_SLOT"])
 R_X86_64_IRELATIVE = 37
-DF_1_PIE = 0x08000000
 
 
-def read_elf(path: Path) -> Binary | None:
+def read(path: Path) -> Binary | None:
     """None for an object file, which nothing can load."""
     with path.open("rb") as file:
         elf = ELFFile(file)
@@ -32,7 +32,7 @@ def read_elf(path: Path) -> Binary | None:
         segments, sections = list(elf.iter_segments()), list(elf.iter_sections())
         binary = _lay_out(path, segments, sections)
         # Older linkers give a library the start of its code as an entry point, which nothing calls.
-        if _is_program(elf, segments):
+        if elf["e_type"] == "ET_EXEC":
             binary.entry_point = elf["e_entry"]
         for section in sections:
             if section["sh_type"] == "SHT_SYMTAB":
@@ -45,15 +45,6 @@ def read_elf(path: Path) -> Binary | None:
             elif isinstance(segment, DynamicSegment):
                 _read_dynamic(binary, segment, sections)
         return binary
-
-
-def _is_program(elf: ELFFile, segments: list[Any]) -> bool:
-    return elf["e_type"] == "ET_EXEC" or any(
-        tag["d_val"] & DF_1_PIE
-        for segment in segments
-        if isinstance(segment, DynamicSegment)
-        for tag in segment.iter_tags("DT_FLAGS_1")
-    )
 
 
 def _lay_out(path: Path, segments: list[Any], sections: list[Any]) -> Binary:
@@ -110,6 +101,8 @@ def _read_isa_note(binary: Binary, segment: Any) -> None:
 def _read_dynamic(binary: Binary, segment: Any, sections: list[Any]) -> None:
     tags = {tag["d_tag"]: tag["d_val"] for tag in segment.iter_tags()}
     binary.libraries = [tag.needed for tag in segment.iter_tags("DT_NEEDED")]
+    if tags.get("DT_FLAGS_1", 0) & DF_1_PIE:
+        binary.entry_point = segment.elffile["e_entry"]
     sizes = [section["sh_size"] for section in sections if section["sh_type"] == "SHT_DYNSYM"]
     size = sizes[0] if sizes else segment.num_symbols() * struct.calcsize(SYMBOL)
     symbols = _read_dynamic_symbols(binary, tags, size)

@@ -20,7 +20,7 @@ S_INIT_FUNC_OFFSETS = 0x16
 POINTER_BITS = (1 << 36) - 1
 
 
-def read_macho(path: Path) -> Binary | None:
+def read(path: Path) -> Binary | None:
     """None for an object file, which nothing can load."""
     headers = MachO(str(path), allow_unknown_load_commands=True).headers
     slices = [header for header in headers if header.header.cputype == CPU_TYPE_X86_64]

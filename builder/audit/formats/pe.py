@@ -13,7 +13,7 @@ UNW_FLAG_CHAININFO = 0x20
 MAX_EXPORTS = 65_536
 
 
-def read_pe(path: Path) -> Binary:
+def read(path: Path) -> Binary:
     with closing(pefile.PE(str(path), fast_load=True, max_symbol_exports=MAX_EXPORTS)) as pe:
         machine = pefile.MACHINE_TYPE.get(pe.FILE_HEADER.Machine, "unknown")
         if machine != "IMAGE_FILE_MACHINE_AMD64":

@@ -1,7 +1,7 @@
 """Tells a binary by its first bytes, whatever its name, and reads it."""
 
 import re
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 from builder.audit.formats.binary import Binary, CannotAudit
@@ -9,6 +9,8 @@ from builder.audit.formats.go import go_tier_of
 
 HEAD_BYTES = 4096
 
+# Each is imported when first needed, so that a small audit starts quickly.
+_READERS = {"ELF": "elf", "PE": "pe", "Mach-O": "macho"}
 _BINARY_SUFFIX = re.compile(r"\.(so(\.\d+)*|pyd|dll|exe|dylib)$", re.IGNORECASE)
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)")
 # A Java class starts as a universal file does, but its next number is 45 or more.
@@ -28,32 +30,18 @@ def format_of(name: str, head: bytes) -> str | None:
 
 def read_binary(path: Path, kind: str) -> Binary | None:
     """None for an object file, which nothing can load."""
-    read = _reader(kind)
+    if kind not in _READERS:
+        raise CannotAudit("has a binary's name, but is not ELF, PE or Mach-O")
+    reader = import_module(f"builder.audit.formats.{_READERS[kind]}")
     with path.open("rb") as file:
         if b"UPX!" in file.read(HEAD_BYTES):
             raise CannotAudit("is packed with UPX")
     try:
-        if binary := read(path):
+        binary: Binary | None = reader.read(path)
+        if binary:
             binary.go_tier = go_tier_of(binary)
         return binary
     except CannotAudit:
         raise
     except Exception as error:  # On damaged input, the three parsers raise almost anything.
         raise CannotAudit(f"is cut off or malformed ({str(error)[:100]})") from error
-
-
-def _reader(kind: str) -> Callable[[Path], Binary | None]:
-    """Each parser is imported when first needed, so that a small audit starts quickly."""
-    if kind == "ELF":
-        from builder.audit.formats.elf import read_elf
-
-        return read_elf
-    if kind == "PE":
-        from builder.audit.formats.pe import read_pe
-
-        return read_pe
-    if kind == "Mach-O":
-        from builder.audit.formats.macho import read_macho
-
-        return read_macho
-    raise CannotAudit("has a binary's name, but is not ELF, PE or Mach-O")
