@@ -17,7 +17,7 @@ from builder.audit.wheel import audit_files
 from builder.inputs.stock.reach import with_stock_tags
 from builder.repack import repack
 from tierwheel.errors import TierwheelError, UnknownTier, UsageError
-from tierwheel.files import sha256_of
+from tierwheel.files import DRAFT_PREFIX, sha256_of
 from tierwheel.tiers import BASELINE, X86_64, Tier, highest, parse_tier, tiers_for
 from tierwheel.wheels.marker import Marker, Waiver
 from tierwheel.wheels.name import FileName, WheelName, tier_build_tag
@@ -57,6 +57,8 @@ def adopt(
         audit=audit.record(),
         original_name=marker.original_name or (wheel.name.project if project else None),
         requires_from=requires_from.name.filename if requires_from else marker.requires_from,
+        # That comparison was of another project or other dependencies, so `publish` makes its own.
+        stock=None if project or requires_from else marker.stock,
     )
     if rebuild is None:
         rebuild = wheel.name.claim.rebuild if wheel.name.claim.tier == audit.tier else 0
@@ -65,7 +67,7 @@ def adopt(
     )
     name = with_stock_tags(name, stock_of(name))
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as scratch:
         metadata = _new_metadata(wheel, project, requires_from)
         draft = repack(wheel, Path(scratch), name, marker, metadata)
         target = folder / draft.name

@@ -62,6 +62,14 @@ def test_a_waiver_is_added_to_a_marker_that_keeps_its_provenance(avx2_code):
     assert adopted(wheel.path, "-o", "again").marker == wheel.marker
 
 
+def test_a_comparison_with_stock_is_dropped_once_it_no_longer_holds():
+    fields = {"stock": {"file": f"demo-1.0-{TAG}.whl", "lacks": []}}
+    built = make_wheel("in", tier="baseline", marker=fields, requires=["needed"])
+    assert adopted(built, "-o", "same").marker.stock
+    assert not adopted(built, "--requires-from", make_wheel("donor")).marker.stock
+    assert not adopted(built, "--name", "other").marker.stock
+
+
 def test_what_cannot_be_audited_needs_a_stated_tier():
     original = make_wheel("vendor", files={MODULE: b"\x7fELF"})
     assert "Pass --tier" in refusal("adopt", original)
