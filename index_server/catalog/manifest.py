@@ -59,7 +59,7 @@ class StoredBlock(Record, frozen=True):
 class HostedFile(Record, frozen=True):
     filename: str
     version: str
-    # A name, not a Tier: a newer server may have written one that this server does not know.
+    # A name, not a Tier: a wheel's marker may state one that this release does not know.
     tier: str
     content: Blob
     # METADATA of a wheel, PKG-INFO of an sdist.
@@ -153,7 +153,7 @@ class Manifest(ProjectDocument, frozen=True):
     def served_files(self) -> list[HostedFile]:
         """A multi wheel counts as yanked while a wheel whose code it holds is withdrawn.
 
-        A withdrawal writes that down too. An older server's does not, nor does a merge of stores.
+        A withdrawal writes that down too. A merge of stores does not, nor did the first release.
         """
         withdrawn = defaultdict(list)
         for file in self.files:

@@ -1,5 +1,6 @@
 """What an earlier release stored must open, whole, in every later one."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -18,10 +19,10 @@ ADMIN, REVOKED = ("tw_" + digit * 64 for digit in "01")
 
 def test_a_store_serves_all_that_it_held_and_takes_more(tmp_path):
     store = shutil.copytree(STORED / "store", tmp_path / "store")
-    assert "blobs: 8 " in tierwheel("store", "verify", "--store", store).stdout
+    assert json.loads(tierwheel("store", "verify", "--json", "--store", store).stdout)["blobs"] == 8
     stopped_upstream = f"http://127.0.0.1:{free_ports(1)[0]}/"
     with start_index(store, "--upstream", stopped_upstream, token=ADMIN) as index:
-        assert "revoked" in index.http.get("simple/", auth=("", REVOKED)).text
+        assert index.http.get("simple/", auth=("", REVOKED)).status_code == 401
         assert "library-1.0" in index.http.get("simple/library/").text
         index.upload(make_wheel(tmp_path, version="2.0"))
         release = index.http.get("api/v1/projects/demo/releases/1.0").json()

@@ -40,7 +40,7 @@ def test_upstream_keeps_the_dependencies_and_never_gives_the_client(index, tmp_p
     with start_index(ours, "--upstream", index.view()) as mirror:
         assert mirror.http.get("simple/tierwheel/").status_code == 404
         refused = mirror.http.put("api/v1/projects/tierwheel/overlay", json={"enabled": True})
-        assert "reserved" in refused.text
+        assert refused.status_code == 409
         assert "urllib3-1.0" in mirror.http.get("simple/urllib3/").text
         tierwheel("store", "add-client", "--store", ours)
         for installer in ([program("pip")], [program("uv"), "pip"]):

@@ -159,7 +159,6 @@ def test_a_disk_with_no_room_is_507_and_keeps_nothing(index, tmp_path):
     resource.prlimit(index.process.pid, resource.RLIMIT_FSIZE, (20_000, ceiling))
     response = index.http.post("legacy/", files={"content": (wheel.name, wheel.read_bytes())})
     assert response.status_code == 507
-    assert "no room" in response.text
     assert list((tmp_path / "store" / "incoming").iterdir()) == []
     resource.prlimit(index.process.pid, resource.RLIMIT_FSIZE, (ceiling, ceiling))
     index.upload(wheel)

@@ -91,9 +91,8 @@ def test_a_lost_or_cut_blob_is_an_error_and_not_an_absent_file(client, store, wh
     client.published(wheel)
     for path in store.root.glob("files/demo/*"):
         damage(path)
-    response = client.get(client.link(wheel.name))
-    assert response.status_code == 500
-    assert "backup" in response.text
+    response = client.get(client.link(wheel.name), headers={"accept": "application/json"})
+    assert (response.status_code, response.json()["code"]) == (500, "damaged")
 
 
 @pytest.mark.slow

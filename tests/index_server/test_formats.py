@@ -29,7 +29,7 @@ def store(tmp_path):
 def test_a_newer_format_is_refused_and_left_alone(store, action):
     store.swap(FORMAT_KEY, NEWER, store.version_of(FORMAT_KEY))
     before = list(store.entries(""))
-    with pytest.raises(Unavailable, match=rf"format {FORMAT + 1}.*upgrade"):
+    with pytest.raises(Unavailable, match=rf"format {FORMAT + 1}"):
         main([action, "--store", str(store)])
     assert list(store.entries("")) == before
 

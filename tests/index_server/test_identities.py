@@ -157,7 +157,7 @@ def test_an_identity_that_is_pasted_into_a_url_is_kept_out_of_the_log(store, iss
 def test_a_rule_holds_for_its_own_issuer_alone(job):
     with start_issuer() as other:
         job.client.trust(other, name="other", claims={"repository_id": "1"})
-        assert "trust add" in job.client.mint(other.token(job.audience)).text
+        assert job.client.mint(other.token(job.audience)).status_code == 403
 
 
 @pytest.mark.parametrize("changes", [{}, {"jti": None}])
@@ -165,7 +165,7 @@ def test_a_replay_is_refused_however_it_is_spelled(shared, changes):
     job, _ = shared
     identity = job.identity(**changes)
     assert job.client.mint(identity).is_success
-    assert "spent" in job.client.mint(f" {identity}\r\n").text
+    assert job.client.mint(f" {identity}\r\n").status_code == 403
     assert job.client.mint(identity + "==").status_code in (400, 403)
 
 
@@ -208,7 +208,7 @@ def test_a_minted_token_ends_and_its_identity_stays_spent(job, monkeypatch, end)
     response = job.client.get("/simple/", headers=bearer(token))
     assert response.status_code == 401
     assert ("expired" if end == "expire" else "revoked") in response.text
-    assert "spent" in job.client.mint(identity).text
+    assert job.client.mint(identity).status_code == 403
 
 
 def test_a_copy_of_the_store_keeps_rules_removals_and_spent_identities(job, serve, store, tmp_path):
@@ -220,8 +220,8 @@ def test_a_copy_of_the_store_keeps_rules_removals_and_spent_identities(job, serv
     Copier(store, target).copy()
     copy = serve(target)
     assert copy.mint(job.identity()).is_success
-    assert "spent" in copy.mint(spent).text
-    assert "trust add" in copy.mint(job.identity(repository_id="1")).text
+    assert copy.mint(spent).status_code == 403
+    assert copy.mint(job.identity(repository_id="1")).status_code == 403
 
 
 def test_keys_are_kept_and_follow_a_rotation(job, monkeypatch):
@@ -230,7 +230,7 @@ def test_keys_are_kept_and_follow_a_rotation(job, monkeypatch):
     assert job.issuer.requests == [DISCOVERY, "/keys"]
     job.issuer.key_ids = ["second"]
     assert job.mint(kid="second").is_success
-    assert all("does not list" in job.mint(kid="first").text for _ in range(3))
+    assert [job.mint(kid="first").status_code for _ in range(3)] == [403] * 3
     assert job.issuer.requests.count("/keys") == 2
 
 
@@ -241,7 +241,7 @@ def test_old_keys_serve_for_a_while_when_the_issuer_is_down(job, monkeypatch):
     monkeypatch.setattr(issuers, "PAUSE_SECONDS", 0)
     assert job.mint().is_success
     monkeypatch.setattr(issuers, "STALE_SECONDS", 0)
-    assert "status 500" in job.mint().text
+    assert job.mint().status_code == 502
 
 
 @pytest.mark.parametrize(

@@ -185,3 +185,10 @@ def test_with_no_upstream_a_job_publishes_and_opens_nothing(serve, store, sdist,
     alone.published(made_from(sdist), overlay="true", headers=job)
     assert ask(alone, True, job) == 403
     assert overlay(alone) is None
+
+
+def test_a_publish_keeps_the_pause_that_upstream_asked_for(client, upstream, sdist, made_from):
+    upstream.answer = lambda handler: handler.reply(429, {"retry-after": "600"})
+    assert client.get("/simple/other/").status_code == 429
+    assert client.publish(made_from(sdist)).status_code == 502
+    assert upstream.requests.total() == 1

@@ -51,7 +51,7 @@ def test_a_deleted_file_is_gone_and_its_name_stays_taken(client, release):
     assert client.withdraw("unyank", tier="avx2").status_code == 404
     again = client.publish(release[1])
     assert again.status_code == 409
-    assert "was deleted" in again.text
+    assert release[1].name in again.text
 
 
 @pytest.mark.parametrize(

@@ -71,13 +71,13 @@ def test_results_for_other_bytes_are_refused(index, release, tmp_path):
     other = make_wheel(tmp_path / "other", release.name, tier="avx2", files={"x": "x"})
     response = post_results(index, make_results([release.wheels[0], other], SECONDS))
     assert response.status_code == 409
-    assert f"other bytes than the index's {other.name}" in response.text
+    assert other.name in response.text
     assert release.served() == []
 
 
 def test_results_of_no_published_wheel_are_refused(index, release):
     response = post_results(index, make_results(release.wheels[2:], {"avx512": 1}))
-    assert (response.status_code, "no wheel of these results" in response.text) == (409, True)
+    assert (response.status_code, release.served()) == (409, [])
 
 
 def test_results_lapse_when_an_unpublished_wheel_arrives_with_other_bytes(index, release, tmp_path):

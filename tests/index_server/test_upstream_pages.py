@@ -94,7 +94,7 @@ def test_a_quarantine_holds_for_cached_files_until_upstream_offers_files_again(c
     upstream.link(wheel)
     assert client.get(url_of(wheel)).status_code == 200
     upstream.link(wheel, status="quarantined")
-    assert "quarantined by upstream" in client.get(url_of(wheel)).text
+    assert client.get(url_of(wheel)).status_code == 403
     page = client.get("/simple/demo/", headers=JSON).json()
     assert (page["files"], page["project-status"]["status"]) == ([], "quarantined")
     for upstream.status in (404, 500):
