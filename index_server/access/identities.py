@@ -41,50 +41,43 @@ class Identity:
         return _as_text(claim_text(self.claims, name) or "none")
 
 
-@dataclass(frozen=True)
-class Unverified:
-    """What a token says of itself: enough to choose the key, and to be trusted no further."""
-
-    issuer: str
-    key_id: str | None
-
-    @classmethod
-    def parse(cls, token: str) -> "Unverified":
-        try:
-            header = jwt.get_unverified_header(token)
-            issuer = jwt.decode(token, options={"verify_signature": False}).get("iss")
-        except (jwt.PyJWTError, ValueError, RecursionError):
-            raise BadRequest(
-                "this is not an identity token. Send the JWT that the CI service gave the job"
-            ) from None
-        if header.get("alg") not in ALGORITHMS:
-            raise _refusal(
-                "is not signed with an issuer's private key", "Send it as the CI service gave it"
-            )
-        if not isinstance(issuer, str):
-            raise _refusal("lacks the claim iss", "Use an OpenID Connect identity token")
-        return cls(issuer.rstrip("/"), header.get("kid"))
+def stated_issuer(token: str) -> str:
+    """What a token says of itself: enough to choose the keys, and to be trusted no further."""
+    try:
+        header = jwt.get_unverified_header(token)
+        issuer = jwt.decode(token, options={"verify_signature": False}).get("iss")
+    except (jwt.PyJWTError, ValueError, RecursionError):
+        raise BadRequest(
+            "this is not an identity token. Send the JWT that the CI service gave the job"
+        ) from None
+    if header.get("alg") not in ALGORITHMS:
+        raise _refusal(
+            "is not signed with an issuer's private key", "Send it as the CI service gave it"
+        )
+    if not isinstance(issuer, str):
+        raise _refusal("lacks the claim iss", "Use an OpenID Connect identity token")
+    return issuer.rstrip("/")
 
 
 async def verify(token: str, audience: str, trusted: Container[str], issuers: Issuers) -> Identity:
-    stated = Unverified.parse(token)
-    if stated.issuer not in trusted:
+    if (issuer := stated_issuer(token)) not in trusted:
         raise _refusal(
-            f"is from {_as_text(stated.issuer)}, which no rule of this index names",
+            f"is from {_as_text(issuer)}, which no rule of this index names",
             "An admin adds one with: tierwheel trust add",
         )
-    claims = _decode(token, audience, await issuers.keys_of(stated.issuer, stated.key_id), stated)
+    key_id = jwt.get_unverified_header(token).get("kid")
+    claims = _decode(token, audience, await issuers.keys_of(issuer, key_id), key_id)
     valid_until = min(int(claims["exp"]), int(claims["iat"]) + MAX_AGE_SECONDS) + LEEWAY_SECONDS
     if valid_until <= datetime.now(UTC).timestamp():
         raise _refusal(f"is more than {MAX_AGE_SECONDS // 3600} hours old", "Run the job again")
     # Never the signature: it has other spellings, which verify just as well.
-    unique = json.dumps([stated.issuer, claims.get("jti") or token.rpartition(".")[0]])
+    unique = json.dumps([issuer, claims.get("jti") or token.rpartition(".")[0]])
     until = datetime.fromtimestamp(valid_until, UTC)
-    return Identity(stated.issuer, claims, digest_of(unique.encode()), until)
+    return Identity(issuer, claims, digest_of(unique.encode()), until)
 
 
-def _decode(token: str, audience: str, keys: Keys, stated: Unverified) -> dict[str, Any]:
-    if (key := keys.named(stated.key_id)) is None:
+def _decode(token: str, audience: str, keys: Keys, key_id: str | None) -> dict[str, Any]:
+    if (key := keys.named(key_id)) is None:
         raise _refusal(
             "is signed with a key that its issuer does not list",
             f"If the key is new, try again in {PAUSE_SECONDS} seconds",

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from index_server import lanes
 from index_server.access.administration import Administration, Json
 from index_server.access.callers import Authenticator
-from index_server.access.identities import Unverified, verify
+from index_server.access.identities import stated_issuer, verify
 from index_server.access.issuers import Issuers
 from index_server.access.tokens import Scope, digest_of
 from index_server.access.trust import TRUST_KEY, Trust, TrustTable
@@ -61,8 +61,8 @@ class Access:
 
     async def mint(self, request: Request) -> Response:
         presented = (await read_json(request, _Presented, MAX_IDENTITY_BYTES)).token.strip()
-        stated = Unverified.parse(presented)
-        table = await self._table_with(lambda table: stated.issuer in table.issuers)
+        issuer = stated_issuer(presented)
+        table = await self._table_with(lambda table: issuer in table.issuers)
         identity = await verify(presented, table.audience, table.issuers, self._issuers)
         secret, token = await self._write(partial(self._trust.mint, identity))
         expires = token.expires_at and int(token.expires_at.timestamp())
