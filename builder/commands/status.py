@@ -16,7 +16,7 @@ from builder.inputs.recipes.targets import LINUX, Target
 from builder.inputs.sources.locations import Download
 from builder.publishing.remedies import remedy
 from builder.toolchain.interpreters import find_interpreter, version_of
-from tierwheel.console import CommandParser, print_json, print_table, printable, warn
+from tierwheel.console import CommandParser, print_json, print_table, printable
 from tierwheel.coverage.gaps import Fleet, FleetSurvey, Standing, python_of
 from tierwheel.coverage.needs import Needs
 from tierwheel.errors import UsageError
@@ -37,7 +37,8 @@ def main(argv: list[str]) -> int:
     client = connect(args)
     needs = _read_needs(args.requirement, client)
     build_flags = ["--glibc", args.glibc] if args.glibc else []
-    build_flags += [word for python in args.python if recipe for word in ("--python", python)]
+    if recipe:
+        build_flags += [word for python in args.python for word in ("--python", python)]
     index_flags = ["--index", client.access.root] if args.index else []
 
     hosts, gaps = [], []
@@ -118,11 +119,7 @@ def _read_needs(files: Sequence[str], client: IndexClient) -> Needs:
     def read(name: str) -> bytes:
         return client.fetch_file(name) if is_web(name) else read_saved(name, MAX_FILE_BYTES)
 
-    lines = list(read_lines([(file, False) for file in files], read))
-    for line in lines:
-        if re.match(r"-i|--index-url", line.text) and client.access.host not in line.text:
-            warn(f"{line.place} sets another index. This report is for {client.access.root}")
-    return Needs(lines)
+    return Needs(read_lines([(file, False) for file in files], read), client.access.tier_at)
 
 
 def _hidden(client: IndexClient, name: str) -> list[ListedFile]:

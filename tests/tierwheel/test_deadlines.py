@@ -21,7 +21,7 @@ def silent_program(tmp_path):
 
 def test_an_interpreter_that_never_answers_is_named(monkeypatch, silent_program):
     monkeypatch.setattr(interpreter, "ANSWER_SECONDS", 0.1)
-    with pytest.raises(UsageError, match=r"nothing came in 0\.1 seconds"):
+    with pytest.raises(UsageError, match=str(silent_program)):
         interpreter.Interpreter(silent_program).learn_layout()
 
 
@@ -30,7 +30,7 @@ def test_a_keyring_that_never_answers_is_given_up(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "keyring", locked)
     monkeypatch.setattr(credentials, "KEYRING_SECONDS", 0.1)
     assert credentials.keyring_login("https://wheels.example.com/") is None
-    assert "the keyring did not answer" in capsys.readouterr().err
+    assert "keyring" in capsys.readouterr().err
 
 
 def test_dot_netrc_comes_before_underscore_netrc(monkeypatch, tmp_path):

@@ -141,8 +141,7 @@ class FleetSurvey:
         name, anyway = self.published.name, bool(self.published.files or self.fleet.tiers)
         kinds = (kind for each in systems if (kind := HostKind(tier, python, each)).has_its_tier)
         hosts = filter(None, (self.needs.asking(name, k, is_wanted_anyway=anyway) for k in kinds))
-        deleted = [file.listed for file in self.published.files if file.deleted]
-        deliveries, before = coverage(self.files, hosts, deleted), None
+        deliveries, before = coverage(self.files, hosts, self.published.deleted), None
         for (found, is_wanted), alike in groupby(deliveries, lambda d: (d, systems[d.host.system])):
             [system] = joined(each.host.system for each in alike)
             found = replace(found, host=replace(found.host, system=system))
@@ -192,20 +191,28 @@ class FleetSurvey:
 
     def _request_gap(self, found: Delivery) -> Gap | None:
         """The index has something better for the host, which its own requirements keep out."""
-        if not found.host.hashes and found.host.takes_wheels:
+        host = found.host
+        unpinned = replace(host, hashes=frozenset(), takes_wheels=True)
+        if offered := self._better_for(unpinned, found):
+            way_out = f"Add --hash=sha256:{offered.sha256}"
+            way_out = way_out if host.takes_wheels else "Remove --no-binary"
+        elif offered := self._better_for(replace(unpinned, view=None), found):
+            way_out = "Publish a multi wheel that holds it, or remove --index-url"
+        else:
             return None
-        [free] = coverage(self.files, [replace(found.host, hashes=frozenset(), takes_wheels=True)])
+        fact = f"the requirements rule out {offered.filename}, so hosts get {in_words(found.taken)}"
+        return Gap(Problem.RULED_OUT, offered.name.version, f"{fact}. {way_out}")
+
+    def _better_for(self, freed: HostKind, found: Delivery) -> ListedFile | None:
+        """What the host would get with fewer demands, where that is a gain."""
+        if freed == found.host:
+            return None
+        [free] = coverage(self.files, [freed])
         gets, offered = found.gets, free.gets
         holds_the_same = gets and gets.contains and found.is_sure and found.code == free.code
         if not offered or gets == offered or holds_the_same or (gets and offered.is_stock):
             return None
-        way_out = f"Add --hash=sha256:{offered.sha256}"
-        return Gap(
-            Problem.RULED_OUT,
-            offered.name.version,
-            f"the requirements rule out {offered.filename}, so hosts get {in_words(found.taken)}. "
-            + (way_out if found.host.takes_wheels else "Remove --no-binary"),
-        )
+        return offered
 
     def _needs_no_tier(self, found: Delivery, stock: ListedFile) -> bool:
         """It has no compiled code, or nobody has built or asked for this tier."""
@@ -241,7 +248,7 @@ class FleetSurvey:
         multis = [f for f in order if f.name.claim.is_multi]
         multis = [file for file in multis if file.name.version == built[0].name.version]
         own = [file for file in built if not file.name.claim.is_multi and file.yanked is None]
-        hosts = [replace(host, tier=tier, hashes=frozenset()) for tier in self.tiers]
+        hosts = [replace(host, tier=tier, hashes=frozenset(), view=None) for tier in self.tiers]
         parts = list(dict.fromkeys(found.best for found in coverage(own, hosts) if found.best))
         if not (multi := next(coverage(multis, hosts)).best):
             is_due = self.fleet.wants_multi and parts[1:]

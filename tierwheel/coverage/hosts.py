@@ -57,6 +57,8 @@ class HostKind:
     versions: SpecifierSet = field(default_factory=SpecifierSet)
     hashes: frozenset[str] = frozenset()
     takes_wheels: bool = True
+    # The view that it installs from, where that is not its own tier's.
+    view: Tier | None = None
 
     @property
     def tag(self) -> Tag:

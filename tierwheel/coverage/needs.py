@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -12,20 +12,35 @@ from packaging.utils import canonicalize_name
 from tierwheel.coverage.hosts import HostKind
 from tierwheel.errors import TierwheelError
 from tierwheel.requirements import Line
+from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.tags import Platform, dotted
 
 _PATH_OR_URL = re.compile(r"\.|[^;@\s]*([/\\]|\.whl\b|\.tar\.|\.zip\b)")
+# The options that say where files come from, as pip lets them be abbreviated, and their values.
+_SOURCE = re.compile(r"(?:^|\s)(?:(-i|--i[\w-]*|--pypi[\w-]*)|-f|--(?:ex|f|no-i)[\w-]*)[=\s]*(\S*)")
 _SYSTEM_MARKERS = ("sys_platform", "platform_system", "os_name")
 _SYSTEMS = {"macosx": ("darwin", "Darwin", "posix"), "win": ("win32", "Windows", "nt")}
 
 
 class Needs:
-    def __init__(self, lines: Iterable[Line] = ()) -> None:
+    def __init__(
+        self, lines: Iterable[Line] = (), tier_at: Callable[[str], Tier | None] = lambda _: None
+    ) -> None:
+        """`tier_at` tells which of the index's views a URL is."""
+        self._view: Tier | None = None
         self._named: dict[str, list[tuple[Requirement, Line]]] = defaultdict(list)
         self._from_source: set[str] = set()
         self._any_version = SpecifierSet()
         for line in lines:
             if line.text.startswith("-"):
+                for is_main, url in _SOURCE.findall(line.text):
+                    if not is_main or tier_at(url.strip("\"'")) != BASELINE:
+                        raise TierwheelError(
+                            f"{line.place} has pip look elsewhere than at this index's /simple/, "
+                            "so what hosts get cannot be told. Remove that line, or give --index "
+                            "the Tierwheel index that it names"
+                        )
+                    self._view = BASELINE
                 for names in re.findall(r"--no-binary[=\s]+[\"']?([^\s\"']+)", line.text):
                     self._from_source |= set(map(canonicalize_name, names.split(",")))
                 if "--pre" in line.text.split():
@@ -56,8 +71,9 @@ class Needs:
         return replace(
             kind,
             versions=self._allowed_by(requirement for requirement, _ in ours),
-            hashes=frozenset().union(*(line.hashes for _, line in ours)),
+            hashes=_hashes_in_all([line.hashes for _, line in ours if line.hashes]),
             takes_wheels=self._from_source.isdisjoint([name, ":all:"]),
+            view=self._view,
         )
 
     def _allowed_by(self, requirements: Iterable[Requirement]) -> SpecifierSet:
@@ -65,6 +81,11 @@ class Needs:
         for requirement in requirements:
             allowed &= requirement.specifier
         return allowed
+
+
+def _hashes_in_all(lists: list[frozenset[str]]) -> frozenset[str]:
+    """pip takes only a file that each line allows. No hash at all would mean any file."""
+    return (frozenset.intersection(*lists) or frozenset(["none"])) if lists else frozenset()
 
 
 def _requirement_in(line: Line) -> Requirement:

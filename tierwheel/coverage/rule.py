@@ -17,7 +17,7 @@ class Delivery:
     """Two are equal where their hosts fare alike."""
 
     host: HostKind = field(compare=False)
-    # By plain pip and uv, from the view of the host's tier. Where they disagree, pip's is first.
+    # By plain pip and uv, from the host's view. Where they disagree, pip's is first.
     taken: tuple[ListedFile, ...]
     # What `tierwheel install` ends with.
     best: ListedFile | None
@@ -71,7 +71,8 @@ def coverage(
     for kind in hosts:
         tags, candidates = fitting(kind.tag)
         host, usable = Host(kind.tier, tags), [f for f in candidates if _accepts(kind, f)]
-        release = _release_for(kind, [f for f in usable if f.filename in names_in_view(kind.tier)])
+        listed = names_in_view(kind.view or kind.tier)
+        release = _release_for(kind, [file for file in usable if file.filename in listed])
         taken = pinned_choices(release, host)
         best = best_choice(release, host) or next(iter(taken), None)
         gone = (f for f in usable if f.filename not in offered and f not in taken and host.takes(f))

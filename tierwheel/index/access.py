@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from tierwheel.errors import UsageError
 from tierwheel.http.credentials import TOKEN_USER
 from tierwheel.http.network import is_web_url
-from tierwheel.tiers import TIER_BY_NAME, Tier
+from tierwheel.tiers import BASELINE, TIER_BY_NAME, TIERS, Tier
 
 # People paste the URL that they gave to pip or twine.
 _ROUTE_SUFFIX = re.compile(rf"((/(all|{'|'.join(TIER_BY_NAME)}))?/simple|/legacy)?/*$")
@@ -34,6 +34,13 @@ class IndexAccess:
 
     def view_url(self, tier: Tier) -> str:
         return f"{self.root}{tier}/simple/"
+
+    def tier_at(self, url: str) -> Tier | None:
+        """The highest tier that an installer's index URL lists. None for another index's."""
+        bare = re.sub(r"://[^/]*@", "://", url).rstrip("/") + "/"
+        views = {self.view_url(tier): tier for tier in TIERS}
+        views |= {f"{self.root}simple/": BASELINE, f"{self.root}all/simple/": TIERS[-1]}
+        return views.get(bare)
 
     @property
     def host(self) -> str:

@@ -1,7 +1,7 @@
 """A hosted project, as the index's /api/v1/projects/NAME describes it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -65,8 +65,19 @@ class PublishedProject:
             details["history"],
         )
 
-    def block_of(self, version: Version) -> PublishedBlock | None:
+    def block_of(self, version: Version | None) -> PublishedBlock | None:
+        """A version that cannot be read falls only under a block of every version."""
+        if version is None:
+            return next((block for block in self.blocks if not block.versions), None)
         return next((block for block in self.blocks if covers(block.versions, version)), None)
+
+    @property
+    def deleted(self) -> list[ListedFile]:
+        """As if they were yanked, for the reason of their deletion."""
+        deletions = (change for change in self.history if change["action"] == "delete")
+        reasons = {name: str(change["reason"]) for change in deletions for name in change["files"]}
+        gone = (file for file in self.files if file.deleted)
+        return [replace(file.listed, yanked=reasons.get(file.filename, "")) for file in gone]
 
     @property
     def offered(self) -> list[PublishedFile]:

@@ -13,6 +13,7 @@ import pytest
 from tests.builder.building.harness import write
 from tests.client_plugin.environments import needs_linux_x86_64, platform_tag
 from tests.index_server.web.conftest import cells_for, texts, visit
+from tests.support.multi import make_multi
 from tests.support.results import make_results, save_results
 from tests.support.wheels import TAG, make_release, make_sdist, make_wheel, sha256_of
 from tierwheel import cli
@@ -166,6 +167,35 @@ def test_requirements_files_decide_what_each_host_gets(index, public, tmp_path):
 
     from_source = gets(*asking("--no-binary demo", "demo==1.0"))
     assert {tuple(row[2:]) for row in from_source} == {("sdist", "ruled out")}
+
+
+def test_a_file_that_names_the_plain_view_gives_tiers_only_through_a_multi_wheel(index, tiers):
+    index.upload(*tiers)
+    file = asking(f"--index-url {index.view()}", "demo")
+    assert gets(*file)[1] == ("avx2", "1.0", "baseline", "ruled out")
+    index.upload(make_multi(tiers))
+    assert gets(*file) == [("baseline", "1.0", "multi", None), ("avx2", "1.0", "multi", None)]
+
+
+def test_a_file_that_sends_pip_elsewhere_gets_no_report(index, public, tiers):
+    index.upload(*tiers)
+    for line in [
+        f"-i {public.url}",
+        f"--index-url={index.view('avx2')}",
+        f"--pre --extra-index-url {index.view()}",
+        "--no-index",
+        "-f wheels",
+    ]:
+        result = tierwheel("status", *asking("demo", line), exit_code=1)
+        assert (result.out, "r.txt, line 2" in result.errors) == ("", True)
+
+
+def test_hosts_get_only_a_file_that_every_line_of_hashes_allows(index, tiers):
+    index.upload(*tiers)
+    baseline, avx2 = (f"--hash=sha256:{sha256_of(wheel)}" for wheel in tiers)
+    Path("c.txt").write_text(f"demo==1.0 {baseline}")
+    file = asking("-c c.txt", f"demo==1.0 {baseline} {avx2}")
+    assert gets(*file)[1] == ("avx2", "1.0", "baseline", "ruled out")
 
 
 def test_odd_input_gets_one_line_that_names_its_place(index):
