@@ -4,7 +4,7 @@ import argparse
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.environment.installed import read_installed
-from client_plugin.installers.programs import add_installer_argument
+from client_plugin.installers.arguments import add_installer_argument
 from client_plugin.replacing.report import Report, describe, fix_command
 from client_plugin.replacing.rules import WheelProblem, judge_offline
 from tierwheel.console import CommandParser, print_json, printable, progress, warn
@@ -85,7 +85,7 @@ def _check_environment(args: argparse.Namespace) -> int:
 
 
 def _ask_index(args: argparse.Namespace, interpreter: Interpreter, offline: Report) -> Report:
-    from client_plugin.installers.installation import open_installation
+    from client_plugin.installers.programs import open_installation
     from client_plugin.replacing.catalogue import Catalogue
     from client_plugin.replacing.planner import Planner
 

@@ -10,7 +10,7 @@ from tierwheel.console import CommandParser, warn
 from tierwheel.index.access import IndexAccess
 from tierwheel.index.client import IndexClient, TokenRefused, Unreachable, connect
 from tierwheel.index.options import add_index_arguments, chosen_index
-from tierwheel.settings import config_path, given_setting
+from tierwheel.settings import config_path, given_setting, read_config
 
 
 def main(argv: list[str]) -> int:
@@ -47,7 +47,9 @@ def _configure(args: argparse.Namespace) -> int:
     files.point(asked | {change.tool for change in files.earlier}, access, view)
 
     values = {"index": access.root, "token": access.token or ""}
-    save_settings(values | ({"tier": tier.name} if args.tier else {}))
+    if args.tier:
+        values["tier"] = tier.name
+    save_settings(values)
     print(f"saved the index{' and token' if access.token else ''} in {config_path()}")
     files.write()
     for change in files.changes:
@@ -66,6 +68,9 @@ def _tried_access(args: argparse.Namespace) -> IndexAccess:
     try:
         client.whoami()
     except Unreachable as error:
+        # A token is shown only once, so a mistyped URL must not cost the saved one.
+        if read_config().get("token", "") not in ("", access.token):
+            raise Unreachable(f"{error}. {config_path()} keeps its index and token") from error
         warn(f"{error}. The settings are saved untried")
     except TokenRefused:
         if given_setting("token", args.token) or not sys.stdin.isatty():

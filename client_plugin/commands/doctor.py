@@ -122,7 +122,8 @@ def _examine_wheel(args: argparse.Namespace, interpreter: Interpreter, host: Mac
         progress("note: there is no such file here, so it is judged by its name alone")
     reasons = misfits(name, tier, requires_python, host)
     would_fit = f"a wheel tagged {host.best_tag}, of tier {host.choice.tier}"
-    would_fit += " or lower" if host.choice.tier != BASELINE else ""
+    if host.choice.tier != BASELINE:
+        would_fit += " or lower"
     if args.json:
         print_json(
             {

@@ -3,10 +3,9 @@
 import time
 
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
-from client_plugin.installers.arguments import INDEX_OPTIONS, Arguments
+from client_plugin.installers.arguments import INDEX_OPTIONS, Arguments, add_installer_argument
 from client_plugin.installers.child import exit_code
-from client_plugin.installers.installation import open_installation
-from client_plugin.installers.programs import add_installer_argument
+from client_plugin.installers.programs import open_installation
 from client_plugin.installers.requirements import InstallRequest, read_request
 from tierwheel.console import CommandParser, warn
 from tierwheel.cpu.probes import detect_cpu
@@ -50,11 +49,11 @@ def main(argv: list[str]) -> int:
 
     with open_installation(args, find_environment(args.python), choice.tier, words) as installation:
         arguments, client = installation.arguments, installation.client
-        _refuse_conflicts(arguments, installation.installer.name)
+        _refuse_conflicts(arguments, installation.name)
         request = read_request(arguments, client.fetch_file, installation.scratch)
         _check_request(request, choice, client.access)
         started = time.time()
-        with installation.installing(request) as child:
+        with installation.install(request) as child:
             # Imported here so that it loads while the installer works.
             from client_plugin.replacing.finishing import Finisher
 
@@ -79,7 +78,7 @@ def _refuse_conflicts(arguments: Arguments, installer: str) -> None:
 
 def _check_request(request: InstallRequest, choice: TierChoice, access: IndexAccess) -> None:
     for place, url in request.indexes:
-        if not url.startswith(access.root):
+        if not access.tier_at(url):
             warn(f"{place} sets the index {url}. {access.view_url(choice.tier)} is used instead")
     named = [
         wanted.text.partition(".whl")[0].split()[-1] + ".whl"

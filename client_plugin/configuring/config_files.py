@@ -5,15 +5,16 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from client_plugin.configuring import uv_settings
 from client_plugin.configuring.edits import (
     Edit,
     append_line,
     read_text,
     set_line,
+    set_uv_index,
     take_back,
     write_text,
 )
+from client_plugin.installers import uv_settings
 from client_plugin.installers.netrc import netrc_line
 from tierwheel.errors import TierwheelError
 from tierwheel.http.credentials import netrc_path, read_netrc
@@ -49,14 +50,11 @@ class InstallerFiles:
     def point(self, tools: Set[str], access: IndexAccess, view: str) -> None:
         if "pip" in tools:
             path = pip_settings.user_file()
-            self._add(
-                "pip",
-                path,
-                *set_line(self._text(path), "global", "index-url", f"index-url = {view}"),
-            )
+            line = f"index-url = {view}"
+            self._add("pip", path, *set_line(self._text(path), "global", "index-url", line))
         if "uv" in tools:
             path = uv_settings.user_file()
-            self._add("uv", path, *uv_settings.with_view(self._text(path), view, path))
+            self._add("uv", path, *set_uv_index(self._text(path), view, path))
         if tools and access.token and not self._netrc_has(access):
             path = netrc_path()
             self._add("netrc", path, *append_line(self._text(path), netrc_line(access)))

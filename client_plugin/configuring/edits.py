@@ -1,9 +1,12 @@
 """Sets one line of an INI or TOML file so that it can be taken back. The rest stays as it is."""
 
+import json
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+from client_plugin.installers import uv_settings
+from tierwheel.errors import TierwheelError
 from tierwheel.files import atomic_write
 
 _HEADER = re.compile(r"^\ufeff?[ \t]*\[+[ \t]*([^\]\r\n]*?)[ \t]*\].*\n?", re.MULTILINE)
@@ -41,6 +44,22 @@ def set_line(text: str, section: str | None, key: str, line: str) -> tuple[str, 
     line = (neighbour[1] if neighbour else "") + line
     preamble = _line_break(text[:start])
     return text[:start] + preamble + line + text[start:], Edit(line, "", preamble)
+
+
+def set_uv_index(text: str, view: str, path: Path | None) -> tuple[str, Edit]:
+    """In the `[pip]` table, which uv's project commands do not read."""
+    edited, edit = set_line(text, "pip", "index-url", f"index-url = {json.dumps(view)}")
+    try:
+        before = uv_settings.parse(text)
+        meant = before | {"pip": before.get("pip", {}) | {"index-url": view}}
+        if uv_settings.parse(edited) == meant:
+            return edited, edit
+    except (ValueError, TypeError):
+        pass
+    raise TierwheelError(
+        f"{path} cannot be edited safely. Check that it is TOML, "
+        "and that its pip settings stand under a [pip] header"
+    )
 
 
 def append_line(text: str, line: str) -> tuple[str, Edit]:

@@ -10,12 +10,11 @@ import shlex
 import shutil
 from pathlib import Path
 
-from client_plugin.configuring import uv_settings
-from client_plugin.configuring.edits import read_text, write_text
+from client_plugin.configuring.edits import read_text, set_uv_index, write_text
+from client_plugin.installers import uv_settings
 from client_plugin.installers.arguments import split_options
 from client_plugin.installers.options import NAMES, WITH_VALUE
-from client_plugin.installers.programs import Command, pip_variables
-from tierwheel.errors import TierwheelError
+from client_plugin.installers.programs import pip_variables
 from tierwheel.http.network import Network
 from tierwheel.python.pip_settings import system_config_folders
 
@@ -34,22 +33,15 @@ exec {uv} "$@"
 """
 
 
-class CommandNotFound(TierwheelError):
-    exit_code = 127
-
-
-def pointed_at(words: list[str], view: str, network: Network, scratch: Path) -> Command:
-    program = shutil.which(words[0])
-    if program is None:
-        raise CommandNotFound(f"there is no program {words[0]!r}. Check its name, and PATH")
+def pointed_at(words: list[str], view: str, network: Network, scratch: Path) -> dict[str, str]:
     variables = pip_variables(view) | network.pip_variables
     for_uv_pip = {"UV_INDEX": view, "UV_DEFAULT_INDEX": view, "UV_INDEX_STRATEGY": "first-index"}
     for_uv_pip |= network.uv_variables
-    if Path(program).stem == "uv" and _uv_command(words[1:]) == "pip":
+    if Path(words[0]).stem == "uv" and _uv_command(words[1:]) == "pip":
         variables |= for_uv_pip
     if os.name == "posix":
         variables |= _system_settings(view, scratch) | _wrapper(for_uv_pip, scratch)
-    return Command([program, *words[1:]], variables)
+    return variables
 
 
 def _uv_command(words: list[str]) -> str | None:
@@ -60,7 +52,7 @@ def _uv_command(words: list[str]) -> str | None:
 def _system_settings(view: str, scratch: Path) -> dict[str, str]:
     # uv reads only the first system file, so ours has to repeat the one that it hides.
     hidden = uv_settings.system_file()
-    text, _ = uv_settings.with_view(read_text(hidden) if hidden else "", view, hidden)
+    text, _ = set_uv_index(read_text(hidden) if hidden else "", view, hidden)
     write_text(scratch / "uv" / "uv.toml", text, private=True)
     folders = os.pathsep.join([str(scratch), *system_config_folders()])
     return {"XDG_CONFIG_DIRS": folders, "UV_NO_SYSTEM_CONFIG": "0"}

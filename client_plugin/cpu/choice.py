@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tierwheel.console import warn
 from tierwheel.cpu.model import Cpu
-from tierwheel.cpu.probes import detect_cpu
+from tierwheel.cpu.probes import NO_ANSWER, detect_cpu
 from tierwheel.errors import UnknownTier
 from tierwheel.settings import config_path, setting
 from tierwheel.tiers import Tier, parse_tier
@@ -50,6 +50,12 @@ def choose_tier(flag: str | None) -> TierChoice:
         choice = TierChoice(parse_tier(typed), cpu, set_by)
     except UnknownTier as error:
         raise UnknownTier(f"{set_by}: {error}") from None
-    if not cpu.tier.runs(choice.tier):
-        warn(f"{set_by} asks for {choice.tier}, above this CPU ({cpu.tier}), which cannot run it")
+    if cpu.tier.runs(choice.tier):
+        return choice
+    above = f"{set_by} asks for {choice.tier}, above this CPU ({cpu.tier})"
+    # The file may have been written on another machine, with which this one shares a disk.
+    if set_by not in overrides and cpu.source != NO_ANSWER:
+        warn(f"{above}, so that is passed over. To work for another machine, pass --tier")
+        return TierChoice(cpu.tier, cpu)
+    warn(f"{above}, which cannot run it")
     return choice

@@ -1,5 +1,6 @@
 """Reads the arguments that are meant for pip or uv. The installer still gets them as typed."""
 
+import argparse
 from collections.abc import Iterator, Mapping, Sequence
 
 from client_plugin.installers.options import CARRIED, NAMES, PIP_NAMES, WITH_VALUE
@@ -8,6 +9,14 @@ from tierwheel.settings import is_on
 
 INDEX_OPTIONS = ("index-url", "default-index", "extra-index-url", "no-index")
 LOCATION_OPTIONS = ("target", "root", "prefix")
+
+
+def add_installer_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--installer",
+        metavar="pip|uv",
+        help="default: TIERWHEEL_INSTALLER, else pip, or uv where there is no pip",
+    )
 
 
 def split_options(words: Sequence[str]) -> Iterator[tuple[str | None, str]]:
@@ -39,7 +48,7 @@ def _abbreviated(start: str) -> str | None:
 
 
 class Arguments:
-    """Options by their long names. `settings` are pip's own, which apply where none is typed."""
+    """Options by their long names. The installer's `settings` apply where none is typed."""
 
     def __init__(self, words: Sequence[str], settings: Mapping[str, str] | None = None) -> None:
         self.words = list(words)

@@ -1,102 +1,98 @@
-"""The commands that make pip or uv install from one view, and from no other index."""
+"""How pip and uv are made to install from one view, and from no other index."""
 
 import argparse
 import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from client_plugin.installers.arguments import Arguments
+from client_plugin.installers.child import running
+from client_plugin.installers.compiling import private_pip_cache
+from client_plugin.installers.installation import Installation, Running
+from client_plugin.installers.netrc import lend_token
+from client_plugin.installers.requirements import InstallRequest
 from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.http.network import Network
+from tierwheel.index.client import connect
 from tierwheel.python.interpreter import Interpreter
+from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting
+from tierwheel.tiers import Tier
 
 
-class Command(NamedTuple):
-    words: list[str]
-    variables: dict[str, str]
-
-
-class Pip:
+class Pip(Installation):
     name = "pip"
-    # Whether it can replace a package under --target, --prefix, --root or --user.
-    replaces_anywhere = False
 
-    def __init__(self, *program: str) -> None:
-        self.program = program
-
-    def install(
-        self, view: str, words: Sequence[str], scratch: Path, *, only_deps: bool = False
-    ) -> Command:
+    def start(
+        self, words: Sequence[str], variables: Mapping[str, str], stdout: int | None = None
+    ) -> Running:
         # An index in a requirements file beats the flag. One in the last file beats them all,
         # and drops every extra index as well.
-        last = scratch / "index.txt"
-        last.write_text(f"--index-url {view}\n", encoding="utf-8")
-        flag = "-c" if only_deps else "-r"  # pip refuses -r beside --only-deps.
-        command = [*self.program, "install", "--index-url", view, *words, flag, str(last)]
-        return Command(command, pip_variables(view))
+        last = self.scratch / "index.txt"
+        last.write_text(f"--index-url {self.view}\n", encoding="utf-8")
+        flag = "-c" if self.arguments.is_on("only-deps") else "-r"  # pip refuses -r beside it.
+        command = [*self.program, "install", "--index-url", self.view, *words, flag, str(last)]
+        ours = lend_token(self.client.access, self.scratch) | self.client.network.pip_variables
+        if self._cache:
+            command.append(f"--cache-dir={self._cache}")
+            ours["PIP_CACHE_DIR"] = str(self._cache)  # For the pip of the build requirements.
+        return running(command, {**ours, **pip_variables(self.view), **variables}, stdout)
 
-    def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command:
+    def reinstall(self, pins: Path, words: Sequence[str], variables: Mapping[str, str]) -> Running:
         flags = ["--force-reinstall", "--no-deps", "--require-hashes", "--no-warn-conflicts"]
-        command = self.install(view, [*words, *flags, "-r", str(pins)], pins.parent)
         # A requirements file in pip's own settings would be reinstalled too.
-        overruled = {"PIP_REQUIREMENT": os.devnull, "PIP_ONLY_DEPS": "0"}
-        return Command(command.words, command.variables | overruled)
+        overruled = {"PIP_REQUIREMENT": os.devnull, "PIP_ONLY_DEPS": "0", **variables}
+        return self.start([*words, *flags, "-r", str(pins)], overruled, sys.stderr.fileno())
 
-    def network_variables(self, network: Network) -> dict[str, str]:
-        return network.pip_variables
+    def install(self, request: InstallRequest) -> Running:
+        may_stop = self.client.access.token and request.needs_index
+        return self._trying_meanwhile(request) if may_stop else super().install(request)
 
-    def settings(self, pip_settings: dict[str, str]) -> dict[str, str]:
-        """What applies to an install without being typed, under pip's names."""
-        return pip_settings
+    @contextmanager
+    def _trying_meanwhile(self, request: InstallRequest) -> Iterator["subprocess.Popen[bytes]"]:
+        """Where it is safe to stop pip, the index is tried while pip is still starting."""
+        with self.start(request.words, self.build_variables(request)) as child:
+            try:
+                self.client.whoami()
+            except TierwheelError:
+                child.terminate()
+                raise
+            yield child
+
+    @cached_property
+    def _cache(self) -> Path | None:
+        return private_pip_cache(self.arguments, self.scratch)
 
 
-class Uv:
+class Uv(Installation):
     name = "uv"
-    replaces_anywhere = True
 
-    def __init__(self, program: str, python: Path) -> None:
-        self.program = (program, "pip", "install", "--python", str(python))
-
-    def install(
-        self, view: str, words: Sequence[str], scratch: Path, *, only_deps: bool = False
-    ) -> Command:
+    def start(
+        self, words: Sequence[str], variables: Mapping[str, str], stdout: int | None = None
+    ) -> Running:
+        command = [*self.program, "pip", "install", "--python", str(self.interpreter.executable)]
         # The first flag puts the view ahead of every other index. The second displaces PyPI.
-        indexes = ["--index", view, "--default-index", view]
-        return Command([*self.program, *indexes, *words], {"UV_INDEX_STRATEGY": "first-index"})
+        command += ["--index", self.view, "--default-index", self.view, *words]
+        ours = lend_token(self.client.access, self.scratch) | self.client.network.uv_variables
+        return running(command, {**ours, "UV_INDEX_STRATEGY": "first-index", **variables}, stdout)
 
-    def reinstall(self, view: str, pins: Path, words: Sequence[str]) -> Command:
+    def reinstall(self, pins: Path, words: Sequence[str], variables: Mapping[str, str]) -> Running:
         # --require-hashes would refuse any constraint in uv's settings that is not a pin.
         flags = ["--reinstall", "--no-deps", "--verify-hashes", "--no-sources"]
         # These displace uv's variables, and keep an override in its files to the same version.
-        flags += ["--constraints", str(pins), "--overrides", str(pins)]
-        return self.install(view, [*words, *flags, "--requirements", str(pins)], pins.parent)
+        flags += ["--constraints", str(pins), "--overrides", str(pins), "--requirements", str(pins)]
+        return self.start([*words, *flags], variables, sys.stderr.fileno())
 
-    def forget(self, projects: Sequence[str], arguments: Arguments) -> Command:
+    def forget(self, projects: Sequence[str]) -> Running:
         about_the_cache = ("--cache-dir", "--config-file", "--no-config", "--project")
-        flags = [word for word in arguments.carried() if word.startswith(about_the_cache)]
+        flags = [word for word in self.arguments.carried() if word.startswith(about_the_cache)]
         # Without --force it waits for every other uv, and one of them may have started Tierwheel.
-        return Command([self.program[0], "cache", "clean", "-q", "--force", *flags, *projects], {})
-
-    def network_variables(self, network: Network) -> dict[str, str]:
-        return network.uv_variables
-
-    def settings(self, pip_settings: dict[str, str]) -> dict[str, str]:
-        variables = {
-            "constraint": "UV_CONSTRAINT",
-            "overrides": "UV_OVERRIDE",
-            "require-hashes": "UV_REQUIRE_HASHES",
-            "exclude-newer": "UV_EXCLUDE_NEWER",
-            "config-file": "UV_CONFIG_FILE",
-            "no-config": "UV_NO_CONFIG",
-        }
-        return {option: os.environ.get(name, "") for option, name in variables.items()}
-
-
-Installer = Pip | Uv
+        return running([*self.program, "cache", "clean", "-q", "--force", *flags, *projects], {})
 
 
 def pip_variables(view: str) -> dict[str, str]:
@@ -104,34 +100,32 @@ def pip_variables(view: str) -> dict[str, str]:
     return {"PIP_INDEX_URL": view, "PIP_EXTRA_INDEX_URL": view, "PIP_NO_INDEX": "0"}
 
 
-def add_installer_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--installer",
-        metavar="pip|uv",
-        help="default: TIERWHEEL_INSTALLER, else pip, or uv where there is no pip",
-    )
+@contextmanager
+def open_installation(
+    args: argparse.Namespace, interpreter: Interpreter, tier: Tier, words: Sequence[str] = ()
+) -> Iterator[Installation]:
+    """`words` are for the installer."""
+    kind, program = _find_installer(args.installer, interpreter)
+    pips = settings = read_pip_settings(interpreter.prefix)
+    if kind is Uv:
+        from client_plugin.installers.uv_settings import read_uv_settings  # pip starts sooner.
+
+        settings = read_uv_settings(words)
+    arguments = Arguments(words, settings)
+    client = connect(args, pips | arguments.network_settings)
+    with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
+        yield kind(program, interpreter, arguments, client, tier, Path(scratch))
 
 
-def find_installer(flag: str | None, interpreter: Interpreter) -> Installer:
-    finders = {"pip": _find_pip, "uv": _find_uv}
+def _find_installer(flag: str | None, python: Interpreter) -> tuple[type[Pip | Uv], list[str]]:
     chosen = (setting("installer", flag) or "").lower()
-    if chosen and chosen not in finders:
-        raise UsageError(f"there is no installer {chosen!r}. Choose from: {', '.join(finders)}")
-    names = [chosen] if chosen else list(finders)
-    for name in names:
-        if installer := finders[name](interpreter):
-            return installer
+    if chosen not in ("", Pip.name, Uv.name):
+        raise UsageError(f"there is no installer {chosen!r}. Choose from: pip, uv")
+    if chosen != Uv.name and (pip := python.pip):
+        return Pip, pip
+    for folder in (None, python.executable.parent, Path(sys.executable).parent):
+        if chosen != Pip.name and (uv := shutil.which("uv", path=folder)):
+            return Uv, [uv]
     raise TierwheelError(
-        f"cannot find {' or '.join(names)}. Install it in Tierwheel's environment or on PATH"
+        f"cannot find {chosen or 'pip or uv'}. Install it in Tierwheel's environment or on PATH"
     )
-
-
-def _find_pip(interpreter: Interpreter) -> Installer | None:
-    return Pip(*program) if (program := interpreter.pip) else None
-
-
-def _find_uv(interpreter: Interpreter) -> Installer | None:
-    beside = (interpreter.executable.parent, Path(sys.executable).parent)
-    found = [shutil.which("uv"), *(shutil.which("uv", path=folder) for folder in beside)]
-    program = next(filter(None, found), None)
-    return Uv(program, interpreter.executable) if program else None

@@ -54,12 +54,12 @@ def note_builds(
 ) -> None:
     calls = _calls(installation)
     unseen = [package for package in packages if not _links_of(package, calls)]
-    if unseen and isinstance(installation.installer, Uv) and installation.holds_builds(request):
+    if unseen and isinstance(installation, Uv) and installation.holds_builds(request):
         # uv may have taken them from its cache, where any host may have put them.
         forget_builds(unseen, installation)
         again = [f"--reinstall-package={package.project}" for package in unseen]
-        command = installation.install_command(request, *again)
-        with installation.start(command, stdout=sys.stderr.fileno()) as child:
+        variables = installation.build_variables(request)
+        with installation.start([*request.words, *again], variables, sys.stderr.fileno()) as child:
             if exit_code(child):
                 raise TierwheelError(f"uv could not compile {unseen[0]} anew. Its message is above")
         calls = _calls(installation)
@@ -69,20 +69,23 @@ def note_builds(
 
 def forget_builds(packages: Sequence[Installed], installation: Installation) -> None:
     """Take them out of uv's cache, and with them whatever else it has compiled in this install."""
-    if not isinstance(installation.installer, Uv) or "no-cache" in installation.arguments.typed:
+    if not isinstance(installation, Uv) or "no-cache" in installation.arguments.typed:
         return
     projects = {package.project for package in packages}
     projects.update(_IN_UV_CACHE.findall(json.dumps(_calls(installation))))
     if not projects:
         return
+    names = " ".join(sorted(projects))
     # Under --link-mode=symlink, the installed files are the cache's.
-    if not any((package.dist_info / "WHEEL").is_symlink() for package in packages):
-        with installation.start(
-            installation.installer.forget(sorted(projects), installation.arguments)
-        ) as child:
-            if exit_code(child) == 0:
-                return
-    warn(f"uv's cache keeps its build of {', '.join(sorted(projects))}. Do not share that cache")
+    if any((package.dist_info / "WHEEL").is_symlink() for package in packages):
+        warn(f"uv's cache keeps its build of {names}. Do not share that cache")
+        return
+    with installation.forget(sorted(projects)) as child:
+        if exit_code(child):
+            raise TierwheelError(
+                "uv's cache keeps a build that a host with an older CPU could take from it. "
+                f"Run: uv cache clean {names}"
+            )
 
 
 def _judge(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from client_plugin.configuring.uv_settings import pip_settings_in_files
 from client_plugin.installers.installation import Installation
 from tierwheel.ranking import ListedFile
 
@@ -24,18 +23,13 @@ class Cutoff(NamedTuple):
 
 
 def find_cutoff(project: str, installation: Installation) -> Cutoff:
-    installer, arguments = installation.installer.name, installation.arguments
-    if installer == "pip":
-        option, value = "uploaded-prior-to", arguments.value("uploaded-prior-to")
-    else:
-        saved = pip_settings_in_files(arguments)
-        pairs = [*saved.get("exclude-newer-package", {}).items()]
-        pairs += (typed.partition("=")[::2] for typed in arguments.values("exclude-newer-package"))
-        usual = arguments.value("exclude-newer") or saved.get("exclude-newer")
-        by_project: dict[str, object] = {canonicalize_name(name): when for name, when in pairs}
-        option, value = "exclude-newer", str(by_project.get(project, usual))
-    moment = parse_moment(value or "", datetime.now(UTC), whole_day=installer == "uv")
-    return Cutoff(f"--{option} {value}", moment)
+    arguments, is_uv = installation.arguments, installation.name == "uv"
+    option = "exclude-newer" if is_uv else "uploaded-prior-to"
+    value = arguments.value(f"exclude-newer-package.{project}") or arguments.value(option) or ""
+    for name, _, when in (each.partition("=") for each in arguments.values(f"{option}-package")):
+        if canonicalize_name(name) == project:
+            value = when
+    return Cutoff(f"--{option} {value}", parse_moment(value, datetime.now(UTC), whole_day=is_uv))
 
 
 def parse_moment(text: str, now: datetime, *, whole_day: bool) -> datetime | None:

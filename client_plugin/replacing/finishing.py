@@ -98,14 +98,13 @@ class Finisher:
         replacements = {finding.package.project: finding.replacement for finding in planned}
         for package in packages:
             new = replacements.get(package.project)
+            state = package.label
             if new and self.arguments.changes_nothing:
-                print(
-                    printable(f"{package}: {package.label} (would become {new.label})"), file=stream
-                )
+                state += f" (would become {new.label})"
             elif new:
-                print(printable(f"{package}: {new.label} (was {package.label})"), file=stream)
-            elif package.is_compiled:
-                print(printable(f"{package}: {package.label}"), file=stream)
+                state = f"{new.label} (was {package.label})"
+            if new or package.is_compiled:
+                print(printable(f"{package}: {state}"), file=stream)
             if package.build and package.escape and not new:
                 warn(describe_escape(package))
             if wants_multi and (new or package).label == BASELINE.name:

@@ -7,8 +7,7 @@ from packaging.utils import canonicalize_name
 
 from client_plugin.locks import LockedPackage, tier_in_name, wheels_among
 from client_plugin.replacing.catalogue import Catalogue, in_parallel
-from client_plugin.replacing.rules import WheelProblem
-from client_plugin.replacing.withdrawals import block_of, deleted_files
+from client_plugin.replacing.rules import WheelProblem, version_in
 from tierwheel.index.published import PublishedProject
 from tierwheel.tiers import BASELINE, Tier
 
@@ -67,13 +66,13 @@ def faults_by_index(
 def _faults(package: LockedPackage, catalogue: Catalogue, is_strict: bool) -> Iterator[LockFault]:
     name = canonicalize_name(package.name)
     project = catalogue.published(name) if name in catalogue.known else PublishedProject(name)
-    if block := block_of(project, package.version):
+    if block := project.block_of(version_in(package.version)):
         yield LockFault(package, package.files[0], WheelProblem.BLOCKED, block.reason)
         return
     is_asked = name in (catalogue.known if is_strict else catalogue.hosted)
     page = catalogue.files(name) if is_asked else []
     listed = {file.filename: file.yanked for file in page}
-    deleted = {file.filename: file.yanked for file in deleted_files(project)}
+    deleted = {file.filename: file.yanked for file in project.deleted}
     for_any_cpu = (f.name for f in page if f.name.claim.tier == BASELINE and f.yanked is None)
     better = package.passes_over(w for w in for_any_cpu if w.filename not in package.files)
     # uv also locks a yanked wheel that stands behind its rebuild, where it does no harm.

@@ -16,8 +16,14 @@ from client_plugin.replacing import swap
 from client_plugin.replacing.catalogue import Catalogue, in_parallel
 from client_plugin.replacing.cutoff import find_cutoff
 from client_plugin.replacing.report import block_advice, describe
-from client_plugin.replacing.rules import Finding, WheelProblem, judge, origins_of, tags_like
-from client_plugin.replacing.withdrawals import deleted_files, explain
+from client_plugin.replacing.rules import (
+    Finding,
+    WheelProblem,
+    explain_withdrawal,
+    judge,
+    origins_of,
+    tags_like,
+)
 from tierwheel.console import warn
 from tierwheel.index.published import PublishedProject
 from tierwheel.python.interpreter import Interpreter
@@ -89,12 +95,12 @@ class Planner:
 
     def _judge(self, package: Installed, is_allowed: FileFilter = lambda _: True) -> Finding | None:
         offers, project = self._look_up(package)
-        files = [*offers, *deleted_files(project)] if package.is_replaceable else []
+        files = [*offers, *project.deleted] if package.is_replaceable else []
         is_tag_free = self.is_for_another_platform or not files
         tags = tags_like(package, offers) if is_tag_free else self.interpreter.tags
         loader = self._loader if package.claim.is_multi and files else None
         finding = judge(package, files, Host(self.choice.tier, tags), is_allowed, loader)
-        finding = explain(package, finding, offers, project)
+        finding = explain_withdrawal(package, finding, offers, project)
         if not finding and self.is_strict and package.marker and not origins_of(package, offers):
             return Finding(package, WheelProblem.UNLISTED)
         return finding

@@ -1,8 +1,9 @@
 """Decides which wheel a package should have. Pure functions."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from packaging.tags import Tag
 from packaging.version import InvalidVersion, Version
@@ -11,6 +12,9 @@ from client_plugin.environment.installed import Installed
 from tierwheel.ranking import Host, ListedFile, best_choice
 from tierwheel.tiers import BASELINE, Tier, highest, lowest
 from tierwheel.wheels.tags import covers
+
+if TYPE_CHECKING:
+    from tierwheel.index.published import PublishedProject
 
 
 class WheelProblem(StrEnum):
@@ -103,6 +107,27 @@ def judge(
     if best and best.merit > package.merit:
         return Finding(package, WheelProblem.BETTER, best)
     return None
+
+
+def explain_withdrawal(
+    package: Installed,
+    finding: Finding | None,
+    offers: Sequence[ListedFile],
+    project: "PublishedProject",
+) -> Finding | None:
+    """Tells a bad build from a bad version."""
+    if finding and finding.problem in (WheelProblem.ABOVE, WheelProblem.INTERRUPTED):
+        return finding
+    if not package.is_checkout and (block := project.block_of(version_in(package.version))):
+        return Finding(package, WheelProblem.BLOCKED, reason=block.reason, whole_version=True)
+    if not finding or finding.problem is not WheelProblem.YANKED:
+        return finding
+    standing = {file.listed.name.version for file in project.offered}
+    # With no hosted file left, what can take a tier's place is upstream's.
+    has_ours = finding.replacement and not finding.replacement.is_stock
+    is_whole = not has_ours and version_in(package.version) not in standing
+    problem = WheelProblem.YANKED if origins_of(package, offers) else WheelProblem.DELETED
+    return replace(finding, problem=problem, whole_version=is_whole)
 
 
 def judge_offline(packages: Iterable[Installed], tier: Tier) -> list[Finding]:

@@ -1,9 +1,7 @@
 """Has the installer replace some packages with exact files, and touch nothing else."""
 
 import os
-import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,25 +21,19 @@ Swap = tuple[Installed, ListedFile]
 
 def apply(findings: Sequence[Finding], installation: Installation) -> dict[str, Installed]:
     """Each swap completes or is undone. Returns the new packages."""
-    by_folder: dict[Path, list[Swap]] = defaultdict(list)
-    for finding in findings:
-        if finding.replacement:
-            by_folder[finding.package.dist_info.parent].append(
-                (finding.package, finding.replacement)
-            )
-    for folder, swaps in by_folder.items():
-        location = _location_flags(folder, installation)
-        arguments = Arguments(
-            [*installation.arguments.carried(), *location], installation.arguments.settings
-        )
+    every = [(each.package, each.replacement) for each in findings if each.replacement]
+    for folder in sorted({package.dist_info.parent for package, _ in every}):
+        swaps = [swap for swap in every if swap[0].dist_info.parent == folder]
+        words = [*installation.arguments.carried(), *_location_flags(folder, installation)]
+        arguments = Arguments(words, installation.arguments.settings)
         option = next(filter(arguments.value, LOCATION_OPTIONS), None)
         option = option or ("user" if arguments.is_on("user") else None)
         with _undone_on_failure(folder, [package for package, _ in swaps]):
-            if option and not installation.installer.replaces_anywhere:
+            if option and installation.name == "pip":
                 _swap_through_staging(swaps, installation, arguments, option)
             else:
-                _reinstall(swaps, installation, arguments.carried())
-    return _verified([swap for swaps in by_folder.values() for swap in swaps], installation)
+                _reinstall(swaps, installation, words)
+    return _verified(every, installation)
 
 
 def settle_interrupted(installed: Mapping[str, Installed]) -> list[Installed]:
@@ -73,10 +65,15 @@ def _undone_on_failure(folder: Path, packages: list[Installed]) -> Iterator[None
 
 def _location_flags(folder: Path, installation: Installation) -> tuple[str, ...]:
     """A replacement goes where the package is."""
-    if any(map(installation.arguments.value, LOCATION_OPTIONS)):
-        return ()
+    if option := next(filter(installation.arguments.value, LOCATION_OPTIONS), None):
+        if folder.resolve() in map(Path.resolve, installation.folders()):
+            return ()
+        raise TierwheelError(
+            f"{installation.name}'s `{option}` setting would put a replacement elsewhere than in "
+            f"{folder}. Unset it for this command"
+        )
     if folder == installation.interpreter.user_site:
-        return ("--user",) if installation.installer.name == "pip" else (f"--target={folder}",)
+        return ("--user",) if installation.name == "pip" else (f"--target={folder}",)
     added = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return (f"--target={folder}",) if folder.resolve() in (Path(p).resolve() for p in added) else ()
 
@@ -92,13 +89,11 @@ def _reinstall(
             for _, offer in swaps
         )
     )
-    command = installation.installer.reinstall(installation.view, pins, words)
-    command.variables.update(variables)
-    with installation.start(command, stdout=sys.stderr.fileno()) as child:
+    with installation.reinstall(pins, words, variables) as child:
         if code := exit_code(child):
             names = ", ".join(str(package) for package, _ in swaps)
             raise TierwheelError(
-                f"{installation.installer.name} could not replace {names} (exit code {code}). "
+                f"{installation.name} could not replace {names} (exit code {code}). "
                 "No package is left half replaced. "
                 "Its own message is above; try again when that is put right"
             )
@@ -138,7 +133,7 @@ def _verified(swaps: Sequence[Swap], installation: Installation) -> dict[str, In
         found = now.get(package.project)
         if found is None or found.label != offer.label or found.damage:
             raise TierwheelError(
-                f"{installation.installer.name} did not replace {package} with {offer.name}. "
+                f"{installation.name} did not replace {package} with {offer.name}. "
                 f"Uninstall it from {package.dist_info.parent}, then install it again"
             )
     return {package.project: now[package.project] for package, _ in swaps}

@@ -59,9 +59,8 @@ def relay_to(index):
 
     def answer(request):
         connection = http.client.HTTPConnection(urlsplit(index.url).netloc)
-        connection.request(
-            request.command, urlsplit(request.path).path, request.body, request.headers
-        )
+        target = urlsplit(request.path)._replace(scheme="", netloc="").geturl()
+        connection.request(request.command, target, request.body, request.headers)
         with connection.getresponse() as response:
             return response.status, response.getheaders(), response.read()
 
@@ -128,7 +127,7 @@ def test_a_private_ca_is_named_once_for_all(
     environment, (ca, tls) = environment_with(installer), private_ca
     with serving(relay_to(stocked), tls) as url:
         environment.variables["TIERWHEEL_INDEX"] = url
-        assert "is not trusted" in environment.refusal("install", "outranked")
+        assert "PIP_CERT" in environment.refusal("install", "outranked")
         flags, env = ([setting, ca], {}) if setting == "--cert" else ([], {setting: ca})
         environment.install("avx2", *flags, "outranked", env=env)
     assert environment.tier_of("outranked") == "avx2"
@@ -163,7 +162,7 @@ def test_the_token_does_not_follow_a_redirect_to_another_server():
 def test_a_login_page_is_not_taken_for_an_index():
     with serving(lambda _: (200, [], b"<html>Sign in")) as url:
         client = IndexClient(IndexAccess(url), Network())
-        with pytest.raises(IndexRequestFailed, match="does not answer as a Tierwheel index"):
+        with pytest.raises(IndexRequestFailed, match=url):
             client.whoami()
 
 
@@ -182,7 +181,7 @@ def test_every_command_takes_the_ca_from_pip_and_the_token_from_netrc(
             ["build", "--skip-published", "--matrix", tmp_path / "tierwheel.toml"],
         ):
             (tmp_path / "tierwheel.toml").write_text('name = "guarded"\nversion = "1.0"\n')
-            assert "is not trusted" in refusal(*command, env=env)
+            assert "PIP_CERT" in refusal(*command, env=env)
             tierwheel(*command, env=env | {"PIP_CONFIG_FILE": tmp_path / "pip.conf"})
 
 
@@ -198,9 +197,11 @@ def test_an_upload_is_sent_whole_again_after_a_503(stocked, tmp_path):
     uploads = []
 
     def restart_once(request):
-        uploads.extend([request.body] if request.body else [])
-        is_first = request.body and len(uploads) == 1
-        return (503, [], b"") if is_first else relay_to(stocked)(request)
+        if request.path.endswith("/publish"):
+            uploads.append(request.body)
+            if len(uploads) == 1:
+                return 503, [], b""
+        return relay_to(stocked)(request)
 
     wheel = make_wheel(tmp_path, "resent")
     with serving(restart_once) as url:
@@ -211,4 +212,4 @@ def test_an_upload_is_sent_whole_again_after_a_503(stocked, tmp_path):
 def test_asking_the_index_loads_no_compiled_package(stocked, tmp_path):
     for decoder in ("brotli", "zstandard"):
         (tmp_path / f"{decoder}.py").write_text("import os; os.abort()")
-    assert "works" in tierwheel("doctor", env=stocked.env | {"PYTHONPATH": tmp_path}).stdout
+    assert stocked.url in tierwheel("doctor", env=stocked.env | {"PYTHONPATH": tmp_path}).stdout

@@ -191,3 +191,15 @@ def test_upstreams_stock_wheel_replaces_a_tier_that_the_index_no_longer_has(with
             with_uv.put(make_wheel(tmp_path, "gone", tier="avx2"))
             assert report(with_uv, "baseline", "--fix", env=ours.env) == (0, {})
     assert with_uv.tier_of("gone") == "stock"
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_fix_that_the_installers_settings_would_send_elsewhere_fails(
+    environment_with, wheels, tmp_path, installer
+):
+    environment, elsewhere = environment_with(installer), tmp_path / "elsewhere"
+    environment.put(wheels["demo-avx2"])
+    (tmp_path / "uv.toml").write_text(f'[pip]\ntarget = "{elsewhere}"\n')
+    options = {"env": {"PIP_TARGET": elsewhere}, "cwd": tmp_path}
+    assert "target" in environment.refusal("check", "--fix", "--tier=baseline", **options)
+    assert (environment.tier_of("demo"), elsewhere.exists()) == ("avx2", False)

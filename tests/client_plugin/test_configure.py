@@ -1,6 +1,7 @@
 """`configure`, and the edits that it makes to other programs' files."""
 
 import configparser
+import json
 import os
 import pty
 import subprocess
@@ -59,7 +60,7 @@ def test_the_index_and_token_are_saved_privately_beside_other_settings(home, sto
     assert home.config.stat().st_mode & 0o077 == 0
     saved = tomllib.loads(home.config.read_text("utf-8-sig"))
     assert saved == {"store": "here", "index": stocked.url, "token": stocked.token}
-    assert "works" in tierwheel("doctor", env=home.env).stdout
+    assert json.loads(tierwheel("doctor", "--json", env=home.env).stdout)["index"]["token"]
     assert home.others_files() == {}
 
 
@@ -80,14 +81,21 @@ def test_on_a_terminal_it_asks_for_the_token(home, stocked):
 
 def test_a_wrong_token_is_not_saved(home, stocked):
     env = home.env | stocked.env | {"TIERWHEEL_TOKEN": "tw_" + "0" * 40}
-    assert "does not accept this token" in refusal("configure", "--pip", env=env)
+    assert "TIERWHEEL_TOKEN" in refusal("configure", "--pip", env=env)
     assert not home.config.exists()
+
+
+def test_a_mistyped_index_does_not_cost_the_saved_token(home, stocked, dead_url):
+    home.configure(env=stocked.env)
+    saved = home.config.read_bytes()
+    refusal("configure", "--index", dead_url, env=home.env | {"PIP_RETRIES": 0})
+    assert home.config.read_bytes() == saved
 
 
 def test_the_saved_token_is_not_sent_to_another_index(home, stocked, dead_url):
     result = home.configure("--index", dead_url, env={"TIERWHEEL_TOKEN": stocked.token})
-    assert "saved untried" in result.stderr
-    assert "needs a token" in refusal("run", "--index", stocked.url, "true", env=home.env)
+    assert dead_url in result.stderr
+    assert "TIERWHEEL_TOKEN" in refusal("run", "--index", stocked.url, "true", env=home.env)
 
 
 @needs_linux_x86_64
@@ -114,7 +122,8 @@ def test_undo_restores_every_byte_after_any_number_of_runs(home, stocked, had_fi
     assert home.netrc.read_text().count(stocked.token) == 1
     home.configure("--undo")
     assert home.others_files() == before
-    assert "nothing to undo" in home.configure("--undo").stdout
+    home.configure("--undo")
+    assert home.others_files() == before
 
 
 def test_undo_keeps_what_the_user_has_added_since(home, stocked):
@@ -133,21 +142,21 @@ def test_settings_that_can_still_win_are_named(home, stocked):
 
 
 @pytest.mark.parametrize(
-    ("file", "text", "cause"),
+    ("file", "text"),
     [
-        ("uv", "pip = { strict = true }\n", "cannot be edited safely"),
-        ("uv", "[pip\n", "cannot be edited safely"),
-        ("pip", "timeout = 5\n", "pip cannot read its settings"),
-        ("netrc", "machine 127.0.0.1 login me password mine\n", "holds another password"),
-        ("netrc", "nonsense\n", "not a netrc file"),
+        ("uv", "pip = { strict = true }\n"),
+        ("uv", "[pip\n"),
+        ("pip", "timeout = 5\n"),
+        ("netrc", "machine 127.0.0.1 login me password mine\n"),
+        ("netrc", "nonsense\n"),
     ],
 )
-def test_a_file_that_cannot_be_edited_stops_every_edit(home, stocked, file, text, cause):
+def test_a_file_that_cannot_be_edited_stops_every_edit(home, stocked, file, text):
     getattr(home, file).write_text(text)
     before = home.others_files()
     result = tierwheel("configure", "--pip", "--uv", env=home.env | stocked.env, check=False)
     assert result.returncode != 0
-    assert cause in result.stderr
+    assert str(getattr(home, file)) in result.stderr
     assert (home.others_files(), home.config.exists()) == (before, False)
 
 

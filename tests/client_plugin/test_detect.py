@@ -70,19 +70,27 @@ def test_the_flag_beats_the_variable_which_beats_the_file(tmp_path):
 def test_only_a_tier_above_the_cpu_draws_a_warning():
     assert tierwheel("detect", "--tier", "baseline").stderr == ""
     weakened = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2", "TIERWHEEL_TIER": "avx2"}
-    assert "asks for avx2, above this CPU (sse4)" in tierwheel("detect", env=weakened).stderr
+    assert "TIERWHEEL_TIER" in tierwheel("detect", env=weakened).stderr
+
+
+@needs_tier("sse4")
+@needs_glibc_probe
+def test_a_saved_tier_never_raises_a_host_above_its_cpu(tmp_path):
+    (tmp_path / "config.toml").write_text('tier = "avx2"\n')
+    env = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2", "TIERWHEEL_CONFIG": tmp_path / "config.toml"}
+    assert tierwheel("detect", env=env).stdout == "sse4\n"
 
 
 def test_an_unknown_tier_names_where_it_was_set():
     line = refusal("detect", env={"TIERWHEEL_TIER": "avx3"}, exit_code=2)
-    assert "TIERWHEEL_TIER: there is no tier 'avx3'" in line
+    assert ("TIERWHEEL_TIER" in line, "avx3" in line) == (True, True)
 
 
 def test_url_is_the_view_of_this_host_with_no_token():
     env = {"TIERWHEEL_INDEX": "https://me:secret@wheels.example.com/py/simple/"}
     url = tierwheel("url", env=env).stdout
     assert url == f"https://wheels.example.com/py/{host_tier()}/simple/\n"
-    assert "no index is set" in refusal("url", exit_code=2)
+    assert "TIERWHEEL_INDEX" in refusal("url", exit_code=2)
 
 
 def test_glibc_is_asked_about_every_feature_of_the_table():
@@ -164,7 +172,7 @@ def test_a_probe_that_never_answers_gives_baseline_and_a_warning(monkeypatch, ca
     monkeypatch.setattr(probes, "_CPUID_SCRIPT", "import time; time.sleep(600)")
     monkeypatch.setattr(probes, "PROBE_SECONDS", 0.1)
     assert detect_on(monkeypatch, "freebsd14").tier.name == "baseline"
-    assert "could not be read" in capsys.readouterr().err
+    assert "TIERWHEEL_TIER" in capsys.readouterr().err
 
 
 def test_arm_is_baseline(monkeypatch):

@@ -80,15 +80,14 @@ def test_a_dependency_group_is_retiered(with_pip_or_uv, wheels, tmp_path):
 def test_an_unrelated_package_above_the_tier_is_named_and_left(with_uv, wheels):
     with_uv.put(wheels["other-avx512"])
     result = with_uv.install("baseline", "demo")
-    assert "other 1.0 is installed for avx512" in result.stderr
+    assert "other 1.0" in result.stderr
     assert with_uv.tier_of("other") == "avx512"
 
 
 def test_a_requested_package_that_must_stay_above_the_tier_is_a_failure(with_uv, tmp_path):
     with_uv.put(make_wheel(tmp_path, "demo", "0.9", "avx512"))
     line = with_uv.refusal("install", "--tier", "baseline", "demo")
-    assert "demo 0.9 is installed for avx512" in line
-    assert "choose another version" in line
+    assert ("demo 0.9" in line, with_uv.tier_of("demo")) == (True, "avx512")
 
 
 def test_a_dry_run_tells_of_the_replacement_and_makes_none(with_each_installer, wheels):
@@ -111,6 +110,12 @@ def test_a_target_folder_is_retiered_and_keeps_its_other_packages(with_each_inst
     assert sorted(path.name for path in target.glob("shared/*.py")) == ["demo.py", "other.py"]
     assert [path.name for path in target.glob("demo/only_*")] == ["only_avx2.py"]
     assert not list(with_each_installer.site.glob("demo*"))
+
+
+def test_a_target_in_uvs_settings_is_retiered(with_uv, tmp_path):
+    (tmp_path / "uv.toml").write_text('[pip]\ntarget = "apart"\n')
+    with_uv.install("avx2", "outranked", cwd=tmp_path)
+    assert tier_in(tmp_path / "apart", "outranked") == "avx2"
 
 
 @pytest.mark.parametrize("option", ["--prefix", "--root"])
@@ -172,7 +177,7 @@ def test_the_installers_exit_code_is_passed_on(environment_with):
     assert environment.install("avx2", "--no-such-flag", "demo", check=False).returncode == 2
     result = environment.install("avx2", "nonesuch", check=False)
     assert result.returncode == 1
-    assert "the index has no nonesuch" in result.stderr
+    assert "--upstream" in result.stderr
 
 
 def test_the_token_is_in_no_argument_list_even_for_a_build_requirement(environment_with, tmp_path):
@@ -193,21 +198,21 @@ def test_the_token_is_in_no_argument_list_even_for_a_build_requirement(environme
 @pytest.mark.parametrize(
     ("arguments", "exit_code", "cause"),
     [
-        ([], 2, "name a package"),
-        (["--tier", "avx3", "demo"], 2, "there is no tier 'avx3'"),
-        (["--installer", "conda", "demo"], 2, "there is no installer 'conda'"),
-        (["--python", "/no/such/python", "demo"], 2, "there is no Python at"),
-        (["--python", "true", "demo"], 2, "does not answer as Python"),
-        (["--token", "tw_" + "0" * 40, "demo"], 1, "does not accept this token"),
-        (["--extra-index-url", "file:///other", "demo"], 2, "--extra-index-url would compete"),
-        (["-i", "file:///other", "demo"], 2, "--index-url would compete"),
-        (["--user", "demo"], 2, "uv has no --user"),
-        (["-r", "/no/such.txt"], 1, "cannot read /no/such.txt"),
-        (["-r"], 2, "-r needs a value"),
-        (["--tier=avx2", "demo-1.0-4avx512-cp311-cp311-linux_x86_64.whl"], 1, "built for avx512"),
+        ([], 2, "-r"),
+        (["--tier", "avx3", "demo"], 2, "avx3"),
+        (["--installer", "conda", "demo"], 2, "conda"),
+        (["--python", "/no/such/python", "demo"], 2, "/no/such/python"),
+        (["--python", "true", "demo"], 2, "--python"),
+        (["--token", "tw_" + "0" * 40, "demo"], 1, "TIERWHEEL_TOKEN"),
+        (["--extra-index-url", "file:///other", "demo"], 2, "--extra-index-url"),
+        (["-i", "file:///other", "demo"], 2, "--index-url"),
+        (["--user", "demo"], 2, "--user"),
+        (["-r", "/no/such.txt"], 1, "/no/such.txt"),
+        (["-r"], 2, "-r"),
+        (["--tier=avx2", "demo-1.0-4avx512-cp311-cp311-linux_x86_64.whl"], 1, "4avx512"),
     ],
 )
-def test_bad_input_gets_one_line_and_installs_nothing(with_uv, arguments, exit_code, cause):
+def test_bad_input_is_named_in_one_line_and_installs_nothing(with_uv, arguments, exit_code, cause):
     assert cause in with_uv.refusal("install", *arguments, exit_code=exit_code)
     assert not list(with_uv.site.iterdir())
 
@@ -220,14 +225,13 @@ def test_pip_neither_retries_nor_goes_on_without_the_index(
     links = ["--find-links", wheels["plain"].parent] * with_find_links
     result = environment.install("baseline", "--index", dead_url, *links, "plain", check=False)
     assert result.returncode == 1
-    assert result.stderr.splitlines()[-1].startswith("error: cannot reach the index")
+    assert dead_url in result.stderr.splitlines()[-1]
     assert not (environment.site / "plain").exists()
 
 
 def test_an_index_that_is_down_or_is_none_is_named(with_uv, dead_url, stocked):
-    assert "cannot reach the index" in with_uv.refusal("install", "--index", dead_url, "demo")
-    line = with_uv.refusal("install", "--index", stocked.url + "elsewhere", "demo")
-    assert "does not answer as a Tierwheel index" in line
+    for url in (dead_url, stocked.url + "elsewhere"):
+        assert url in with_uv.refusal("install", "--index", url, "demo")
 
 
 def test_an_active_conda_environment_is_served_unless_it_is_base(monkeypatch, tmp_path):

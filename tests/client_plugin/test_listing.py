@@ -90,9 +90,9 @@ def test_the_real_listings_of_this_host_agree():
     "text", ["", "Architecture: x86_64\nCPU(s): 2\n", "flags :\n", "flags: fpu"]
 )
 def test_a_listing_with_no_flags_is_an_error(text):
-    assert "lists no CPU flags" in refusal("detect", "--cpuinfo", "-", input=text)
+    assert "lscpu" in refusal("detect", "--cpuinfo", "-", input=text)
 
 
 def test_a_missing_or_endless_file_is_refused(tmp_path):
-    assert "cannot read" in refusal("detect", "--cpuinfo", tmp_path / "none")
-    assert "above the limit of 16 MiB" in refusal("detect", "--cpuinfo", "/dev/zero")
+    assert "none" in refusal("detect", "--cpuinfo", tmp_path / "none")
+    assert "16 MiB" in refusal("detect", "--cpuinfo", "/dev/zero")

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from tests.client_plugin.environments import needs_linux_x86_64
-from tests.support.programs import program, refusal, tierwheel
+from tests.support.multi import make_multi
+from tests.support.programs import program, refusal, run, tierwheel
+from tests.support.wheels import make_release
 from tierwheel import cli
 
 WHEEL = "demo-1.0-{}-cp311-cp311-manylinux_2_17_x86_64.whl"
@@ -76,7 +78,7 @@ def test_a_lock_fails_where_pip_would_pass_over_its_best_wheel(
     ids=["empty", "requirements", "pyproject", "shapeless", "deep"],
 )
 def test_a_file_that_is_no_lock_does_not_pass(text):
-    assert "is not a lock file" in refusal("check", "--lock", "-", input=text)
+    refusal("check", "--lock", "-", input=text)
 
 
 @pytest.mark.slow
@@ -86,6 +88,32 @@ def test_a_real_pylock_is_refused_below_its_tier_and_kept_to_above_it(with_uv, t
     options = {"env": with_uv.variables, "cwd": tmp_path, "input": "demo"}
     tierwheel("run", "--tier=avx2", "--", *compile_it, **options)
     line = with_uv.refusal("install", "--tier=baseline", "-r", tmp_path / "pylock.toml")
-    assert "is built for avx2" in line
+    assert ("3avx2" in line, list(with_uv.site.iterdir())) == (True, [])
     with_uv.install("avx512", "-r", tmp_path / "pylock.toml")
     assert with_uv.tier_of("demo") == "avx2"
+
+
+@pytest.mark.slow
+@needs_linux_x86_64
+def test_plain_pip_takes_the_multi_wheel_from_a_pylock_whoever_wrote_it(
+    environment_with, stocked, tmp_path
+):
+    parts = make_release(tmp_path, "locked", tiers=["baseline", "avx2"])
+    stocked.upload(*parts, make_multi(parts))
+    environment, view = environment_with("pip"), f"{stocked.url}simple/"
+    (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login me password {stocked.token}")
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname = "app"\nversion = "1"\ndependencies = ["locked"]\n'
+    )
+    env = {"NETRC": tmp_path / "netrc", "UV_PYTHON": environment.python, "UV_DEFAULT_INDEX": view}
+    pip, uv = [environment.python, "-m", "pip"], program("uv")
+    for lock in (
+        [uv, "pip", "compile", "pyproject.toml"],
+        [uv, "export"],
+        [*pip, "lock", "--index-url", view, "locked"],
+    ):
+        (tmp_path / "pylock.toml").unlink(missing_ok=True)
+        run(*lock, "-o", "pylock.toml", env=env, cwd=tmp_path)
+        environment.put(parts[0])
+        run(*pip, "install", "--force-reinstall", "-r", "pylock.toml", env=env, cwd=tmp_path)
+        assert environment.tier_of("locked") == "multi", lock

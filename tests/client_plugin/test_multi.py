@@ -58,7 +58,7 @@ def test_it_is_installed_on_request_and_kept_until_it_is_yanked_or_rebuilt(
     assert environment.install("avx2", name).stdout.endswith(f"{name} 1.0: avx2\n")
     result = environment.tierwheel("install", "--multi", name, "demo", env={"TIERWHEEL_TIER": "v3"})
     assert f"{name} 1.0: multi (was avx2)" in result.stdout
-    assert "demo 1.0 has no multi wheel" in result.stderr
+    assert "warning: demo 1.0" in result.stderr
     assert (environment.tier_of(name), environment.tier_of("demo")) == ("multi", "baseline")
     environment.put(make_wheel(tmp_path, "demo", "9.0"))
     assert findings(environment, "baseline") == findings(environment, "avx512") == []
@@ -104,8 +104,10 @@ def test_doctor_says_what_the_loader_of_an_older_cpu_takes(tier):
 
 @needs_tier("avx2")
 def test_doctor_says_which_of_a_wheel_s_tiers_the_loader_takes(tmp_path):
-    assert f"takes {host_tier()} from a multi wheel" in tierwheel("doctor", "--tier", "v1").stdout
+    def loader_tier(*arguments, env=None):
+        return json.loads(tierwheel("doctor", "--json", *arguments, env=env).stdout)["loader_tier"]
+
+    assert loader_tier("--tier", "v1") == host_tier()
     multi = make_multi(make_release(tmp_path, tiers=["baseline", "avx2"]))
-    assert "takes its avx2 code" in tierwheel("doctor", multi).stdout
-    hidden = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2"}
-    assert "takes its baseline code" in tierwheel("doctor", multi, env=hidden).stdout
+    assert loader_tier(multi) == "avx2"
+    assert loader_tier(multi, env={"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2"}) == "baseline"

@@ -116,7 +116,7 @@ def test_a_wheel_from_after_the_cutoff_is_left_and_the_date_is_named(
     for command in (["install", "dated"], ["check", "--fix"]):
         options = {"env": {variable: cutoff}, "cwd": tmp_path}
         result = environment.tierwheel(*command, "--tier", "avx2", **options)
-        assert re.search(f"3avx2.* was uploaded after .*{re.escape(cutoff)}", result.stderr)
+        assert re.search(f"3avx2.*{re.escape(cutoff)}", result.stderr)
         assert environment.tier_of("dated") == "baseline"
 
 

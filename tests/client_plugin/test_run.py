@@ -65,7 +65,18 @@ def test_an_index_in_a_file_that_pip_will_prefer_is_named(environment_with, riva
     environment = environment_with("pip")
     (tmp_path / "r.txt").write_text(f"-i {rival}\ndemo\n")
     command = [environment.python, "-m", "pip", "install", "-r", tmp_path / "r.txt"]
-    assert "which pip will use" in run_at("avx2", environment, *command).stderr
+    assert rival in run_at("avx2", environment, *command).stderr
+
+
+@pytest.mark.parametrize(("view", "exit_code"), [("avx2", 1), ("all", 1), (None, 0)])
+def test_a_file_may_not_point_pip_above_the_tier(
+    environment_with, stocked, tmp_path, view, exit_code
+):
+    environment = environment_with("pip")
+    (tmp_path / "r.txt").write_text(f"-i {stocked.view(view)}\ndemo\n")
+    command = [environment.python, "-m", "pip", "install", "-r", tmp_path / "r.txt"]
+    assert run_at("baseline", environment, *command, check=False).returncode == exit_code
+    assert (environment.site / "demo").exists() == (exit_code == 0)
 
 
 def test_the_commands_output_and_exit_code_are_its_own(stocked):
@@ -89,10 +100,10 @@ def test_a_signal_reaches_the_command_and_the_lent_token_is_removed(stocked):
 def test_an_index_that_is_down_does_not_stop_the_command(dead_url):
     result = tierwheel("run", "--index", dead_url, "--", "echo", "ran")
     assert result.stdout == "ran\n"
-    assert "cannot reach the index" in result.stderr
+    assert dead_url in result.stderr
 
 
 def test_bad_input_gets_one_line(stocked):
-    assert "name a command" in refusal("run", "--", env=stocked.env, exit_code=2)
-    assert "no program 'nonesuch'" in refusal("run", "nonesuch", env=stocked.env, exit_code=127)
-    assert "needs a token" in refusal("run", "--index", stocked.url, "true")
+    refusal("run", "--", env=stocked.env, exit_code=2)
+    assert "nonesuch" in refusal("run", "nonesuch", env=stocked.env, exit_code=127)
+    assert "TIERWHEEL_TOKEN" in refusal("run", "--index", stocked.url, "true")

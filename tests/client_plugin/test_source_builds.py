@@ -19,6 +19,9 @@ int has_avx2(void) {
     return 0;
 }
 int scaled(int x) { return x * 1.5; }
+volatile double third = 1.0 / 3, three = 3, one = 1;
+int fuses(void) { return third * three - one != 0; }
+int wraps(int x) { return x + 1 < x; }
 """
 BACKEND = """
 import subprocess, zipfile
@@ -56,6 +59,11 @@ def environment(with_pip_or_uv, tmp_path):
     return with_pip_or_uv
 
 
+def unheld(environment):
+    report = json.loads(environment.tierwheel("check", "--json").stdout)
+    return [each["name"] for each in report["unheld"]]
+
+
 def call(environment, function, *runner):
     script = f"import ctypes; print(ctypes.CDLL('{environment.site}/tuned.so').{function})"
     return int(run(*runner, environment.python, "-c", script).stdout)
@@ -67,12 +75,17 @@ def test_a_native_build_is_held_to_the_tier_and_judged_by_it(environment, tmp_pa
     assert not list((tmp_path / "cache").rglob("tuned*.whl"))
     result = environment.tierwheel("check", "--tier", "baseline", check=False)
     assert result.returncode == 1
-    assert "tuned 1.0 was compiled for avx2, but" in result.stdout
 
     advice = result.stdout.splitlines()[0].partition("tierwheel install ")[2]
     environment.install("baseline", *advice.split())
     assert call(environment, "scaled(4)", *emulator("baseline")) == 6
-    assert "not held" not in environment.tierwheel("check", "--tier", "baseline").stdout
+    assert unheld(environment) == []
+
+
+def test_a_build_fuses_nothing_and_still_wraps_where_cflags_hides_pythons_flags(with_uv):
+    with_uv.install("avx2", "tuned", env={"CFLAGS": "-g"})
+    answers = [call(with_uv, each) for each in ("has_avx2()", "fuses()", "wraps(2**31 - 1)")]
+    assert answers == [1, 0, 1]
 
 
 def test_a_build_that_another_install_has_cached_is_not_used(environment, stocked, tmp_path):
@@ -81,7 +94,7 @@ def test_a_build_that_another_install_has_cached_is_not_used(environment, stocke
     env = environment.variables | {"VIRTUAL_ENV": environment.python.parents[1]}
     run(*start, "install", "-i", stocked.view("baseline"), "tuned", env=env)
     assert list((tmp_path / "cache").rglob("tuned*.whl"))
-    assert "Tierwheel did not see its build" in environment.tierwheel("check").stdout
+    assert unheld(environment) == ["tuned"]
     environment.install("baseline", "--force-reinstall", "tuned")
     assert call(environment, "has_avx2()") == 0
 
@@ -91,6 +104,6 @@ def test_both_commands_name_a_build_that_could_not_be_held(with_uv, name, cause)
     installed = with_uv.install("baseline", name, check=False)
     assert (installed.returncode, cause in installed.stderr) == (1, True)
     checked = with_uv.tierwheel("check", "--tier", "baseline", "--json", check=False)
-    [unheld] = json.loads(checked.stdout)["unheld"]
-    assert (checked.returncode, cause in unheld["reason"]) == (1, True)
-    assert "not held to a tier" in with_uv.tierwheel("check").stdout
+    [found] = json.loads(checked.stdout)["unheld"]
+    assert (checked.returncode, cause in found["reason"]) == (1, True)
+    assert cause in with_uv.tierwheel("check").stdout

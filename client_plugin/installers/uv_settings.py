@@ -1,19 +1,38 @@
-"""uv's settings file. Only its `[pip]` table is ever set: project commands do not read that."""
+"""Reads uv's settings, from its files and its variables."""
 
-import json
 import os
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from client_plugin.configuring.edits import Edit, set_line
+from packaging.utils import canonicalize_name
+
 from client_plugin.installers.arguments import Arguments
-from tierwheel.errors import TierwheelError
 from tierwheel.python.pip_settings import system_config_folders
 from tierwheel.settings import user_config_folder
 
 INDEX_VARIABLES = ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
+_VARIABLES = {
+    "constraint": "UV_CONSTRAINT",
+    "overrides": "UV_OVERRIDE",
+    "require-hashes": "UV_REQUIRE_HASHES",
+    "exclude-newer": "UV_EXCLUDE_NEWER",
+    "config-file": "UV_CONFIG_FILE",
+    "no-config": "UV_NO_CONFIG",
+}
+_IN_FILES = ("target", "prefix", "require-hashes", "exclude-newer")
+
+
+def read_uv_settings(words: Sequence[str]) -> dict[str, str]:
+    """What applies to `uv pip install` beside these words, by option name."""
+    given = {key: value for key, name in _VARIABLES.items() if (value := os.environ.get(name))}
+    saved = _saved(Arguments(words, given))
+    found = {option: str(saved[option]) for option in _IN_FILES if option in saved}
+    for project, when in saved.get("exclude-newer-package", {}).items():
+        found[f"exclude-newer-package.{canonicalize_name(project)}"] = str(when)
+    return found | given
 
 
 def user_file() -> Path:
@@ -27,7 +46,7 @@ def system_file() -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def pip_settings_in_files(arguments: Arguments) -> dict[str, Any]:
+def _saved(arguments: Arguments) -> dict[str, Any]:
     """What `uv pip` takes from the system's, the user's and the project's settings."""
     if named := arguments.value("config-file"):
         tables = [_table_in(Path(named))]
@@ -46,28 +65,14 @@ def pip_settings_in_files(arguments: Arguments) -> dict[str, Any]:
 
 def _table_in(path: Path) -> dict[str, Any] | None:
     with suppress(OSError, ValueError):  # uv will have its own word on such a file.
-        table = _parse(path.read_text("utf-8"))
+        table = parse(path.read_text("utf-8"))
         return table.get("tool", {}).get("uv") if path.name == "pyproject.toml" else table
     return None
 
 
-def with_view(text: str, view: str, path: Path | None) -> tuple[str, Edit]:
-    edited, edit = set_line(text, "pip", "index-url", f"index-url = {json.dumps(view)}")
-    try:
-        before = _parse(text)
-        if _parse(edited) == before | {"pip": before.get("pip", {}) | {"index-url": view}}:
-            return edited, edit
-    except (tomllib.TOMLDecodeError, TypeError):
-        pass
-    raise TierwheelError(
-        f"{path} cannot be edited safely. Check that it is TOML, "
-        "and that its pip settings stand under a [pip] header"
-    )
-
-
 def rivals(text: str, path: Path) -> list[str]:
     """The settings that uv puts ahead of `[pip] index-url`."""
-    top = _parse(text)
+    top = parse(text)
     found = [name for name in INDEX_VARIABLES if os.environ.get(name)]
     found += [
         f"`{key}` in {path}" for key in ("index", "extra-index-url", "no-index") if top.get(key)
@@ -78,5 +83,5 @@ def rivals(text: str, path: Path) -> list[str]:
     ]
 
 
-def _parse(text: str) -> dict[str, Any]:
+def parse(text: str) -> dict[str, Any]:
     return tomllib.loads(text.removeprefix("\ufeff"))
