@@ -1,4 +1,6 @@
 # From the project's root: docker build --file deploy/Dockerfile --tag tierwheel .
+# The server needs a store, which the first token makes:
+#   docker run --rm --volume wheels:/var/lib/tierwheel tierwheel token create admin --scope admin
 
 FROM python:3.12-slim AS build
 COPY . /source
