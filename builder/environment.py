@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -151,6 +152,11 @@ class Environment:
         how = "--ignore-installed" if is_above else "--force-reinstall"
         if paths := [str(wheel.absolute()) for wheel in wheels]:
             self.install(["--no-index", "--no-deps", how, *paths], f"installing {wheels[0].name}")
+        # Bytecode is checked against its source's date. Equal files get equal dates, or each
+        # build that takes its turn at this path would compile the package's Python code anew.
+        for source in self.site_packages.rglob("*.py"):
+            if source.stat().st_nlink == 1:
+                os.utime(source, (0, zlib.crc32(source.read_bytes()) >> 2))
 
     def _borrow(self, program: Path) -> None:
         """A script that starts its own environment's Python is copied, to start this one's."""

@@ -6,21 +6,45 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from builder.building.planning.inputs import Inputs
 from builder.building.planning.layout import JobLayout
 from builder.building.portability.repair import with_patchelf
-from builder.environment import Environment
+from builder.environment import Environment, inherited_variables
 from builder.inputs.recipes.placeholders import Values, fill_command
 from builder.inputs.recipes.targets import LINUX
+from builder.inputs.sources.git import apply_patches
+from builder.inputs.sources.tree import Tree
+from builder.toolchain.flags import TierFlags
 from builder.toolchain.processes import CommandFailed, Stopped
 from tierwheel.errors import TierwheelError
 
 _INSTALLING = "installing build requirements"
+_MESON = re.compile(r"(?i)meson.python")
 _BUILDS_ANYWHERE = re.compile(r"(?i)meson.python|scikit.build.core")
 
 
+def copy_source(layout: JobLayout, tree: Tree) -> None:
+    tree.copy_to(layout.checkout)
+    apply_patches(layout.job.settings.patches, layout.tree)
+
+
+def build_variables(inputs: Inputs, environment: Environment, flags: TierFlags) -> dict[str, str]:
+    """All but those that lead to the wrappers."""
+    layout, env = inputs.layout, inherited_variables()
+    env |= layout.variables(layout.placeholders(inputs.main_compiler, flags), env)
+    if inputs.toolchain:
+        env |= inputs.toolchain.variables(layout.libraries, env)
+    return environment.variables(env)
+
+
 def build_with_backend(
-    layout: JobLayout, environment: Environment, env: Mapping[str, str], activity: str
+    layout: JobLayout,
+    environment: Environment,
+    env: Mapping[str, str],
+    activity: str,
+    for_meson: Mapping[str, str] | None = None,
 ) -> Path:
+    """`for_meson` are more settings, if the backend is meson-python."""
     # Imported here, so that a cached build does not wait for them.
     import build
     import pyproject_hooks
@@ -42,6 +66,8 @@ def build_with_backend(
         declared = project.build_system_requires | set(settings.requires)
         environment.install(sorted(declared), _INSTALLING)
         config = {**_fixed_build_folder(layout, declared), **settings.config_settings}
+        if for_meson and any(map(_MESON.match, declared)):
+            config |= for_meson
         asked_for = project.get_requires_for_build("wheel", config)
         environment.install(sorted(asked_for - declared), _INSTALLING)
         return Path(project.build("wheel", layout.workspace / "built", config))
@@ -79,13 +105,15 @@ def build_with_steps(
 
 
 def _fixed_build_folder(layout: JobLayout, requirements: Iterable[str]) -> dict[str, str]:
-    """A profile knows code by its paths, and these backends choose a random one."""
+    """These backends choose a random one and delete it. A profile and a survey need it again."""
     settings = layout.job.settings
-    if not settings.train or not any(map(_BUILDS_ANYWHERE.match, requirements)):
+    if not (settings.train or settings.modules) or not any(
+        map(_BUILDS_ANYWHERE.match, requirements)
+    ):
         return {}
     own = [(layout.project / "pyproject.toml").read_text("utf-8"), *settings.config_settings]
-    is_chosen = re.search(r"\bbuild-?dir\b", " ".join(own))
-    return {} if is_chosen else {"build-dir": str(layout.workspace / "build")}
+    is_chosen = not settings.modules and re.search(r"\bbuild-?dir\b", " ".join(own))
+    return {} if is_chosen else {"build-dir": str(layout.build)}
 
 
 def _drop_byte_order_mark(pyproject: Path) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from builder.building.cache import CachedWheel, WheelCache
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.cache import scratch_in
+from builder.inputs.sources.fetch import pip_places
 from builder.inputs.stock.comparison import compare, summary
 from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist, closest
 from builder.inputs.stock.reach import narrower_than
 from tierwheel.errors import TierwheelError
-from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.wheels.marker import Marker, StockRecord
 from tierwheel.wheels.name import FileName
 from tierwheel.wheels.reader import read_unchecked
@@ -39,11 +39,14 @@ class Stock:
 
 def find_stock(inputs: Inputs, compiled: CachedWheel, cache: WheelCache) -> Stock:
     """What was found stays in the cache. That there is nothing is believed for a day."""
-    source, settings = inputs.source, read_pip_settings(downloading=True)
+    if stock := inputs.stock:
+        record = StockRecord(stock.wheel.name, sha256=stock.listing.sha256)
+        names = tuple(map(FileName.parse, stock.listing.rivals))
+        return Stock(True, names, record, wheel=stock.wheel)
+    source = inputs.source
     if not came_from_sdist(source.description):
         return Stock()
-    places = [settings.get(key) for key in ("index-url", "extra-index-url", "find-links")]
-    key = digest_of("stock", source.sha256, compiled.wheel.name, places)
+    key = digest_of("stock", source.sha256, compiled.wheel.name, pip_places())
     todays_key = digest_of(key, str(date.today()))
     entry, found = cache.get(key), cache.recall(todays_key)
     if not entry and not found:

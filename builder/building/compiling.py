@@ -9,8 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from builder.building.backends import build_with_backend, build_with_steps
+from builder.building.backends import (
+    build_variables,
+    build_with_backend,
+    build_with_steps,
+    copy_source,
+)
 from builder.building.cache import CachedWheel, WheelCache
+from builder.building.modules.rebuilding import laid_over, rebuild_modules
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.planning.jobs import Job
 from builder.building.planning.layout import flag_placeholders_of, is_intercepted
@@ -20,14 +26,15 @@ from builder.building.portability.platform_tags import check_runs_on_glibc
 from builder.building.portability.repair import repair
 from builder.building.provenance import match_binaries, trace_links
 from builder.building.workspaces import remove_tree, workspace
-from builder.environment import Environment, inherited_variables
+from builder.environment import Environment
 from builder.inputs.recipes.model import Layer
 from builder.inputs.recipes.targets import WINDOWS
-from builder.inputs.sources.git import apply_patches
 from builder.inputs.sources.tree import Tree
 from builder.toolchain.flags import TierFlags
-from builder.toolchain.interception import Interception
+from builder.toolchain.interception import WRAPPING, Interception
+from builder.toolchain.journal import read_calls
 from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner, Stopped
+from tierwheel.compilers.command_lines import SOURCE, last_of
 from tierwheel.compilers.shims import go_level
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
@@ -37,6 +44,8 @@ from tierwheel.wheels.reader import read_wheel
 _MISSING_LIBRARY = re.compile(
     r"\.h(pp)?: No such file|cannot find -l|Could NOT find|Dependency .* not found"
 )
+# The baseline of a build of single modules.
+_STOCKS_OWN_CODE: dict[str, Any] = {"compiler": None, "flags": [], "toolchain": [], "binaries": {}}
 
 
 @dataclass(frozen=True)
@@ -61,15 +70,17 @@ def is_plain(entry: CachedWheel) -> bool:
 def compile_job(
     inputs: Inputs, compile_it: Callable[[], Compiled], cache: WheelCache, runner: Runner
 ) -> CachedWheel:
+    if inputs.stock and inputs.job.tier == BASELINE:
+        return cache.put(portable_key(inputs), inputs.stock.wheel, _STOCKS_OWN_CODE)
     with workspace(inputs.layout.workspace, runner.stopping):
-        runner.start_log()
         clear_workspace(inputs)
-        kept = cache.get(inputs.key)
+        # Rebuilt modules are repaired with the libraries of their survey, which may be gone.
+        kept = None if inputs.stock else cache.get(inputs.key)
         compiled = Compiled(kept.wheel, kept.facts, inputs.env) if kept else compile_it()
         if not (facts := compiled.facts):
             return cache.put(portable_key(inputs), compiled.wheel, facts)
         try:
-            wheel = repaired(inputs, compiled, runner)
+            wheel = _repaired(inputs, compiled, runner)
         except (TierwheelError, Stopped) as error:
             cache.put(inputs.key, compiled.wheel, facts)  # Hours may have gone into it.
             if not isinstance(error, CommandFailed):
@@ -80,6 +91,8 @@ def compile_job(
             add_licences(wheel, toolchain.prefixes, inputs.job.settings.libraries)
             check_runs_on_glibc(wheel, toolchain)
         facts["binaries"] = match_binaries(wheel, facts.pop("links"))
+        if inputs.stock:
+            facts["rebuilt"], wheel = inputs.stock.chosen, laid_over(inputs.stock, wheel)
         return cache.put(portable_key(inputs), wheel, facts)
 
 
@@ -87,14 +100,21 @@ def clear_workspace(inputs: Inputs) -> None:
     """Each compilation starts from this."""
     remove_tree(inputs.layout.workspace)
     inputs.layout.scratch.mkdir(parents=True)
-    if inputs.toolchain:
+    if inputs.toolchain and not inputs.stock:
         inputs.toolchain.lay_out(inputs.layout.libraries)
 
 
-def repaired(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
-    folder = inputs.layout.workspace / "repaired"
+def whole_wheel(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
+    """One that can be installed, to watch it at work."""
+    wheel = _repaired(inputs, compiled, runner)
+    return laid_over(inputs.stock, wheel) if inputs.stock else wheel
+
+
+def _repaired(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
+    folder, stocks = inputs.layout.workspace / "repaired", inputs.providers.values()
+    excluded = [*inputs.job.settings.repair_exclude, *(library.name for library in stocks)]
     try:
-        return repair(compiled.wheel, folder, inputs.job, runner, compiled.env)
+        return repair(compiled.wheel, folder, inputs.job, excluded, runner, compiled.env)
     except OutOfSpace:
         raise
     except CommandFailed as error:
@@ -151,21 +171,19 @@ def _build(
     inputs: Inputs, tree: Tree, interception: Interception | None, runner: Runner, activity: str
 ) -> Compiled:
     layout, settings = inputs.layout, inputs.job.settings
-    tree.copy_to(layout.checkout)
-    apply_patches(settings.patches, layout.tree)
+    if inputs.stock and interception:
+        small, variables = rebuild_modules(inputs, interception, runner, activity)
+        return Compiled(small, {}, variables)
+    copy_source(layout, tree)
     environment = Environment.create(inputs.interpreter, layout.environment, runner, settings.steps)
     flags = interception.flags if interception else TierFlags(())
-    placeholders = layout.placeholders(inputs.main_compiler, flags)
-    env = inherited_variables()
-    env |= layout.variables(placeholders, env)
-    if inputs.toolchain:
-        env |= inputs.toolchain.variables(layout.libraries, env)
-    env = environment.variables(env)
+    env = build_variables(inputs, environment, flags)
     if interception and is_intercepted(inputs.job):
         env |= interception.install(layout.workspace, env)
     elif not interception and layout.job.target.system != WINDOWS:
         env = {"CC": "cc", "CXX": "c++"} | env  # A recipe's steps may count on them.
     if settings.steps:
+        placeholders = layout.placeholders(inputs.main_compiler, flags)
         wheel = build_with_steps(layout, environment, env, placeholders)
     else:
         wheel = build_with_backend(layout, environment, env, activity)
@@ -221,7 +239,12 @@ def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:
     flags += (os.fsencode(flag).decode(errors="replace") for flag in interception.extra_flags)
     links = trace_links(inputs, interception)
     toolchain = inputs.toolchain.exact_names if inputs.toolchain else []
+    calls = read_calls(interception.journal(inputs.layout.workspace))
+    compiled = [call.arguments for call in calls if any(map(SOURCE.match, call.arguments))]
     return {
+        # What a search would waste its time on changing.
+        "is_all_o3": all(last_of(arguments, "-O.*") == "-O3" for arguments in compiled),
+        "wraps": any(flag in arguments for arguments in compiled for flag in WRAPPING),
         "compiler": ", ".join(compilers),
         "flags": flags,
         "toolchain": toolchain,

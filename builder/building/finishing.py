@@ -30,6 +30,9 @@ class Finished:
     stock: Stock = field(default_factory=Stock)
     # As in the marker.
     trained_on: str | None = None
+    # Whether each file was compiled with -O3, and whether some was to wrap on overflow.
+    is_all_o3: bool = False
+    wraps: bool = False
 
 
 def marked(
@@ -57,6 +60,8 @@ def marked(
         compiler=facts["compiler"],
         flags=tuple(facts["flags"]),
         math=job.settings.math.value,
+        assume_no_overflow=job.settings.assume_no_overflow,
+        rebuilt=tuple(facts.get("rebuilt", ())),
         trained_on=facts.get("trained_on"),
         toolchain=tuple(facts["toolchain"]),
         stock=stock.record,

@@ -4,12 +4,12 @@ Training is the dear part, so a tier first tries a profile that another tier has
 """
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from builder.building.cache import CachedWheel, WheelCache
-from builder.building.compiling import Compiled, clear_workspace, compile_wheel, repaired
+from builder.building.compiling import Compiled, clear_workspace, compile_wheel, whole_wheel
 from builder.building.planning.inputs import Inputs, digest_of, gather_inputs
 from builder.building.planning.preflight import preflight, profiler_for
 from builder.building.portability.contents import binaries_holding
@@ -111,11 +111,12 @@ class Trainings:
         compiled = compile_wheel(inputs, tree, interception, runner, activity)
         if not compiled.facts:
             raise _NoMachineCode(compiled)
-        wheel = repaired(inputs, compiled, runner)
+        wheel = whole_wheel(inputs, compiled, runner)
         remove_tree(profiler.counts)  # The build may have run programs of its own.
         try:
             _require_counters(wheel, profiler)
-            workload = self.trainer or _workload_of(inputs, wheel, runner)
+            command = str(inputs.job.settings.train)
+            workload = self.trainer or workload_of(inputs, wheel, runner, [command])[0]
             runner.announce("training")
             workload.train(wheel, variables)
             if lost := _lost_processes(profiler, workload.environment.runner):
@@ -146,23 +147,27 @@ class Trainings:
         self.say(f"warning: {inputs.job}: a part of the profile was not used: {cause}. {advice}")
 
 
-def _workload_of(inputs: Inputs, wheel: Path, runner: Runner) -> Workload:
+def workload_of(
+    inputs: Inputs, wheel: Path, runner: Runner, commands: Sequence[str]
+) -> list[Workload]:
+    """Some of the recipe's commands, in one environment."""
     job, settings = inputs.job, inputs.job.settings
-    assert settings.train
-    folder = inputs.layout.training
-    environment = Environment.create(inputs.interpreter, folder, runner, [settings.train])
+    environment = Environment.create(inputs.interpreter, inputs.layout.training, runner, commands)
     if settings.test_requires or read_wheel(wheel).metadata.requires_dist:
         environment.install([str(wheel), *settings.test_requires], "installing for the training")
     environment.prefer([wheel])
-    return Workload(
-        fill_command(settings.train, job.test_placeholders(environment.python), job.target),
-        job.package.folder,
-        environment,
-        settings.train_timeout.total_seconds(),
-        "--train-timeout",
-        name="the training",
-        variables={"PYTHONDONTWRITEBYTECODE": "1"},
-    )
+    return [
+        Workload(
+            fill_command(command, job.test_placeholders(environment.python), job.target),
+            job.package.folder,
+            environment,
+            settings.train_timeout.total_seconds(),
+            "--train-timeout",
+            name="the training",
+            variables={"PYTHONDONTWRITEBYTECODE": "1"},
+        )
+        for command in commands
+    ]
 
 
 def _lost_processes(profiler: Profiler, runner: Runner) -> int:

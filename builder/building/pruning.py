@@ -17,7 +17,7 @@ from tierwheel.files import DRAFT_PREFIX
 _DRAFT = rf"{re.escape(DRAFT_PREFIX)}\w{{8}}"
 # Only what Tierwheel names is removed, since --cache-dir may be a folder with other files in it.
 _ENTRY = re.compile(
-    rf"(audits|channels|results|sources|toolchains|trash|wheels)/([0-9a-f]{{32,}}|{_DRAFT})"
+    rf"(audits|channels|results|sources|surveys|toolchains|trash|wheels)/([0-9a-f]{{32,}}|{_DRAFT})"
     rf"|logs/.+-[0-9a-f]{{8}}\.log|kept/.+-[0-9a-f]{{8}}|{_DRAFT}"
 )
 

@@ -19,6 +19,8 @@ from builder.building.compiling import compile_job, compile_wheel, is_plain, por
 from builder.building.finishing import Finished, marked, tested_once
 from builder.building.guiding import Trainings
 from builder.building.importing import check_imports
+from builder.building.overflow import check_overflow, commands_to_watch
+from builder.building.package_tests import check_package_tests
 from builder.building.planning.inputs import Inputs, gather_inputs
 from builder.building.planning.jobs import Job
 from builder.building.planning.preflight import check_settings, preflight
@@ -33,9 +35,10 @@ from builder.inputs.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
 from builder.workload import Workload
-from tierwheel.errors import TierwheelError
+from tierwheel.cpu.probes import host_tier
+from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.files import atomic_write
-from tierwheel.tiers import BASELINE, Tier
+from tierwheel.tiers import BASELINE, Tier, highest
 from tierwheel.wheels.name import MULTI, WheelName
 from tierwheel.wheels.reader import read_wheel
 
@@ -53,6 +56,10 @@ class BuildOptions:
     trainer_key: str = ""
     wants_stock: bool = True
     checks_imports: bool = True
+    # Set to run these under the sanitizer, in place of the recipe's commands.
+    watched: Sequence[Workload] = ()
+    # For a wheel that will only be timed, on this CPU: it is neither checked nor marked.
+    is_draft: bool = False
 
 
 @dataclass(eq=False)
@@ -116,11 +123,13 @@ class Pipeline:
         tasks = self._tasks = [self._check(each) for each in outcomes if not each.published]
         self.options.output.mkdir(parents=True, exist_ok=True)
         with self._frozen_sources():
+            self._run_all(self._check_overflow, tasks)
             self._run_all(self._compile, [task for task in tasks if not task.compiled])
         self._run_all(self._name, tasks)
         # Ours and the stock wheel are both at hand here, and nothing has judged the contents yet.
         self._run_all(self._audit_and_mark, tasks)
         self._run_all(self._import, tasks)
+        self._run_all(self._run_package_tests, tasks)
         self._run_all(self._test_and_deliver, tasks)
         spare = [task.outcome for task in tasks if task.is_spare]
         return [outcome for outcome in outcomes if outcome not in spare]
@@ -164,9 +173,17 @@ class Pipeline:
             inputs = gather_inputs(job, source, cache.root, self.options.trainer_key)
             compiled = cache.get(portable_key(inputs))
             interception = None if compiled else preflight(inputs)
+            can_watch = self.options.watched or commands_to_watch(inputs)
+            if job.settings.assume_no_overflow and not (can_watch or job.settings.package_tests):
+                raise UsageError(
+                    "--assume-no-overflow needs work to watch for overflow. Add --test or --train"
+                )
         name = f"{job.package.name}-{job.python_version}-{job.tier}-{inputs.key[:8]}.log"
         outcome.log, outcome.was_cached = cache.root / "logs" / name, compiled is not None
-        return _Task(inputs, outcome, self._runner(job, outcome.log), interception, compiled)
+        runner = self._runner(job, outcome.log)
+        if not compiled:
+            runner.start_log()
+        return _Task(inputs, outcome, runner, interception, compiled)
 
     def _runner(self, job: Job, log: Path, remark: str = "") -> Runner:
         runner: Runner = Runner(
@@ -182,6 +199,19 @@ class Pipeline:
                 tree, copy = self._sources[name].tree, Path(scratch, str(len(self._snapshots)))
                 self._snapshots[name] = tree if tree.is_pristine else tree.copy_to(copy)
             yield
+
+    def _check_overflow(self, task: _Task) -> None:
+        """The tiers share the answer, so the first asks and the cache tells the others."""
+        job, options = task.job, self.options
+        is_stocks_own = task.inputs.stock and job.tier == BASELINE
+        if job.settings.assume_no_overflow and not (options.is_draft or is_stocks_own):
+            tier = highest(
+                t.job.tier for t in self._family_of(task) if host_tier().runs(t.job.tier)
+            )
+            source = task.inputs.source
+            inputs = gather_inputs(replace(job, tier=tier), source, options.cache.root)
+            tree = self._snapshots.get(job.package.name, source.tree)
+            check_overflow(inputs, tree, options.watched, options.cache, task.runner)
 
     def _compile(self, task: _Task) -> None:
         family, job, options = self._compiled_beside(task), task.job, self.options
@@ -215,9 +245,9 @@ class Pipeline:
             task.outcome.published = options.published.find(job, name.project, name.version)
             wheels = options.published.siblings(job, name.project, name.version)
             siblings += [wheel for wheel in wheels if wheel.claim.tier]
-        if task.has_ended or is_plain(task.compiled):
+        if task.has_ended or is_plain(task.compiled) or options.is_draft:
             return
-        if options.wants_stock:
+        if options.wants_stock or task.inputs.stock:
             task.stock = find_stock(task.inputs, task.compiled, options.cache)
         asked = job.settings.platform_tag
         name = name.with_platforms((asked,) if asked else common_platforms(siblings))
@@ -237,6 +267,13 @@ class Pipeline:
             stock, cache = task.stock.wheel, self.options.cache
             remark = check_imports(task.inputs, task.marked, stock, cache, task.runner)
             task.outcome.not_imported = remark
+
+    def _run_package_tests(self, task: _Task) -> None:
+        is_stocks_own = task.inputs.stock and task.job.tier == BASELINE
+        can_run = task.job.settings.package_tests and host_tier().runs(task.job.tier)
+        if task.marked and can_run and not is_stocks_own:
+            stock, cache = task.stock.wheel, self.options.cache
+            check_package_tests(task.inputs, task.marked, stock, cache, task.runner)
 
     def _test_and_deliver(self, task: _Task) -> None:
         """Only a wheel that has passed everything appears in the output folder."""
@@ -260,6 +297,8 @@ class Pipeline:
             prebuilt_parts(facts.get("binaries", {})),
             task.stock,
             facts.get("trained_on"),
+            facts.get("is_all_o3", False),
+            facts.get("wraps", False),
         )
 
     def _family_of(self, task: _Task) -> list[_Task]:

@@ -18,7 +18,16 @@ from tierwheel.errors import TierwheelError
 def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
     """It is gone at the end. Another job that works in the same folder waits."""
     _make_private(folder.parent)
-    lock = FileLock(folder.with_suffix(".lock"))
+    with locked(folder.with_suffix(".lock"), stopping):
+        try:
+            yield
+        finally:
+            remove_tree(folder)
+
+
+@contextmanager
+def locked(file: Path, stopping: threading.Event) -> Iterator[None]:
+    lock = FileLock(file)
     while not lock.is_locked:
         if stopping.is_set():
             raise Stopped
@@ -27,7 +36,6 @@ def workspace(folder: Path, stopping: threading.Event) -> Iterator[None]:
     try:
         yield
     finally:
-        remove_tree(folder)
         lock.release()
 
 

@@ -89,6 +89,17 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         choices=[math.value for math in Math],
         help="what compilers may do to floating-point results (default: strict, which is nothing)",
     )
+    add(
+        "--module",
+        action="append",
+        metavar="PATTERN",
+        help="rebuild only these files of the stock wheel, as in 'PIL/_imaging.*'; may be repeated",
+    )
+    add(
+        "--assume-no-overflow",
+        action="store_true",
+        help="drop Python's -fwrapv, if the test and training overflow no signed integer",
+    )
     add("--channel", metavar="URL", help="a mirror of conda-forge, which --glibc fetches from")
     add("--package", action="append", default=[], help="only this package of the recipe")
     add("--version", help="of a public package, in place of the recipe's pin; or `latest`")
@@ -130,6 +141,7 @@ def _plan(args: argparse.Namespace) -> list[Job]:
         ("python", "python", values.pythons),
         ("glibc", "glibc", values.glibc),
         ("math", "math", values.math),
+        ("module", "modules", values.modules),
         ("channel", "channel", values.text),
         ("test", "test", values.text),
         ("train", "train", values.text),
@@ -141,6 +153,8 @@ def _plan(args: argparse.Namespace) -> list[Job]:
                 changes[name] = read(typed)
         except ValueError:
             raise UsageError(f"--{flag} is empty. Give it a value, or leave it out") from None
+    if args.assume_no_overflow:
+        changes["assume_no_overflow"] = True
     if args.multi:
         if target != Target(LINUX, X86_64):
             raise UsageError(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from builder.audit.guard import require_passing_audit
+from builder.building.portability.licences import ADDED_RECORDS
 from builder.dist import LocalFile
 from builder.elf import patchelf, set_search_path
 from builder.inputs.recipes.model import Package, Settings, by_project
@@ -32,6 +33,7 @@ from tierwheel.files import atomic_write
 from tierwheel.objections import Entrant, current, held_back
 from tierwheel.results import Results
 from tierwheel.tiers import BASELINE, X86_64, Tier
+from tierwheel.wheels.archive import open_archive
 from tierwheel.wheels.marker import Waiver
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.reader import read_wheel
@@ -180,9 +182,14 @@ def _write(
     for number, (member, content) in enumerate(layout.stubs()):
         files[member] = scratch / f"{number}.stub"
         files[member].write_bytes(content)
+    for part in parts[1:]:  # A higher tier may carry a library that baseline does not.
+        with open_archive(part.wheel.path) as archive:
+            for member in filter(ADDED_RECORDS.match, archive.namelist()):
+                files[member] = Path(archive.extract(member, scratch / "records"))
     marker = replace(
         parts[0].marker,
         flags=(),
+        rebuilt=tuple(sorted({path for part in parts for path in part.marker.rebuilt})),
         contains=tuple(part.tier for part in parts),
         combined_from={part.name.filename: part.sha256 for part in parts},
     )

@@ -21,10 +21,8 @@ from tierwheel.settings import setting
 from tierwheel.tiers import X86_64
 
 DEFAULT_CHANNEL = "conda-forge"
-# The one that manylinux has, and so that packages are tested with. gcc 15 made C23 the default.
-GCC_VERSION = "14"
 # Rises when what is fetched must be adapted in another way.
-_FORMAT = 3
+_FORMAT = 4
 
 
 @dataclass(frozen=True)
@@ -117,8 +115,8 @@ def fetch_toolchain(
         own_python = fetched(f"Python {python}", [_python_spec(python)], None, lambda _: None)
         interpreter = find_interpreter(str(own_python.folder / "bin" / "python3"))
     compilers = fetched(
-        f"gcc {GCC_VERSION} for glibc {glibc}",
-        _compiler_specs(glibc, target, has_fortran),
+        f"gcc {settings.gcc} for glibc {glibc}",
+        _compiler_specs(settings, target, has_fortran),
         glibc,
         lambda draft: adapt_compilers(draft, target.architecture),
     )
@@ -133,12 +131,12 @@ def fetch_toolchain(
     return Toolchain(glibc, compilers, libraries, own_python, interpreter)
 
 
-def _compiler_specs(glibc: str, target: Target, has_fortran: bool) -> list[str]:
+def _compiler_specs(settings: Settings, target: Target, has_fortran: bool) -> list[str]:
     subdir = "linux-64" if target.architecture == X86_64 else f"linux-{target.architecture}"
     compilers = ["gcc", "gxx", "gfortran"] if has_fortran else ["gcc", "gxx"]
     return [
-        f"sysroot_{subdir} {glibc}.*",
-        *(f"{c}_impl_{subdir} {GCC_VERSION}.*" for c in compilers),
+        f"sysroot_{subdir} {settings.glibc}.*",
+        *(f"{c}_impl_{subdir} {settings.gcc}.*" for c in compilers),
     ]
 
 

@@ -14,10 +14,12 @@ from tierwheel.compilers.rewriting import WRAPS_ON_OVERFLOW, Policy, without_rus
 from tierwheel.compilers.shims import single_flags, wrap_cargo, wrap_path, write_shim
 from tierwheel.tiers import X86_64, Tier
 
+WRAPPING = ("-fwrapv", WRAPS_ON_OVERFLOW)
+
 
 @dataclass(frozen=True)
 class ProfileFlags:
-    """What one pass of a profile-guided build adds. See `profilers.py`."""
+    """What one pass of a profile-guided build adds, or the check for overflow."""
 
     # Which family `flags` are spelled for. The other one's compilers get none.
     is_for_gcc: bool = True
@@ -44,6 +46,9 @@ class Interception:
     # The cache's folder of fetched toolchains, if the compilers are from there.
     toolchains: Path | None = None
     profile: ProfileFlags = ProfileFlags()
+    assumes_no_overflow: bool = False
+    # Set for a survey. See `wrapper._can_wait`.
+    defers: bool = False
 
     @property
     def rust_flags(self) -> tuple[str, ...]:
@@ -116,6 +121,9 @@ class Interception:
         # Stock was built to wrap on overflow, even if this Python was not.
         wrapping = "-fwrapv" if "-fwrapv" in self.python_flags else WRAPS_ON_OVERFLOW
         levels = [flag for flag in self.python_flags if re.fullmatch(r"-O\w*", flag)]
+        kept, dropped = [wrapping, *levels[-1:]], [*self.python_flags_above]
+        if self.assumes_no_overflow:
+            kept, dropped = levels[-1:], [*dropped, *WRAPPING]
         return Policy(
             str(workspace),
             tier_flags=self.flags.tier,
@@ -125,8 +133,9 @@ class Interception:
             isa_note=self.flags.isa_note,
             prefix_map_option=self.flags.prefix_map_option,
             keeps_files=True,
+            defers=self.defers,
             toolchains=str(self.toolchains) if self.toolchains else None,
             python_flags=self.python_flags,
-            python_flags_dropped=self.python_flags_above,
-            python_flags_kept=[wrapping, *levels[-1:]],
+            python_flags_dropped=dropped,
+            python_flags_kept=kept,
         )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tierwheel.compilers.command_lines import SOURCE
 from tierwheel.compilers.instruction_sets import Ceiling
@@ -39,17 +40,34 @@ class Link:
     is_opaque: bool
 
 
+class Member(NamedTuple):
+    """An object, alone or in an archive."""
+
+    name: str
+    # What the journal knows it by: its digest, or in a thin archive its path.
+    key: str
+    content: bytes
+
+
 @dataclass(frozen=True)
 class Call:
     """See `wrapper._record`. Files map the build's path to the journal's own link."""
 
     program: str
     arguments: list[str]
+    # The arguments before the wrapper changed them, and where it ran.
+    given: list[str]
+    folder: str
     links: bool
     inputs: dict[str, str]
     outputs: dict[str, str]
     # What the compiler said. None unless it was given a profile's flags.
     profile_warnings: str | None
+
+    @property
+    def keys(self) -> list[str]:
+        """Its outputs' paths, and their digests, since builds copy, rename and archive them."""
+        return [*self.outputs, *(_digest(Path(k).read_bytes()) for k in self.outputs.values())]
 
 
 def read_calls(folder: Path) -> list[Call]:
@@ -58,7 +76,6 @@ def read_calls(folder: Path) -> list[Call]:
 
 def read_links(folder: Path, ceiling_of: Callable[[str], Ceiling]) -> tuple[list[Link], list[Unit]]:
     """The links, and what went into none of them as far as can be seen, as through `ld -r`."""
-    # By an object's content, since builds copy, rename and archive it. Also by its path.
     known: dict[str, list[Unit]] = {}
     links, compiled = [], []
     for call in read_calls(folder):
@@ -70,10 +87,9 @@ def read_links(folder: Path, ceiling_of: Callable[[str], Ceiling]) -> tuple[list
             units.append(unit := Unit(name, ceiling.flags_above(given), ceiling.exceeded_by(given)))
             if not any(map(TRIAL.search, [*sources, *call.outputs])):
                 compiled.append(unit)
-        for path, kept in call.outputs.items():
-            known[path] = known[_digest(Path(kept).read_bytes())] = units
-            if call.links:
-                links.append(Link(Path(path).name, Path(kept), units, prebuilt, is_opaque))
+        known |= dict.fromkeys(call.keys, units)
+        for path, kept in call.outputs.items() if call.links else ():
+            links.append(Link(Path(path).name, Path(kept), units, prebuilt, is_opaque))
     linked = {unit for link in links for unit in link.units}
     return links, [unit for unit in compiled if unit not in linked]
 
@@ -84,20 +100,19 @@ def _linked_by(
     units, prebuilt, is_opaque = [], [], False
     is_by_rust_or_go = any(map(_RUST_OR_GO.search, call.inputs))
     for path, kept in call.inputs.items():
-        objects = list(_objects_in(Path(path), Path(kept).read_bytes()))
-        units += [unit for _, key in objects for unit in known.get(key, ())]
-        if any(key not in known for _, key in objects):
+        objects = list(objects_in(Path(path), Path(kept).read_bytes()))
+        units += [unit for each in objects for unit in known.get(each.key, ())]
+        if any(each.key not in known for each in objects):
             is_opaque = True
-            is_theirs = is_by_rust_or_go or any(_RUST_OR_GO.search(name) for name, _ in objects)
+            is_theirs = is_by_rust_or_go or any(_RUST_OR_GO.search(o.name) for o in objects)
             if not is_theirs or Path(kept).stat().st_mtime < started:
                 prebuilt.append(path)
     return units, prebuilt, is_opaque
 
 
-def _objects_in(path: Path, content: bytes) -> Iterator[tuple[str, str]]:
-    """The name and the digest of each. A thin archive holds no content, so it gives paths."""
+def objects_in(path: Path, content: bytes) -> Iterator[Member]:
     if not content.startswith((_ARCHIVE, _THIN_ARCHIVE)):
-        yield path.name, _digest(content)
+        yield Member(path.name, _digest(content), content)
         return
     is_thin, offset, long_names = content.startswith(_THIN_ARCHIVE), len(_ARCHIVE), b""
     while (size := content[offset + 48 : offset + 58].strip()).isdigit():
@@ -113,7 +128,8 @@ def _objects_in(path: Path, content: bytes) -> Iterator[tuple[str, str]]:
             name, member = member[: int(name[3:])], member[int(name[3:]) :]
         if not is_table and not name.startswith(b"__.SYMDEF"):
             text = name.rstrip(b"/\0").decode(errors="replace")
-            yield text, str((path.parent / text).resolve()) if is_thin else _digest(member)
+            key = str((path.parent / text).resolve()) if is_thin else _digest(member)
+            yield Member(text, key, member)
 
 
 def _digest(content: bytes) -> str:

@@ -27,6 +27,8 @@ _THEIR_VERSIONS = re.compile(rb"(?<=\0)(GLIBCXX|CXXABI|LIBATOMIC|ZLIB)_(?=\d|TM_
 # Exported, libstdc++'s symbols would be mixed up with the host's. And its unused parts must go:
 # one of them asks the CPU, and so would give every C++ binary the audit's benefit of the doubt.
 _LINK_OPTIONS = "--exclude-libs=libstdc++.a %{!r:--gc-sections}"
+# It refuses C that earlier ones only warned of, such as the pointer casts of an older Cython.
+_FIRST_STRICT_GCC = 14
 _STB_GLOBAL, _STB_GNU_UNIQUE = 1, 10
 _SYMBOL_BYTES, _INFO_OFFSET = 24, 4
 
@@ -45,7 +47,10 @@ def adapt_compilers(prefix: Path, architecture: str) -> None:
         link.symlink_to(Path("..", "..", plugin.relative_to(prefix)))
     for specs in prefix.glob("lib/gcc/*/*/specs"):
         text = specs.read_text().replace(f"%{{!static:-rpath {FIXED_PREFIX}/lib}}", "")
-        specs.write_text(f"{text.rstrip()}\n\n*link:\n+ {_LINK_OPTIONS}\n\n")
+        text = f"{text.rstrip()}\n\n*link:\n+ {_LINK_OPTIONS}\n\n"
+        if int(specs.parent.name.partition(".")[0]) >= _FIRST_STRICT_GCC:
+            text += "*cc1:\n+ %{,c:-fpermissive}\n\n"
+        specs.write_text(text)
     _link_runtimes_statically(prefix, prefix / "bin" / "strip")
 
 

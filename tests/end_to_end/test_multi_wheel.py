@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, needs_x86_64]
 
 LOADED = (
     "import demo._core; "
-    "[demo._core.tier(), *{l.split('/')[-2] for l in open('/proc/self/maps') if 'demo.tiers/' in l}]"
+    "[demo._core.tier(), *{l.split('/')[-2] for l in open('/proc/self/maps') if '.tiers/' in l}]"
 )
 
 

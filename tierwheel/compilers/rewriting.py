@@ -13,7 +13,6 @@ from tierwheel.compilers.command_lines import (
     last_of,
     links_library,
     only_assembles,
-    outputs_of,
 )
 
 # A build system may try the wrapper out, and then compile the package with something else.
@@ -53,6 +52,8 @@ class Policy(NamedTuple):
     isa_note: str | None = None
     prefix_map_option: str = "-fdebug-prefix-map"
     keeps_files: bool = False
+    # For a survey, which wants the build's command lines and none of its code.
+    defers: bool = False
     toolchains: str | None = None
     # Python's own CFLAGS, those of them that no call may inherit, and those that none may lose.
     python_flags: Sequence[str] = ()
@@ -92,7 +93,8 @@ def rewrite_cc(arguments: list[str], policy: Policy, cwd: str) -> list[str]:
     if policy.toolchains:
         after.append(f"{policy.prefix_map_option}={policy.toolchains}=/toolchains")
     if takes_profile(kept, policy, cwd):
-        after += _profile_flags(kept, policy)
+        after += policy.profile_flags
+        after += policy.profile_hooks if links_library(kept) else ()
     if policy.isa_note and _takes_isa_note(kept):
         after.append(policy.isa_note)
     return [*before, *given, *after]
@@ -194,17 +196,6 @@ def _is_for_the_wheel(arguments: list[str]) -> bool:
     """Cargo passes --target for the wheel's code, and not for build scripts and macros."""
     is_direct = "CARGO" not in os.environ and any(word.endswith(".rs") for word in arguments)
     return is_direct or any(word.partition("=")[0] == "--target" for word in arguments)
-
-
-def _profile_flags(arguments: list[str], policy: Policy) -> list[str]:
-    flags = list(policy.profile_flags)
-    if links_library(arguments):
-        flags += policy.profile_hooks
-    if policy.profiles_by_object and "-c" in arguments:
-        for output in outputs_of(arguments):
-            if (steady := without_random_folder(output, policy.workspace)) != output:
-                flags += ["-dumpdir", steady.rpartition("/")[0] + "/"]
-    return flags
 
 
 def _takes_isa_note(arguments: list[str]) -> bool:

@@ -6,14 +6,17 @@ setuptools drop Python's own flags.
 This runs for every compiler call, so it imports little.
 """
 
-# ruff: noqa: PTH104, PTH109, PTH113, PTH123 (importing pathlib would slow every call)
+# ruff: noqa: PTH104, PTH109, PTH113, PTH119, PTH123 (importing pathlib would slow every call)
 import json
 import os
+import re
 import sys
 import time
+import zlib
 
 from tierwheel.compilers.command_lines import (
     MAKES_NO_OBJECT,
+    SOURCE,
     expand_response_files,
     is_a_job,
     join_response_file,
@@ -28,7 +31,12 @@ from tierwheel.compilers.rewriting import (
     rewrite_cc,
     rewrite_rustc,
     takes_profile,
+    without_random_folder,
 )
+
+_C_OR_CXX = (".c", ".cc", ".cpp", ".cxx")
+# A smaller file may be a build's question to the compiler, and costs little anyway.
+_TRIAL_BYTES = 1000
 
 
 def main() -> int:
@@ -44,6 +52,12 @@ def main() -> int:
         command, arguments = list(policy.command), expand_response_files(given, split_response_file)
         rewritten = rewrite_cc(arguments, policy, cwd)
         rewritten += flags_for_one_try(command[-1], rewritten)
+        if (
+            policy.profiles_by_object
+            and "-c" in arguments
+            and takes_profile(arguments, policy, cwd)
+        ):
+            rewritten += ["-dumpdir", _profile_prefix(arguments, policy)]
     # If the build used a response file, the line may be too long without one.
     command += rewritten if arguments == given else [_in_response_file(rewritten, policy)]
     if compiles_package_code(arguments, policy, cwd):
@@ -51,6 +65,8 @@ def main() -> int:
             pass
     if policy.is_rustc or MAKES_NO_OBJECT & set(arguments) or not is_a_job(arguments):
         os.execvpe(command[0], command, env)
+    if policy.defers and _can_wait(arguments, policy, cwd):
+        command = _stand_in(arguments, policy)
     if takes_profile(arguments, policy, cwd):
         exit_code, profile_warnings = _run_and_listen(command, env)
     else:
@@ -58,7 +74,7 @@ def main() -> int:
         exit_code, profile_warnings = os.waitstatus_to_exitcode(os.waitpid(compiler, 0)[1]), None
     if exit_code == 0:
         unfuse(policy.command[-1], rewritten, command, env)
-        _record(rewritten, policy, profile_warnings)
+        _record(arguments, rewritten, policy, profile_warnings)
     return exit_code if exit_code >= 0 else 128 - exit_code
 
 
@@ -80,6 +96,38 @@ def _in_response_file(arguments: list[str], policy: Policy) -> str:
     return f"@{path}"
 
 
+def _profile_prefix(arguments: list[str], policy: Policy) -> str:
+    """gcc would name the counts after the object's whole path, which can pass 255 bytes.
+
+    setuptools also compiles one file to one path for each extension, so each time gets a number.
+    """
+    outputs = map(os.path.realpath, outputs_of(arguments))
+    steady = repr([without_random_folder(path, policy.workspace) for path in outputs])
+    prefix = f"{policy.wrappers}/{zlib.crc32(steady.encode()):08x}-"
+    with open(f"{prefix}uses", "ab") as uses:
+        uses.write(b".")
+        return f"{prefix}{uses.tell()}-"
+
+
+def _can_wait(arguments: list[str], policy: Policy, cwd: str) -> bool:
+    """Not a trial of the compiler, a program that the build may run, or Fortran's modules."""
+    sources = [word for word in arguments if SOURCE.match(word) and os.path.isfile(word)]
+    if "-c" not in arguments or len(sources) != 1 or not sources[0].endswith(_C_OR_CXX):
+        return False
+    with open(sources[0], "rb") as file:
+        code = file.read()
+    is_trial = len(code) < _TRIAL_BYTES or not compiles_package_code(arguments, policy, cwd)
+    return not is_trial and not re.search(rb"\bint\s+main\s*\(", code)
+
+
+def _stand_in(arguments: list[str], policy: Policy) -> list[str]:
+    """An object with no code. Its mark shows in which archives and libraries it ends up."""
+    source = f"{policy.workspace}/tmp/stand-in-{os.getpid()}-{time.time_ns()}.s"
+    with open(source, "w") as file:
+        file.write(f'.ident "{os.path.basename(source)}"\n')
+    return [policy.command[-1], "-c", source, "-o", *outputs_of(arguments)]
+
+
 def _run_and_listen(command: list[str], env: dict[str, str]) -> tuple[int, str]:
     """Only its warnings tell that a profile did not fit, and many backends hide those."""
     import subprocess
@@ -90,7 +138,9 @@ def _run_and_listen(command: list[str], env: dict[str, str]) -> tuple[int, str]:
     return result.returncode, result.stderr.decode(errors="replace")
 
 
-def _record(arguments: list[str], policy: Policy, profile_warnings: str | None) -> None:
+def _record(
+    given: list[str], arguments: list[str], policy: Policy, profile_warnings: str | None
+) -> None:
     """Files are kept by a link, since a build may delete them before it ends."""
     entry = f"{policy.journal}/{time.time_ns()}-{os.getpid()}"
 
@@ -109,6 +159,7 @@ def _record(arguments: list[str], policy: Policy, profile_warnings: str | None) 
     outputs, links = outputs_of(arguments), "-c" not in arguments
     inputs = [path for path in static_inputs_of(arguments) if path not in outputs] if links else []
     call = {"program": policy.command[-1], "arguments": arguments, "links": links}
+    call |= {"given": given, "folder": os.getcwd()}
     call |= {"inputs": keep("input", inputs), "outputs": keep("output", outputs)}
     with open(f"{entry}.draft", "w") as file:
         json.dump({**call, "profile_warnings": profile_warnings}, file)

@@ -94,6 +94,8 @@ class StockRecord:
 
     file: str
     lacks: tuple[Lack, ...] = ()
+    # Set where the wheel is that very file, but for the marker's `rebuilt`.
+    sha256: str | None = None
 
     @property
     def missing_modules(self) -> list[str]:
@@ -108,10 +110,11 @@ class StockRecord:
             Lack(_required(e, "kind", str), _required(e, "name", str), _optional(e, "waiver", str))
             for e in entries
         )
-        return cls(_required(fields, "file", str), tuple(lacks))
+        return cls(_required(fields, "file", str), tuple(lacks), _optional(fields, "sha256", str))
 
     def to_json(self) -> dict[str, Any]:
-        return {"file": self.file, "lacks": list(map(asdict, self.lacks))}
+        fields = {"file": self.file, "lacks": list(map(asdict, self.lacks))}
+        return fields | {"sha256": self.sha256} if self.sha256 else fields
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,9 @@ class Marker:
     flags: tuple[str, ...] = ()
     # The `--math` of a build, as text since a later release may know more values.
     math: str | None = None
+    assume_no_overflow: bool = False
+    # With `build --module`: the files that are not the stock wheel's.
+    rebuilt: tuple[str, ...] = ()
     # The exact conda-forge packages that `build --glibc` used.
     toolchain: tuple[str, ...] = ()
     # With `build --train`: the tier whose profile guided the compiler, or UNTRAINED.
@@ -170,6 +176,8 @@ class Marker:
             tier=tier_named(_required(fields, "tier", str)),
             flags=tuple(map(str, _optional(fields, "flags", list) or ())),
             toolchain=tuple(map(str, _optional(fields, "toolchain", list) or ())),
+            assume_no_overflow=bool(_optional(fields, "assume_no_overflow", bool)),
+            rebuilt=tuple(map(str, _optional(fields, "rebuilt", list) or ())),
             audit=None if audit is None else AuditRecord.from_json(audit),
             contains=tuple(map(tier_named, contains)),
             combined_from=combined_from,
@@ -183,6 +191,8 @@ class Marker:
         # These are left out where they are empty, so that other wheels keep their bytes.
         later = {
             "math": self.math,
+            "assume_no_overflow": self.assume_no_overflow,
+            "rebuilt": list(self.rebuilt),
             "toolchain": list(self.toolchain),
             "trained_on": self.trained_on,
             "contains": list(map(str, self.contains)),

@@ -11,7 +11,7 @@ from builder.environment import inherited_variables, python_in
 from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS, fill_command, join
 from builder.inputs.recipes.targets import LINUX, WINDOWS, Target
 from builder.toolchain.compilers import Compiler, find_compilers, main_compiler
-from builder.toolchain.fetched import DEFAULT_CHANNEL, GCC_VERSION
+from builder.toolchain.fetched import DEFAULT_CHANNEL
 from builder.toolchain.interception import Interception
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.profilers import Profiler
@@ -30,7 +30,7 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
 
     yield f"# {job.package.name}, {job.tier}, Python {job.python_version}, {target}, {compiler}"
     if settings.glibc:
-        wanted = [f"gcc {GCC_VERSION} for glibc {settings.glibc}", *settings.libraries]
+        wanted = [f"gcc {settings.gcc} for glibc {settings.glibc}", *settings.libraries]
         yield f"# fetch from {DEFAULT_CHANNEL}, and build with: {', '.join(wanted)}"
     yield f"# copy {job.package.source} to {layout.tree}"
     for patch in settings.patches:

@@ -3,20 +3,28 @@
 import hashlib
 import json
 import os
+import platform
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from builder.building.planning.jobs import Job
 from builder.building.planning.layout import JobLayout
+from builder.building.portability.platform_tags import host_tag, numbers_in
 from builder.cache import in_use
 from builder.environment import inherited_variables
-from builder.inputs.recipes.targets import MACOS
+from builder.inputs.recipes.model import Settings
+from builder.inputs.recipes.placeholders import names_in
+from builder.inputs.recipes.targets import GLIBC_VERSIONS, MACOS
 from builder.inputs.sources.fetch import Source
 from builder.inputs.sources.git import read_patch
+from builder.inputs.sources.locations import declared_release
 from builder.inputs.sources.tree import Tree
+from builder.inputs.stock.libraries import conda_specs, providers
+from builder.inputs.stock.modules import StockModules, fetch_stock_modules
+from builder.inputs.stock.reach import oldest_glibc
 from builder.toolchain.compilers import Compiler, find_compilers, main_compiler, rust_compiler
 from builder.toolchain.fetched import Toolchain, fetch_toolchain
 from builder.toolchain.interpreters import find_interpreter
@@ -24,6 +32,8 @@ from tierwheel import __version__
 from tierwheel.errors import TierwheelError
 from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter
+from tierwheel.wheels.name import WheelName
+from tierwheel.wheels.tags import Platform
 
 _READ_BY_BUILDS = re.compile(
     r"(C|CXX|CPP|LD|F|RUST|ARCH)FLAGS|LD(CXX)?SHARED|_?CL_?|(C|LIBRARY_|PKG_CONFIG_)PATH"
@@ -32,7 +42,7 @@ _READ_BY_BUILDS = re.compile(
 )
 _FORTRAN = {".f", ".for", ".f77", ".f90", ".f95", ".f03", ".f08", ".pyf"}
 # Rises when the cache must hold more about a wheel than it did.
-_FACTS_FORMAT = 5
+_FACTS_FORMAT = 6
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,14 @@ class Inputs:
     compilers: Mapping[str, Compiler]
     # Its version and its target, if the package has Rust code.
     rust: tuple[str, str] | None
+    # Of all that the source's commands depend on, and of the whole job.
+    source_key: str
     key: str
+    # For a build of single modules: the stock wheel, the folder of its survey, and the libraries
+    # that the modules link, by the names that -l takes.
+    stock: StockModules | None = None
+    survey: Path | None = None
+    providers: Mapping[str, Path] = field(default_factory=dict)
 
     @property
     def job(self) -> Job:
@@ -60,10 +77,11 @@ class Inputs:
 
 def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") -> Inputs:
     settings, inherited = job.settings, inherited_variables()
-    toolchain = None
-    if settings.glibc:
+    stock = _stock_modules(job, source, cache) if settings.modules else None
+    toolchain, wanted = None, _like_stock(settings, stock) if stock else settings
+    if wanted.glibc:
         has_fortran = any(path.suffix.lower() in _FORTRAN for path in source.tree.entries())
-        toolchain = fetch_toolchain(settings, job.target, job.python, has_fortran, cache)
+        toolchain = fetch_toolchain(wanted, job.target, job.python, has_fortran, cache)
     interpreter = toolchain.interpreter if toolchain else find_interpreter(job.python)
     # A path can end up in compiled code, so it depends on the source alone, wherever that lies.
     # A profile knows code by its paths, so tiers that may share one share their folder.
@@ -81,24 +99,54 @@ def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") 
     rust = _rust_for(project, settings.steps, env)
     commands = [*settings.steps, *settings.env.values()]
     mentioned = set(re.findall(r"[$%]\{?(\w+)", " ".join(commands))) - {"PATH"}
-    key = digest_of(
+    source_key = digest_of(
         [__version__, _FACTS_FORMAT],
         [source.sha256, source.description, source.history, job.package.subdirectory],
-        [job.tier.name, str(job.target), interpreter.identity, rust],
+        [str(job.target), interpreter.identity, rust],
+        stock and [stock.listing.sha256, stock.chosen],
         toolchain and [toolchain.exact_names, settings.libraries],
         {name: [each.program, each.arguments, each.banner] for name, each in compilers.items()},
         {n: v for n, v in inherited.items() if n in mentioned or _READ_BY_BUILDS.fullmatch(n)},
         # On macOS, the tag sets the deployment target.
         settings.platform_tag if job.target.system == MACOS else None,
         [hashlib.sha256(read_patch(patch)).hexdigest() for patch in settings.patches],
-        [settings.requires, settings.env, settings.config_settings, settings.flags, settings.math],
+        [settings.requires, settings.env, settings.config_settings],
         [settings.steps, settings.wheel],
         digests_of_files(re.findall(r"\{recipe\}/([^\s'\";&|]+)", " ".join(commands)), job),
     )
+    key = digest_of(
+        source_key, job.tier.name, settings.flags, settings.math, settings.assume_no_overflow
+    )
+    # A survey serves every tier, unless the recipe's variables tell the build of the tier.
+    survey_key = key if names_in(settings.env.values()) else source_key
     if settings.train:
         files = digests_of_files(words_of(settings.train), job)
         key = digest_of(key, settings.train, settings.test_requires, files, trainer_key)
-    return Inputs(layout, source, interpreter, toolchain, env, compilers, rust, key)
+    inputs = Inputs(layout, source, interpreter, toolchain, env, compilers, rust, source_key, key)
+    if not stock:
+        return inputs
+    fetched = toolchain.libraries.folder / "lib" if toolchain and toolchain.libraries else None
+    survey = in_use(cache / "surveys" / survey_key[:32])
+    return replace(inputs, stock=stock, survey=survey, providers=providers(stock, fetched))
+
+
+def _stock_modules(job: Job, source: Source, cache: Path) -> StockModules:
+    project, version = declared_release(source.tree.root)
+    name = re.sub(r"\W", "_", project or job.package.name)
+    tag = host_tag(job.python_version, job.target)
+    release = WheelName.parse(f"{name}-{version or job.package.version or 0}-{tag}.whl")
+    return fetch_stock_modules(source, release, job.settings.modules, cache)
+
+
+def _like_stock(settings: Settings, stock: StockModules) -> Settings:
+    """With the libraries that stock's modules need, and for the glibc that it was built on."""
+    libraries, glibc = conda_specs(stock, settings.libraries), settings.glibc
+    built_on = max(Platform.parse(tag).oldest for tag in stock.name.platforms)
+    is_older = oldest_glibc(stock.name.tags) and built_on < numbers_in(platform.libc_ver()[1])
+    if not glibc and (libraries or (is_older and settings.copies_libraries)):
+        fitting = (each for each in GLIBC_VERSIONS if numbers_in(each) <= built_on)
+        glibc = max(fitting, default=GLIBC_VERSIONS[0])
+    return replace(settings, libraries=libraries, glibc=glibc)
 
 
 def workspaces_root() -> Path:

@@ -46,6 +46,11 @@ class JobLayout:
         return self.workspace / "tmp"
 
     @property
+    def build(self) -> Path:
+        """For a backend that would choose a random one."""
+        return self.workspace / "build"
+
+    @property
     def libraries(self) -> Path:
         return self.workspace / "libraries"
 

@@ -43,6 +43,15 @@ def check_settings(job: Job) -> None:
     if settings.platform_tag:
         check_fits_target(settings.platform_tag, job.target)
     _check_toolchain_settings(job)
+    if settings.modules and (job.target.system != LINUX or settings.steps):
+        raise TierwheelError(
+            "single modules are rebuilt on Linux, by the project's own build backend. "
+            "Leave out --module, or the recipe's 'modules', to build the whole package"
+        )
+    if settings.assume_no_overflow and (job.target.system == WINDOWS or not is_intercepted(job)):
+        raise TierwheelError(
+            "this build inherits no -fwrapv from Python, so leave out --assume-no-overflow"
+        )
     runs_bazel = any(re.search(r"\bbazel(isk)?\b.*\sbuild\s", step) for step in settings.steps)
     if runs_bazel and "bazel_flags" not in flag_placeholders_of(job):
         raise TierwheelError("Bazel would not get the tier's flags. Add {bazel_flags} to its step")
@@ -109,8 +118,15 @@ def checked_interception(
 
 def unprobed_interception(job: Job, compilers: Mapping[str, Compiler]) -> Interception:
     flags = assumed_flags(main_compiler(compilers, job.target), job.tier, job.target)
+    settings = job.settings
     return Interception(
-        job.tier, job.target, compilers, flags, job.settings.math, job.settings.flags
+        job.tier,
+        job.target,
+        compilers,
+        flags,
+        settings.math,
+        settings.flags,
+        assumes_no_overflow=settings.assume_no_overflow,
     )
 
 
@@ -120,7 +136,7 @@ def _check_toolchain_settings(job: Job) -> None:
             f"glibc is for builds on Linux, and this is {job.target}. Leave out --glibc, or move "
             "the recipe's 'glibc' to an override with platform = \"linux\""
         )
-    if job.settings.libraries and not job.settings.glibc:
+    if job.settings.libraries and not (job.settings.glibc or job.settings.modules):
         raise TierwheelError(
             "'libraries' come with a fetched toolchain. Add glibc = \"2.28\", or pass --glibc 2.28"
         )

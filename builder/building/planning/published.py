@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.building.planning.jobs import Job
-from builder.building.portability.platform_tags import newest_platform_tag
+from builder.building.portability.platform_tags import host_tag
 from builder.inputs.sources.fetch import Source
 from builder.inputs.sources.locations import declared_release
 from tierwheel.wheels.name import WheelName
@@ -38,8 +37,7 @@ class Published:
 
     def siblings(self, job: Job, project: str, version: Version) -> list[WheelName]:
         """The release's wheels, of any tier, for the job's Python and platform."""
-        abi = "cp" + job.python_version.replace(".", "")
-        host = {Tag(abi.removesuffix("t"), abi, newest_platform_tag(job.target))}
+        host = {host_tag(job.python_version, job.target)}
         filenames = self._filenames_of(canonicalize_name(project))
         wheels = (WheelName.parse(name) for name in filenames if name.endswith(".whl"))
         return [wheel for wheel in wheels if wheel.version == version and covers(wheel.tags, host)]

@@ -38,9 +38,9 @@ def binaries_in(wheel: Path) -> dict[str, bytes]:
     return binaries
 
 
-def binaries_holding(wheel: Path, path: Path) -> list[str]:
+def binaries_holding(wheel: Path, text: Path | str) -> list[str]:
     with open_archive(wheel) as archive:
-        return [name for name in binaries_in(wheel) if os.fsencode(path) in archive.read(name)]
+        return [name for name in binaries_in(wheel) if os.fsencode(text) in archive.read(name)]
 
 
 def go_levels(wheel: Path) -> dict[str, int]:

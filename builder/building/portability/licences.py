@@ -1,32 +1,42 @@
-"""Adds to a wheel the licences of the fetched packages whose code it carries."""
+"""Adds to a wheel the licences and a bill of the fetched packages whose code it carries."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile, ZipInfo
 
 from builder.toolchain.prefixes import CondaPackage, Prefix
-from tierwheel.wheels.reader import read_wheel
+from tierwheel.wheels.reader import read_unchecked
 
 # auditwheel makes libwebp.so.7 into pkg.libs/libwebp-51b0b3f7.so.7.
 COPIED_LIBRARY = re.compile(r"[^/]+\.libs/(.+)-[0-9a-f]{8}(\..+)")
+# The folders and files of a dist-info that this adds.
+ADDED_RECORDS = re.compile(r"[^/]+\.dist-info/(licenses/conda-forge/|sboms/tierwheel\.)")
 _NOTICE = "This wheel holds code of these conda-forge packages. Their sources are named there.\n\n"
 
 
 def add_licences(wheel: Path, prefixes: Sequence[Prefix], named: Sequence[str]) -> None:
     """A library that the recipe names always counts, as it may be headers or an archive alone."""
-    folder = f"{read_wheel(wheel).dist_info}/licenses/conda-forge"
+    dist_info = read_unchecked(wheel).dist_info
+    folder = f"{dist_info}/licenses/conda-forge"
     with ZipFile(wheel, "a") as archive:
         copied = {
             m[1] + m[2] for name in archive.namelist() if (m := COPIED_LIBRARY.fullmatch(name))
         }
-        notice = ""
+        notice, parts = "", []
         for prefix, package in _carried(prefixes, copied, named):
             notice += f"{package.exact}: {package.licence}\n"
+            purl = f"pkg:conda/{package.name}@{package.version}?channel=conda-forge"
+            parts.append(
+                {"type": "library", "name": package.name, "version": package.version, "purl": purl}
+            )
             for name, path in prefix.licence_files(package).items():
                 archive.writestr(ZipInfo(f"{folder}/{package.name}/{name}"), path.read_bytes())
         if notice:
             archive.writestr(ZipInfo(f"{folder}/NOTICE"), _NOTICE + notice)
+            bill = {"bomFormat": "CycloneDX", "specVersion": "1.4", "components": parts}
+            archive.writestr(ZipInfo(f"{dist_info}/sboms/tierwheel.cdx.json"), json.dumps(bill))
 
 
 def _carried(

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 
+from packaging.tags import Tag
+
 from builder.building.portability.contents import elf_files
 from builder.building.portability.repair import apple_architecture
 from builder.elf import read_elf
@@ -40,6 +42,11 @@ def newest_platform_tag(target: Target) -> str:
     return f"{'musllinux' if is_musl else 'manylinux'}_99_0_{target.architecture}"
 
 
+def host_tag(python_version: str, target: Target) -> Tag:
+    abi = "cp" + python_version.replace(".", "")
+    return Tag(abi.removesuffix("t"), abi, newest_platform_tag(target))
+
+
 def check_fits_target(tag: str, target: Target) -> None:
     asked, newest = Platform.parse(tag), Platform.parse(newest_platform_tag(target))
     if not asked.covers(newest) or asked.architectures != newest.architectures:
@@ -66,7 +73,7 @@ def macos_variables(tag: str | None, target: Target, env: Mapping[str, str]) -> 
 def check_can_carry(wheel: Path, tag: str) -> None:
     own, asked = WheelName.parse(wheel.name).platforms, Platform.parse(tag)
     if asked.system != "linux" and not oldest_host(own).covers(asked):
-        fitting = [version for version in GLIBC_VERSIONS if _numbers(version) <= asked.oldest]
+        fitting = [version for version in GLIBC_VERSIONS if numbers_in(version) <= asked.oldest]
         way_out = "build on an older system"
         if asked.system == "manylinux" and fitting:
             way_out = f"build with --glibc {fitting[-1]}"
@@ -79,7 +86,7 @@ def check_can_carry(wheel: Path, tag: str) -> None:
 def check_runs_on_glibc(wheel: Path, toolchain: Toolchain) -> None:
     """The toolchain cannot answer for code that reached the wheel by another way."""
     own = oldest_host(WheelName.parse(wheel.name).platforms)
-    asked = Platform("manylinux", own.architectures, _numbers(toolchain.glibc))
+    asked = Platform("manylinux", own.architectures, numbers_in(toolchain.glibc))
     is_too_new = own.oldest > asked.oldest
     if needs := _too_new(wheel, asked) if is_too_new else _unknown_functions(wheel, toolchain):
         raise TierwheelError(
@@ -94,7 +101,7 @@ def _too_new(wheel: Path, asked: Platform) -> str:
     with elf_files(wheel) as binaries:
         needs = [(need, name) for name, elf in binaries.items() for need in elf.symbol_versions]
     allowed, newest = _allowed_versions(asked), {}
-    for need, name in sorted(needs, key=lambda need: _numbers(need[0])):
+    for need, name in sorted(needs, key=lambda need: numbers_in(need[0])):
         library, _, version = need.partition("_")
         if library in allowed and version not in allowed[library]:
             newest[library] = f"{name} needs {need}"
@@ -106,8 +113,8 @@ def _allowed_versions(asked: Platform) -> dict[str, list[str]]:
     if asked.system != "manylinux":
         return {}
     policies = json.loads((files("auditwheel") / "policy/manylinux-policy.json").read_bytes())
-    included = (policy for policy in policies if _numbers(policy["name"]) <= asked.oldest)
-    newest = max(included, key=lambda policy: _numbers(policy["name"]))
+    included = (policy for policy in policies if numbers_in(policy["name"]) <= asked.oldest)
+    newest = max(included, key=lambda policy: numbers_in(policy["name"]))
     return dict(newest["symbol_versions"].get(min(asked.architectures), {}))
 
 
@@ -128,5 +135,5 @@ def _unknown_functions(wheel: Path, toolchain: Toolchain) -> str:
     return ", ".join(sorted(needs)[:3])
 
 
-def _numbers(text: str) -> tuple[int, ...]:
+def numbers_in(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)))

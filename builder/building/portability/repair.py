@@ -40,15 +40,22 @@ def with_patchelf(env: Mapping[str, str], folder: Path) -> dict[str, str]:
     return {**env, "PATH": os.pathsep.join([env.get("PATH", os.defpath), str(folder)])}
 
 
-def repair(wheel: Path, folder: Path, job: Job, runner: Runner, env: Mapping[str, str]) -> Path:
+def repair(
+    wheel: Path,
+    folder: Path,
+    job: Job,
+    exclude: Sequence[str],
+    runner: Runner,
+    env: Mapping[str, str],
+) -> Path:
     """The result has the oldest platform tag that it can honestly carry."""
     runner.announce(_ACTIVITY)
     folder.mkdir()
-    wheel, settings = Path(shutil.copy(wheel, folder)), job.settings
-    if settings.copies_libraries:
+    wheel = Path(shutil.copy(wheel, folder))
+    if job.settings.copies_libraries:
         if platform.libc_ver()[0] == "glibc":
             _edit_elf_files(wheel, _name_the_c_library)
-        tool = repair_command(job.target, str(wheel), str(folder / "out"), settings.repair_exclude)
+        tool = repair_command(job.target, str(wheel), str(folder / "out"), exclude)
         path = os.pathsep.join([str(PATCHELF.parent), env.get("PATH", os.defpath)])
         runner.run(_ACTIVITY, [sys.executable, *tool], {**env, "PATH": path})
         wheel = next(folder.glob("out/*.whl"))

@@ -26,9 +26,12 @@ _SETTINGS: _Readers = {
     "config-settings": values.config_settings,
     "flags": values.flags,
     "math": values.math,
+    "assume-no-overflow": values.switch,
+    "modules": values.modules,
     "steps": values.steps,
     "wheel": values.inner_path,
     "glibc": values.glibc,
+    "gcc": values.gcc,
     "libraries": values.libraries,
     "platform-tag": values.platform_tag,
     "repair-exclude": values.texts,
@@ -36,6 +39,7 @@ _SETTINGS: _Readers = {
     "may-lack": values.module_waivers,
     "test": values.text,
     "test-requires": values.requirements,
+    "package-tests": values.flags,
     "train": values.text,
     "train-timeout": values.timeout,
     "bench": values.text,
@@ -55,11 +59,12 @@ _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
 _NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "train", "bench"}
-_NOT_BY_TIER |= {"math", "multi", "keep-baseline", "allow-move"}
+_NOT_BY_TIER |= {"math", "assume-no-overflow", "modules", "multi", "keep-baseline", "allow-move"}
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}
 _FOR_THE_SYSTEM |= {"steps", "wheel", "repair-exclude", "test", "test-requires", "train", "bench"}
+_FOR_THE_SYSTEM |= {"package-tests"}
 
 
 class InvalidRecipe(UsageError):

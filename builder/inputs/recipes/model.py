@@ -29,9 +29,14 @@ class Settings:
     config_settings: Mapping[str, str | list[str]] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     math: Math = Math.STRICT
+    assume_no_overflow: bool = False
+    # Patterns of the stock wheel's files. With none, the whole package is built.
+    modules: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()
     wheel: str = "dist/*.whl"
     glibc: str | None = None
+    # The one that manylinux has, and so that packages are tested with.
+    gcc: str = "14"
     libraries: tuple[str, ...] = ()
     # A mirror of conda-forge. It belongs to the place where a build runs, so no recipe sets it.
     channel: str | None = None
@@ -41,6 +46,8 @@ class Settings:
     may_lack: Mapping[str, str] = field(default_factory=dict)
     test: str | None = None
     test_requires: tuple[str, ...] = ()
+    # pytest's arguments.
+    package_tests: tuple[str, ...] = ()
     train: str | None = None
     train_timeout: timedelta = timedelta(minutes=10)
     bench: str | None = None

@@ -79,6 +79,10 @@ def math(value: object) -> Math:
     return Math(name)
 
 
+def modules(value: object) -> tuple[str, ...]:
+    return tuple(pattern.replace("\\", "/").removeprefix("./") for pattern in _choices(value))
+
+
 def requirements(value: object) -> tuple[str, ...]:
     for line in (lines := texts(value)):
         try:
@@ -124,6 +128,12 @@ def glibc(value: object) -> str:
         f"there is no toolchain for glibc {typed!r}. Choose the newest of "
         f"{', '.join(GLIBC_VERSIONS)} that is no newer than your oldest host's"
     )
+
+
+def gcc(value: object) -> str:
+    if not re.fullmatch(r"[1-9]\d", major := str(value).strip()):
+        raise ValueError(f'must be a major version such as "12", not {value!r}')
+    return major
 
 
 def libraries(value: object) -> tuple[str, ...]:

@@ -71,11 +71,15 @@ def _download(location: Download, cache: Path) -> Path:
         draft.mkdir()
         download_sdist(location.requirement, draft)
 
-    settings = read_pip_settings(downloading=True)
-    places = [settings.get(key) for key in ("index-url", "extra-index-url", "find-links")]
     # Only a pin means the same file tomorrow.
-    folder = filled_once(cache, f"{location} {places}", fill, refresh=not location.is_pinned)
+    folder = filled_once(cache, f"{location} {pip_places()}", fill, refresh=not location.is_pinned)
     return next(folder.iterdir())
+
+
+def pip_places() -> list[str | None]:
+    """Where pip looks, and so a part of the key of whatever was found there."""
+    settings = read_pip_settings(downloading=True)
+    return [settings.get(key) for key in ("index-url", "extra-index-url", "find-links")]
 
 
 def _from_git(location: Git, cache: Path) -> Source:

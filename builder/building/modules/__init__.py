@@ -1,0 +1,1 @@
+"""Rebuilds single modules, and lays them over the stock wheel."""

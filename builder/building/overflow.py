@@ -1,0 +1,77 @@
+"""Refuses --assume-no-overflow for code that overflows under the compiler's sanitizer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+
+from builder.building.cache import WheelCache
+from builder.building.compiling import clear_workspace, compile_wheel, whole_wheel
+from builder.building.guiding import workload_of
+from builder.building.package_tests import outcomes_of
+from builder.building.planning.inputs import Inputs, digest_of, digests_of_files, words_of
+from builder.building.planning.preflight import preflight
+from builder.building.portability.contents import binaries_holding
+from builder.building.workspaces import workspace
+from builder.inputs.sources.tree import Tree
+from builder.toolchain.compilers import Family
+from builder.toolchain.interception import ProfileFlags
+from builder.toolchain.processes import Runner
+from builder.workload import Workload
+from tierwheel.errors import TierwheelError
+
+_SANITIZE = "-fsanitize=signed-integer-overflow"
+_NOTES = "OVERFLOW_NOTES"
+
+
+def commands_to_watch(inputs: Inputs) -> list[str]:
+    settings = inputs.job.settings
+    return list(dict.fromkeys(filter(None, (settings.train, settings.bench, settings.test))))
+
+
+def check_overflow(
+    inputs: Inputs, tree: Tree, workloads: Sequence[Workload], cache: WheelCache, runner: Runner
+) -> None:
+    """`workloads` run in place of the recipe's commands. The job's tier must run on this CPU."""
+    job = inputs.job
+    commands = [each.command for each in workloads] or commands_to_watch(inputs)
+    scripts = digests_of_files(words_of(" ".join(commands)), job)
+    key = digest_of("overflow", inputs.source_key, commands, scripts, job.settings.package_tests)
+    if (places := cache.recall(key)) is None:
+        with workspace(inputs.layout.workspace, runner.stopping):
+            cache.remember(key, places := _overflows(inputs, tree, workloads, runner))
+    if places:
+        raise TierwheelError(
+            f"a signed integer overflows at {places}, so that code relies on wrapping. "
+            "Leave out --assume-no-overflow"
+        )
+
+
+def _overflows(inputs: Inputs, tree: Tree, workloads: Sequence[Workload], runner: Runner) -> str:
+    folder, compiler = inputs.layout.workspace, inputs.main_compiler
+    clear_workspace(inputs)
+    source, hook = files("builder.toolchain") / "overflow_notes.c", str(folder / "notes.o")
+    command = [compiler.program, *compiler.arguments, "-fPIC", "-c", str(source), "-o", hook]
+    runner.run("preparing the sanitizer", command, inputs.env, is_brief=True)
+    is_gcc = compiler.family is Family.GCC
+    # The hook takes the place of the sanitizer's library, which neither must link.
+    unlinked = [hook, "-fno-sanitize=all"]
+    interception = replace(preflight(inputs), profile=ProfileFlags(is_gcc, [_SANITIZE], unlinked))
+    compiled = compile_wheel(inputs, tree, interception, runner, "compiling with the sanitizer")
+    if not compiled.facts:
+        return ""
+    wheel = whole_wheel(inputs, compiled, runner)
+    if not binaries_holding(wheel, _NOTES):
+        raise TierwheelError(
+            f"the sanitizer of {compiler} reached no binary, so nothing shows that none "
+            "overflows. Leave out --assume-no-overflow"
+        )
+    runner.announce("watching for overflow")
+    variables = {_NOTES: str(notes := folder / "overflows")}
+    notes.touch()
+    if not workloads and (commands := commands_to_watch(inputs)):
+        workloads = workload_of(inputs, wheel, runner, commands)
+    for workload in workloads:
+        workload.train(wheel, variables)
+    if inputs.job.settings.package_tests:
+        outcomes_of(inputs, wheel, runner, variables)
+    return ", ".join(sorted(set(notes.read_text("utf-8", "replace").splitlines()))[:3])
