@@ -123,7 +123,7 @@ def _unknown_functions(wheel: Path, toolchain: Toolchain) -> str:
     from ctypes import CDLL
 
     host = CDLL("libm.so.6")  # A search in it goes on into libc.
-    system = map(read_elf, toolchain.compilers.folder.glob("*/sysroot/lib64/lib*.so.*"))
+    system = map(read_elf, toolchain.compilers.folder.glob("*/sysroot/lib64/*.so.*"))
     with elf_files(wheel) as binaries:
         known = set().union(*(elf.exports for elf in (*binaries.values(), *system) if elf))
         needs = [
