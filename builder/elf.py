@@ -23,6 +23,7 @@ _STT_FUNC, _STB_GLOBAL = 2, 1
 class Section(NamedTuple):
     offset: int
     size: int
+    address: int = 0
 
 
 class Symbol(NamedTuple):
@@ -31,6 +32,7 @@ class Symbol(NamedTuple):
     # Neither weak nor local.
     is_strong: bool
     is_function: bool
+    address: int
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Elf:
 
     def data(self, section: str) -> bytes:
         """Empty where there is no such section."""
-        offset, size = self.sections.get(section, (0, 0))
+        offset, size, _ = self.sections.get(section, Section(0, 0))
         with self.path.open("rb") as file:
             file.seek(offset)
             return file.read(size)
@@ -76,11 +78,12 @@ class Elf:
 
     def symbols(self, table: str = ".dynsym", names: str = ".dynstr") -> Iterator[Symbol]:
         """Of a 64-bit file. The table is unpacked whole, since it can have a million rows."""
-        row, rows, strings = struct.Struct("<IBxH8xQ"), self.data(table), self.data(names)
-        for at, info, section, size in row.iter_unpack(rows[: len(rows) - len(rows) % row.size]):
+        row, rows, strings = struct.Struct("<IBxHQQ"), self.data(table), self.data(names)
+        whole_rows = rows[: len(rows) - len(rows) % row.size]
+        for at, info, section, address, size in row.iter_unpack(whole_rows):
             if name := strings[at : strings.find(b"\0", at)].decode(errors="replace"):
                 is_function = info & 0xF == _STT_FUNC and size > 0
-                yield Symbol(name, section != 0, info >> 4 == _STB_GLOBAL, is_function)
+                yield Symbol(name, section != 0, info >> 4 == _STB_GLOBAL, is_function, address)
 
 
 def read_elf(path: Path) -> Elf | None:
@@ -129,7 +132,9 @@ def _read(path: Path, elf: Any) -> Elf | None:
             for section in elf.iter_sections("SHT_GNU_verdef")
             for _, names in section.iter_versions()
         ),
-        sections={s.name: Section(s["sh_offset"], s["sh_size"]) for s in elf.iter_sections()},
+        sections={
+            s.name: Section(s["sh_offset"], s["sh_size"], s["sh_addr"]) for s in elf.iter_sections()
+        },
     )
 
 

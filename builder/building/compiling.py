@@ -34,7 +34,6 @@ from builder.toolchain.flags import TierFlags
 from builder.toolchain.interception import WRAPPING, Interception
 from builder.toolchain.journal import read_calls
 from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner, Stopped
-from tierwheel.compilers.command_lines import SOURCE, last_of
 from tierwheel.compilers.shims import go_level
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
@@ -240,11 +239,8 @@ def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:
     links = trace_links(inputs, interception)
     toolchain = inputs.toolchain.exact_names if inputs.toolchain else []
     calls = read_calls(interception.journal(inputs.layout.workspace))
-    compiled = [call.arguments for call in calls if any(map(SOURCE.match, call.arguments))]
     return {
-        # What a search would waste its time on changing.
-        "is_all_o3": all(last_of(arguments, "-O.*") == "-O3" for arguments in compiled),
-        "wraps": any(flag in arguments for arguments in compiled for flag in WRAPPING),
+        "wraps": any(flag in call.arguments for call in calls for flag in WRAPPING),
         "compiler": ", ".join(compilers),
         "flags": flags,
         "toolchain": toolchain,

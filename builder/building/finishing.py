@@ -30,9 +30,9 @@ class Finished:
     stock: Stock = field(default_factory=Stock)
     # As in the marker.
     trained_on: str | None = None
-    # Whether each file was compiled with -O3, and whether some was to wrap on overflow.
-    is_all_o3: bool = False
+    # Whether some of it was compiled to wrap on overflow, and whether by a fetched compiler.
     wraps: bool = False
+    is_fetched: bool = False
 
 
 def marked(

@@ -71,7 +71,7 @@ class JobOutcome:
     was_cached: bool = False
     finished: Finished | None = None
     published: WheelName | None = None
-    error: str | None = None
+    error: Exception | None = None
     # Why some module was not seen to import. None if none was tried, or if the job failed by it.
     not_imported: str | None = None
     # It is then about the multi wheel of the job's family.
@@ -297,8 +297,8 @@ class Pipeline:
             prebuilt_parts(facts.get("binaries", {})),
             task.stock,
             facts.get("trained_on"),
-            facts.get("is_all_o3", False),
             facts.get("wraps", False),
+            bool(facts.get("toolchain")),
         )
 
     def _family_of(self, task: _Task) -> list[_Task]:
@@ -333,7 +333,7 @@ class Pipeline:
         except Stopped:
             pass
         except (TierwheelError, OSError) as error:
-            task.outcome.error = str(error)
+            task.outcome.error = error
             tail = textwrap.indent(error.tail, "  | ") if isinstance(error, CommandFailed) else ""
             where = f"  The whole log: {log}" if log.exists() else ""
             self._progress.say("\n".join(filter(None, [f"{task.outcome}: {error}", tail, where])))

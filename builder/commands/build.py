@@ -247,7 +247,7 @@ def _outcome_as_json(outcome: JobOutcome) -> dict[str, object]:
         "imported": None if outcome.not_imported is None else not outcome.not_imported,
         "test": finished and finished.tested and finished.tested.value,
         "log": str(outcome.log) if outcome.log and outcome.log.exists() else None,
-        "error": outcome.error and printable(outcome.error),
+        "error": outcome.error and printable(str(outcome.error)),
     }
 
 

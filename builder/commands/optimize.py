@@ -11,8 +11,9 @@ from builder.bench.report import COMPARED_BY
 from builder.building.cache import WheelCache
 from builder.cache import add_cache_argument, choose_cache
 from builder.environment import Environment
+from builder.inputs.stock.modules import pattern_for
 from builder.optimizing.budget import Budget
-from builder.optimizing.findings import Fate, Findings
+from builder.optimizing.findings import SMALLEST_SHOWN, Fate, Findings, Tuning
 from builder.optimizing.optimize import Search, optimize
 from builder.optimizing.output import Output
 from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
@@ -24,6 +25,8 @@ from tierwheel.python.interpreter import Interpreter
 from tierwheel.quantities import parse_duration
 from tierwheel.results import CONFIDENCE, Compared
 
+_MAX_FILES_SHOWN = 4
+
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
@@ -31,8 +34,9 @@ def main(argv: list[str]) -> int:
     output, python = Output(args.output), find_environment(args.python)
     if not args.dry_run:
         output.open()
-    cache, math = WheelCache(choose_cache(args.cache_dir)), Math(args.math)
-    search = Search(args.command, args.train, args.tolerance, math, cache, output, args.dry_run)
+    cache = WheelCache(choose_cache(args.cache_dir))
+    ceiling = Tuning(math=Math(args.math), assumes_no_overflow=args.assume_no_overflow)
+    search = Search(args.command, args.train, args.tolerance, ceiling, cache, output, args.dry_run)
     with ending_like_ctrl_c(), tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         try:
             if args.requirement:
@@ -71,8 +75,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         choices=[math.value for math in Math],
         type=str.lower,
         default="strict",
-        help="the loosest arithmetic to try; kept only if faster, with the same answer "
-        "(default: strict)",
+        help="the loosest arithmetic to keep, if faster with the same answer (default: strict)",
+    )
+    add(
+        "--assume-no-overflow",
+        action="store_true",
+        help="also keep a build without Python's -fwrapv, if the commands overflow nothing",
     )
     add("--dry-run", action="store_true", help="profile, and say what would be tried")
     add_tolerance_argument(parser)
@@ -96,12 +104,13 @@ def _environment_from(
 
 
 def _print(findings: Findings, output: Output) -> None:
-    # A large environment has many packages that the command never loads.
-    used = [each for each in findings.prospects if each.share >= 0.005]
-    rows = [
-        [f"{each.package.name} {each.package.version}", f"{each.share:.0%}", each.fate, each.reason]
-        for each in used
-    ]
+    used, rows = [each for each in findings.prospects if each.share >= SMALLEST_SHOWN], []
+    for each in used:
+        package = f"{each.package.name} {each.package.version}"
+        rows.append([package, f"{each.share:.0%}", each.fate, each.reason])
+        for file in each.shown[:_MAX_FILES_SHOWN]:
+            why = file.why_fixed if file.why_fixed != each.reason else None
+            rows.append([f"  {pattern_for(file.name)}", f"{file.share:.0%}", "", why or ""])
     rows += [[name, f"{share:.0%}", "", ""] for name, share in findings.rest.items()]
     if unused := len(findings.prospects) - len(used):
         rows.append([f"{unused} more compiled", "0%", Fate.SKIPPED, "too small a share"])
@@ -114,6 +123,7 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
         yield from (f"{each.package.name}: {remark}." for remark in each.remarks)
         if each.log:
             yield f"The log of {each.package.name}: {each.log}"
+    yield from findings.advice
     if findings.untouched:
         yield f"{output.dist} still has the earlier wheels of {', '.join(findings.untouched)}."
     if not findings.is_dry_run:
@@ -122,10 +132,11 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
         interval = f"{CONFIDENCE:.0%} interval: {gain.low:.2f} to {gain.high:.2f}"
         yield f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.publish_command}"
     elif findings.having(Fate.CANDIDATE):
-        yield "Each candidate would be tried with a tier, a profile, LTO, -O3 and a newer compiler."
+        yield "Each candidate would be tried with a tier, a profile, flags and another compiler."
         yield f"That can make the command at most {findings.ceiling:.2f}x as fast."
     elif not findings.undecided:
-        yield "Nothing would gain."
+        has_offers = any(each.offers for each in findings.prospects)
+        yield "Nothing would gain without such a flag." if has_offers else "Nothing would gain."
 
 
 def _name_what_is_open(findings: Findings) -> None:

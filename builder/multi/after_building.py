@@ -30,7 +30,7 @@ def combine_built(build: Pipeline, outcomes: Sequence[JobOutcome]) -> Iterator[J
         try:
             _combine(build, family, multi)
         except TierwheelError as error:
-            multi.error = str(error)
+            multi.error = error
         if multi.finished or multi.error:
             yield multi
 

@@ -12,7 +12,8 @@ class OutOfTime(BaseException):
     """Like Ctrl-C, it passes every handler of errors, and ends the processes that were started."""
 
     def __str__(self) -> str:
-        return "the budget ran out. Run it again to go on from what is cached, or raise --budget"
+        usual = "the budget ran out. Run it again to go on from what is cached, or raise --budget"
+        return super().__str__() or usual
 
 
 class Budget:

@@ -2,19 +2,22 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 
 from builder.building.cache import WheelCache
+from builder.building.finishing import Finished
 from builder.building.planning.inputs import digest_of
 from builder.building.planning.jobs import plan_jobs
 from builder.building.run import BuildOptions, Pipeline
-from builder.inputs.recipes.model import Layer, Package
+from builder.inputs.recipes.model import Layer, Package, Settings
 from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.locations import Download
 from builder.inputs.stock.comparison import summary
+from builder.inputs.stock.libraries import NeverLinked
 from builder.inputs.stock.reach import GLIBC_TARGETS, oldest_glibc
 from builder.optimizing.findings import Tuning, Unfit
 from builder.optimizing.packages import InstalledPackage
@@ -30,29 +33,41 @@ class Narrower(Unfit):
     """It needs a newer system than the installed wheel does."""
 
 
+class NotByModule(Unfit):
+    """Its modules cannot be built apart from the rest."""
+
+
 class Builder:
     def __init__(self, timer: Timer, pins: Sequence[str], cache: WheelCache, scratch: Path) -> None:
         self._python, self._training = timer.python, timer.training
+        # What is timed must not overflow either.
+        timed = replace(timer.training, command=timer.workload.command)
+        self._watched = [timed] if timed == self._training else [timed, self._training]
         self._cache, self._scratch = cache, scratch
         self._training_key = digest_of(*pins)
 
     def build(
-        self, package: InstalledPackage, tuning: Tuning, tiers: Sequence[Tier], rebuild: int | None
-    ) -> list[tuple[Path, Path | None]]:
-        """Each wheel, which is audited and compared with stock, and its log.
-
-        A trial has no rebuild number, and no import check, since the workload runs it next.
-        """
+        self,
+        package: InstalledPackage,
+        tuning: Tuning,
+        tiers: Sequence[Tier],
+        rebuild: int = 0,
+        is_draft: bool = False,
+    ) -> list[Finished]:
+        """Each wheel is audited and compared with stock, unless it is a draft."""
         changes: dict[str, Any] = {"tiers": tuple(tiers), "python": (self._python.base,)}
-        changes |= {"flags": tuning.flags, "glibc": tuning.glibc, "math": tuning.math}
+        changes |= {"modules": tuning.modules, "flags": tuning.flags, "glibc": tuning.glibc}
+        changes |= {"math": tuning.math, "assume_no_overflow": tuning.assumes_no_overflow}
         changes |= {"train": self._training.command if tuning.is_trained else None}
+        changes |= {"gcc": tuning.gcc or Settings.gcc}
         source = Download(Requirement(package.pin))
         recipe = Package(package.name, source, Path.cwd(), layers=(Layer(changes),))
         options = BuildOptions(
             Path(tempfile.mkdtemp(dir=self._scratch)),
             self._cache,
-            rebuild=rebuild or 0,
-            checks_imports=rebuild is not None,
+            rebuild=rebuild,
+            is_draft=is_draft,
+            watched=self._watched,
             trainer=self._training,
             trainer_key=self._training_key,
         )
@@ -63,18 +78,21 @@ class Builder:
         wheels = []
         for outcome in outcomes:
             if not (finished := outcome.finished):
-                raise Unfit(outcome.error or "it was not built", outcome.log)
+                kind = NotByModule if isinstance(outcome.error, NeverLinked) else Unfit
+                raise kind(str(outcome.error), outcome.log)
+            _check_reach(package, finished.path)
+            wheels.append(finished)
+            if is_draft:
+                continue
             if not finished.audit:
                 raise Unfit("its sdist builds no machine code here", outcome.log)
             record = finished.stock.record
             if problem := finished.stock.failure or (record and summary(record)):
                 raise Unfit(problem, outcome.log)
-            _check_reach(package, finished.path)
             rivals = map(ListedFile, [*finished.stock.names, read_wheel(finished.path).name])
             taken = installer_choice(rivals, Host(outcome.job.tier, self._python.tags))
             if taken and taken.is_stock:
                 raise Unfit(f"installers would take {taken.name} in its place", outcome.log)
-            wheels.append((finished.path, outcome.log))
         return wheels
 
 

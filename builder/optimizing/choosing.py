@@ -1,47 +1,106 @@
-"""Which packages are worth a build, and the reason for each one that is not."""
+"""Which modules are worth a build, and the reason for each one that is not."""
 
-from collections.abc import Mapping
-from importlib.util import find_spec
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from builder.dist import LocalFile
-from builder.elf import read_elf
+from builder.building.planning.inputs import needs_rust
+from builder.elf import Elf, read_elf
 from builder.inputs.sources.download import PipIndexes
-from builder.inputs.sources.fetch import fetch
+from builder.inputs.sources.fetch import Source, fetch
 from builder.inputs.sources.locations import Download
-from builder.optimizing.findings import Unfit
+from builder.inputs.stock.libraries import link_name, without_headers
+from builder.inputs.stock.modules import is_bundled, pattern_for
+from builder.optimizing.findings import Prospect, Unfit
+from builder.optimizing.machine_code import built_in_libraries, has_avx_code
 from builder.optimizing.origin import Skipped, public_wheel_of
-from builder.optimizing.packages import Share
+from builder.optimizing.packages import HotFile
 from builder.optimizing.profiling import Profile
 from tierwheel.errors import TierwheelError
 
 # Were such a package twice as fast, the whole would gain less than a measurement can show.
 MIN_SHARE = 0.05
-# Of a package's time, or of the places in its hottest library.
-_HOT_AVX, _AVX_THROUGHOUT = 0.3, 0.05
-_PLACES, _WINDOW_BYTES = 500, 96
+# Of a module that is rebuilt with a hotter one.
+_MIN_MODULE_SHARE = 0.02
+# One core's seconds for a megabyte of machine code. Pillow, scikit-learn and LightGBM are near it.
+_SECONDS_A_MEGABYTE = 60
 
 
-def check_candidate(share: Share, profile: Profile, cache: Path, scratch: Path) -> LocalFile | None:
-    """Returns the public wheel that is installed, unless the package was built from its sdist."""
-    package = share.package
-    if share.share < MIN_SHARE:
+def choose(prospect: Prospect, profile: Profile, cache: Path, scratch: Path) -> None:
+    """Fills in what to rebuild, and what that will cost. Raises where it is nothing."""
+    package = prospect.package
+    if prospect.share < MIN_SHARE:
         raise Skipped(f"its share is too small, under {MIN_SHARE:.0%}")
     if package.is_from_folder:
         raise Skipped(
             "it was installed from a folder or a repository. Give that to `tierwheel build`"
         )
-    if _has_avx_code(share, profile):
-        raise Skipped("it already has AVX code, which it chooses at run time or was built for")
-    indexes = PipIndexes()
+    binaries = {file.name: elf for file in prospect.hot if (elf := read_elf(Path(file.path)))}
+    prospect.hot = [_judged(file, binaries.get(file.name), profile) for file in prospect.hot]
+    _require_enough_open(prospect)
+    source = _source_of(prospect, cache, scratch)
+    prospect.hot = [
+        part
+        for file in prospect.hot
+        for part in _without_built_in(file, binaries.get(file.name), profile, source)
+    ]
+    _require_enough_open(prospect)
+    rebuilt = list(filter(None, map(read_elf, package.libraries)))
+    if prospect.stock and not needs_rust(source.tree.root, ()):
+        hot = [each for each in prospect.hot if not each.why_fixed]
+        names = [each.name for each in hot if each.share >= _MIN_MODULE_SHARE or each is hot[0]]
+        prospect.modules = tuple(sorted(map(pattern_for, names)))
+        rebuilt = [binaries[name] for name in names]
+    code = sum(elf.sections[".text"].size for elf in rebuilt if not is_bundled(str(elf.path)))
+    prospect.build_seconds = code / 1e6 * _SECONDS_A_MEGABYTE / len(os.sched_getaffinity(0))
+
+
+def _judged(file: HotFile, elf: Elf | None, profile: Profile) -> HotFile:
+    why = None
+    if is_bundled(file.name) or not elf:
+        why = f"lib{link_name(Path(file.name).name)} is a library that the sdist does not build"
+    elif has_avx_code(elf, profile.samples[file.path]):
+        why = "it already has AVX code, which it chooses at run time or was built for"
+    elif unknown := without_headers(elf):
+        why = f"it needs lib{unknown[0]}, whose package a recipe's 'libraries' must name"
+    return replace(file, why_fixed=why)
+
+
+def _without_built_in(
+    file: HotFile, elf: Elf | None, profile: Profile, source: Source
+) -> list[HotFile]:
+    """A library that was linked in statically is a part of its own."""
+    if file.why_fixed or not elf or file.share < _MIN_MODULE_SHARE:
+        return [file]
+    if not (found := built_in_libraries(elf, profile.samples[file.path], source.tree)):
+        return [file]
+    functions = ", ".join(f"{family}*" for family in sorted(found))
+    share = sum(found.values()) / profile.cpu_seconds
+    why = f"the functions {functions} are a library's that the sdist does not build"
+    # Without that library's very code, no rebuilt module would be the same one.
+    rest = replace(file, share=file.share - share, why_fixed="that library is built into it")
+    return [replace(file, share=share, why_fixed=why), rest]
+
+
+def _require_enough_open(prospect: Prospect) -> None:
+    if prospect.open_share < MIN_SHARE:
+        fixed = (file for file in prospect.hot if file.why_fixed)
+        raise Skipped(str(max(fixed, key=lambda file: file.share).why_fixed))
+
+
+def _source_of(prospect: Prospect, cache: Path, scratch: Path) -> Source:
+    """Also finds the public wheel that is installed, unless it was built from this sdist."""
+    package, indexes = prospect.package, PipIndexes()
     try:
-        source = Download(Requirement(package.pin))
-        listed = indexes.matching(source.requirement)
+        location = Download(Requirement(package.pin))
+        listed = indexes.matching(location.requirement)
         if all(file.name.is_wheel for file in listed):
             raise Skipped(f"there is no sdist of {package.pin} on pip's indexes")
-        return public_wheel_of(package, fetch(source, cache / "sources"), listed, scratch)
+        source = fetch(location, cache / "sources")
+        prospect.stock = public_wheel_of(package, source, listed, scratch)
+        return source
     except InvalidRequirement as error:
         raise Skipped(str(error)) from error
     except Skipped as reason:
@@ -50,34 +109,3 @@ def check_candidate(share: Share, profile: Profile, cache: Path, scratch: Path) 
         raise
     except TierwheelError as error:
         raise Unfit(str(error)) from error
-
-
-def _has_avx_code(share: Share, profile: Profile) -> bool:
-    """A package that dispatches in a few cold functions alone is still worth a try."""
-    if not find_spec("iced_x86"):
-        return False
-    hot = sum(_avx_weight(file, profile.samples[file]) for file in share.files)
-    hottest = max(share.files, key=profile.share_of)
-    elf = read_elf(Path(hottest))
-    start, size = elf.sections.get(".text", (0, 0)) if elf else (0, 0)
-    places = dict.fromkeys((start + size * n // _PLACES for n in range(_PLACES)), 1 / _PLACES)
-    is_hot = hot >= _HOT_AVX * share.share * profile.cpu_seconds
-    return is_hot or _avx_weight(hottest, places) >= _AVX_THROUGHOUT
-
-
-def _avx_weight(path: str, places: Mapping[int, float]) -> float:
-    """The sum of the weights of those offsets that have AVX instructions right after them."""
-    from iced_x86 import Decoder, EncodingKind, RegisterExt
-
-    total = 0.0
-    with Path(path).open("rb") as file:
-        for offset, weight in places.items():
-            file.seek(offset)
-            found = sum(
-                each.encoding in (EncodingKind.VEX, EncodingKind.EVEX)
-                and RegisterExt.is_vector_register(each.op0_register)
-                for each in Decoder(64, file.read(_WINDOW_BYTES))
-            )
-            # One alone may be a misreading, from a start in the middle of an instruction.
-            total += weight * (found > 1)
-    return total

@@ -30,7 +30,8 @@ def confirm_package(
     if not best.is_earlier:
         # The earlier wheels may be published, and an index binds a name to its bytes.
         rebuild = max((file.name.claim.rebuild + 1 for file in files), default=0)
-        files = collect(w for w, _ in builder.build(prospect.package, best.tuning, tiers, rebuild))
+        built = builder.build(prospect.package, best.tuning, tiers, rebuild)
+        files = collect(each.path for each in built)
     [release] = releases_among(files, timer.python.tags)
     wheels = {tier.name: file for tier, file in release.tiers.items() if host_tier().runs(tier)}
     for file in wheels.values():

@@ -1,17 +1,23 @@
 """What `optimize` learns of each package, and of the whole."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 from builder.dist import LocalFile
 from builder.optimizing.budget import OutOfTime
-from builder.optimizing.packages import InstalledPackage
+from builder.optimizing.packages import HotFile, InstalledPackage
 from builder.toolchain.processes import CommandFailed
 from tierwheel.arithmetic import Math
+from tierwheel.console import progress
 from tierwheel.results import Compared, Comparison, SpeedVerdict
 from tierwheel.tiers import Tier
+from tierwheel.wheels.marker import Marker
+
+# A large environment has many binaries that the command barely touches.
+SMALLEST_SHOWN = 0.005
 
 
 class Fate(StrEnum):
@@ -36,35 +42,71 @@ Obstacle = CommandFailed | OutOfTime
 
 @dataclass(frozen=True)
 class Tuning:
-    """One way to build a package. Only `math` lets the compiler change what the code computes."""
+    """One way to build a package. Only the last two let the compiler change what it computes."""
 
+    # With none, the whole package is built.
+    modules: tuple[str, ...] = ()
     is_trained: bool = False
     flags: tuple[str, ...] = ()
     # Chooses the fetched compiler too.
     glibc: str | None = None
+    gcc: str | None = None
     math: Math = Math.STRICT
+    assumes_no_overflow: bool = False
 
     def label(self, tier: Tier) -> str:
         parts = (
             tier.name,
             self.is_trained and "a profile",
             *self.flags,
-            self.glibc and "the fetched compiler",
-            self.math is not Math.STRICT and f"{self.math} math",
+            f"gcc {self.gcc}" if self.gcc else self.glibc and "the fetched compiler",
+            *self.liberties,
         )
         return " + ".join(part for part in parts if isinstance(part, str))
 
+    @property
+    def liberties(self) -> dict[str, str]:
+        """The flags of `optimize` that it needs, and what each risks."""
+        found = {}
+        if self.math is not Math.STRICT:
+            found[f"--math {self.math}"] = "floating-point results can differ in their last digits"
+        if self.assumes_no_overflow:
+            found["--assume-no-overflow"] = (
+                "the compiler may remove a check that relies on signed integers wrapping, so it "
+                "is not for code that parses untrusted input"
+            )
+        return found
+
+    @property
+    def takes_liberty(self) -> bool:
+        return bool(self.liberties)
+
     def joined(self, other: "Tuning") -> "Tuning":
         return Tuning(
+            self.modules or other.modules,
             self.is_trained or other.is_trained,
             tuple(dict.fromkeys((*self.flags, *other.flags))),
             self.glibc or other.glibc,
-            max(self.math, other.math, key=looseness),
+            self.gcc or other.gcc,
+            max(self.math, other.math, key=list(Math).index),
+            self.assumes_no_overflow or other.assumes_no_overflow,
         )
 
+    def within(self, ceiling: "Tuning") -> "Tuning":
+        return replace(
+            self,
+            math=min(self.math, ceiling.math, key=list(Math).index),
+            assumes_no_overflow=self.assumes_no_overflow and ceiling.assumes_no_overflow,
+        )
 
-def looseness(math: Math) -> int:
-    return list(Math).index(math)
+    def allows(self, other: "Tuning") -> bool:
+        return other.within(self) == other
+
+    def allows_marker(self, marker: Marker) -> bool:
+        """Not one that does not state its arithmetic."""
+        return marker.math in list(Math) and self.allows(
+            Tuning(math=Math(marker.math), assumes_no_overflow=marker.assume_no_overflow)
+        )
 
 
 @dataclass
@@ -72,11 +114,12 @@ class Trial:
     tuning: Tuning
     label: str
     wheel: Path | None = None
-    build_seconds: float = 0
+    # As in `Finished`.
+    wraps: bool = False
+    is_fetched: bool = False
     comparison: Comparison | None = None
     # Why it is not timed.
     fault: Obstacle | str | None = None
-    log: Path | None = None
     # Equal for two builds whose flags changed no instruction, and so need no timing.
     code: object = None
     # Its wheel lies in the output folder.
@@ -86,22 +129,32 @@ class Trial:
     def is_faster(self) -> bool:
         return bool(self.comparison and self.comparison.verdict is SpeedVerdict.FASTER)
 
+    @property
+    def speedup(self) -> float:
+        return self.comparison.speedup if self.comparison else 1
+
 
 @dataclass
 class Prospect:
     """A compiled package, and what became of it."""
 
     package: InstalledPackage
-    share: float
+    hot: list[HotFile]
     fate: Fate = Fate.CANDIDATE
     reason: str = "it is worth a try"
     # The public wheel that is installed.
     stock: LocalFile | None = None
+    # The patterns of those to rebuild. Empty where it must be the whole package.
+    modules: tuple[str, ...] = ()
+    # Of one trial: an estimate, until one has been timed.
+    build_seconds: float = 0
     # What an earlier run kept of this release, for this Python.
     earlier: list[LocalFile] = field(default_factory=list)
     is_earlier_wrong: bool = False
     trials: list[Trial] = field(default_factory=list)
     best: Trial | None = None
+    # Those that would gain, with a liberty that was not allowed.
+    forgone: list[Trial] = field(default_factory=list)
     obstacle: Obstacle | None = None
     # Of the whole workload with this package alone replaced, from rounds that chose nothing.
     gain: Comparison | None = None
@@ -110,12 +163,33 @@ class Prospect:
     delivered: Path | None = None
     remarks: list[str] = field(default_factory=list)
 
-    def settle(self, fate: Fate, reason: str) -> None:
-        self.fate, self.reason, self.obstacle = fate, reason, None
+    def settle(self, fate: Fate, reason: str, obstacle: Obstacle | None = None) -> None:
+        self.fate, self.reason, self.obstacle = fate, reason, obstacle
+        if self.share >= SMALLEST_SHOWN:
+            progress(f"{self.package.name}, {self.share:.0%} of the time: {fate}, {reason}")
 
     def give_up(self, obstacle: Obstacle) -> None:
-        self.fate = Fate.SKIPPED if isinstance(obstacle, OutOfTime) else Fate.FAILED
-        self.reason, self.obstacle = str(obstacle), obstacle
+        fate = Fate.SKIPPED if isinstance(obstacle, OutOfTime) else Fate.FAILED
+        self.settle(fate, str(obstacle), obstacle)
+
+    @property
+    def share(self) -> float:
+        return sum(file.share for file in self.hot)
+
+    @property
+    def open_share(self) -> float:
+        """The part that a rebuild could change."""
+        return sum(file.share for file in self.hot if not file.why_fixed)
+
+    @property
+    def shown(self) -> list[HotFile]:
+        return [file for file in self.hot if file.share >= SMALLEST_SHOWN]
+
+    @property
+    def offers(self) -> list[Trial]:
+        """What was forgone, where it would have gained more than what was kept."""
+        kept = self.gain.speedup if self.gain and self.fate is Fate.KEPT else 1
+        return [trial for trial in self.forgone if trial.speedup > kept]
 
     @property
     def log(self) -> Path | None:
@@ -123,7 +197,7 @@ class Prospect:
 
     @property
     def is_ahead(self) -> bool:
-        return self.fate is Fate.CANDIDATE and any(trial.is_faster for trial in self.trials)
+        return self.fate is Fate.CANDIDATE and bool(self.best and self.best.is_faster)
 
 
 @dataclass
@@ -136,6 +210,9 @@ class Findings:
     prospects: list[Prospect]
     # The shares that are no package's.
     rest: dict[str, float]
+    import_seconds: float
+    # Set where Python itself has much of the time, and was built without its own profile.
+    is_python_slow: bool
     is_dry_run: bool
     # With every kept package replaced. None where nothing is kept.
     speedup: Comparison | None = None
@@ -153,7 +230,23 @@ class Findings:
     @property
     def ceiling(self) -> float:
         """The speed-up if the candidates' code took no time at all."""
-        return 1 / max(1 - sum(each.share for each in self.having(Fate.CANDIDATE)), 0.01)
+        return 1 / max(1 - sum(each.open_share for each in self.having(Fate.CANDIDATE)), 0.01)
+
+    @property
+    def advice(self) -> Iterator[str]:
+        """Where more could be gained than this run was allowed to."""
+        for prospect in self.prospects:
+            for trial in prospect.offers:
+                for flag, risk in trial.tuning.liberties.items():
+                    yield (
+                        f"With {flag}, {prospect.package.name} made it {trial.speedup:.2f}x as "
+                        f"fast in a trial, with the same answer. The risk: {risk}."
+                    )
+        if self.is_python_slow:
+            yield (
+                "This Python was built without --enable-optimizations. One that has them, such as "
+                "conda-forge's, can run Python code about 1.4x as fast."
+            )
 
     def to_json(self) -> dict[str, Any]:
         unchanged = None if self.is_dry_run else 1.0
@@ -168,6 +261,18 @@ class Findings:
                     "outcome": each.fate.value,
                     "reason": ". ".join([each.reason, *each.remarks]),
                     "log": each.log and str(each.log),
+                    "modules": [
+                        {
+                            "path": file.name,
+                            "share": round(file.share, 3),
+                            "why_not": file.why_fixed,
+                        }
+                        for file in each.shown
+                    ],
+                    "would_gain": [
+                        {"with": " ".join(trial.tuning.liberties), "speedup": trial.speedup}
+                        for trial in each.offers
+                    ],
                 }
                 for each in self.prospects
             ],

@@ -1,8 +1,9 @@
 """Profile, choose, tune, confirm and keep."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from builder.building.cache import WheelCache
@@ -10,23 +11,29 @@ from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.targets import Target
 from builder.optimizing.budget import Budget, OutOfTime
 from builder.optimizing.building import Builder
-from builder.optimizing.choosing import check_candidate
+from builder.optimizing.choosing import choose
 from builder.optimizing.confirming import confirm_all, confirm_package
-from builder.optimizing.findings import Fate, Findings, Prospect, Trial, looseness
+from builder.optimizing.findings import Fate, Findings, Prospect, Trial, Tuning
 from builder.optimizing.origin import Skipped
 from builder.optimizing.output import Output
-from builder.optimizing.packages import installed_packages, rest_of, shares_of
+from builder.optimizing.packages import (
+    PYTHON_ITSELF,
+    hot_files,
+    installed_packages,
+    is_unoptimized,
+    rest_of,
+)
 from builder.optimizing.profiling import build_sampler, profile
 from builder.optimizing.timing import Timer, WrongAnswer, workload_above
 from builder.optimizing.tuning import Tuner
 from builder.toolchain.processes import CommandFailed
-from tierwheel.arithmetic import Math
 from tierwheel.cpu.probes import host_tier
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.results import Compared
 from tierwheel.tiers import highest, tiers_for
 
 _TIERS = [tier for tier in Settings().tiers if tier in tiers_for(Target.host().architecture)]
+_MUCH_PYTHON = 0.2
 
 
 @dataclass(frozen=True)
@@ -34,8 +41,8 @@ class Search:
     command: str
     train: str | None
     tolerance: float
-    # The loosest that may be kept.
-    math: Math
+    # The most that a kept build may take the liberty of.
+    ceiling: Tuning
     cache: WheelCache
     output: Output
     is_dry_run: bool
@@ -47,53 +54,66 @@ def optimize(python: Interpreter, search: Search, budget: Budget, scratch: Path)
     budget.announce(f"profiling {workload.command}")
     timer = Timer(workload, search.train, python, search.tolerance)
     sampled = profile(lambda variables: timer.workload.time((), variables), sampler)
-    shares, prospects = shares_of(packages, sampled), []
-    for share in shares:
-        prospects.append(prospect := Prospect(share.package, share.share))
-        with _settling(prospect), budget.leaving(0):
-            prospect.stock = check_candidate(share, sampled, search.cache.root, scratch)
+    prospects = [Prospect(*each) for each in hot_files(packages, sampled)]
+    prospects.sort(key=lambda each: (-each.share, each.package.name))
+    rest = rest_of([file for each in prospects for file in each.hot], sampled)
     findings = Findings(
         command=workload.command,
         train=search.train and timer.training.command,
         seconds=timer.seconds,
         compared=timer.answer.compared,
         prospects=prospects,
-        rest=rest_of(shares, sampled),
+        rest=rest,
+        import_seconds=sampled.import_seconds,
+        is_python_slow=rest[PYTHON_ITSELF] >= _MUCH_PYTHON and is_unoptimized(python),
         is_dry_run=search.is_dry_run,
     )
+    for prospect in prospects:
+        with _settling(prospect), budget.leaving(0):
+            choose(prospect, sampled, search.cache.root, scratch)
     if search.is_dry_run:
         return findings
 
     for prospect in findings.having(Fate.CANDIDATE):
         prospect.earlier = search.output.wheels_of(prospect.package, python)
-    # With no answer to compare, nothing shows that looser arithmetic does no harm.
-    loosest = Math.STRICT if findings.compared is Compared.NOTHING else search.math
+    # With no answer to compare, nothing shows that a liberty does no harm.
+    ceiling = Tuning() if findings.compared is Compared.NOTHING else search.ceiling
     builder = Builder(timer, [package.pin for package in packages], search.cache, scratch)
-    own_tier, maths = highest(filter(host_tier().runs, _TIERS)), [*Math][: looseness(loosest) + 1]
-    tuner = Tuner(timer, builder, budget, own_tier, maths, search.output.notes)
-    _tune(findings, tuner, search.output)
-    _confirm(findings, tuner)
-    search.output.write(findings, packages, python.version)
+    own_tier = highest(filter(host_tier().runs, _TIERS))
+    tuner = Tuner(timer, builder, budget, own_tier, ceiling, search.output.notes)
+    try:
+        _tune(findings, tuner, search.output)
+        _confirm(findings, tuner)
+    except KeyboardInterrupt:
+        for prospect in (*findings.having(Fate.CANDIDATE), *findings.having(Fate.KEPT)):
+            prospect.give_up(OutOfTime("it was interrupted. Run it again to go on from there"))
+        raise
+    finally:
+        if not findings.having(Fate.CANDIDATE):
+            search.output.write(findings, packages, python.version)
     return findings
 
 
 def _tune(findings: Findings, tuner: Tuner, output: Output) -> None:
     budget, winners = tuner.budget, output.winners
+    # Earlier winners first, and then by what a second of building may win.
     candidates = sorted(
-        findings.having(Fate.CANDIDATE), key=lambda p: p.package.name not in winners
+        findings.having(Fate.CANDIDATE),
+        key=lambda p: (p.package.name not in winners, (p.build_seconds + 10) / p.open_share),
     )
     for prospect in candidates:
         kept_back = _reserve(candidates, tuner.timer)
         # A winner is built for each tier. One too slow for that must not starve the others.
         for_others = 0 if prospect is candidates[-1] else budget.left * (1 - 1 / len(_TIERS))
         with _settling(prospect):
+            _require_time_to_build(prospect, budget.left - kept_back)
             with budget.leaving(max(kept_back, for_others)):
                 if earlier := winners.get(prospect.package.name):
                     tuner.try_earlier(prospect, earlier)
                 plain = tuner.try_tier(prospect)
             with budget.leaving(kept_back):
-                tuner.try_profile(prospect, plain, kept_back)
-    for prospect in findings.having(Fate.CANDIDATE):
+                tuner.try_liberties(prospect, plain, kept_back)
+    for prospect in (each for each in candidates if each.fate is Fate.CANDIDATE):
         try:
             with budget.leaving(kept_back := _reserve(candidates, tuner.timer)):
                 tuner.try_more(prospect, kept_back)
@@ -105,6 +125,15 @@ def _tune(findings: Findings, tuner: Tuner, output: Output) -> None:
             prospect.give_up(prospect.obstacle)
         else:
             prospect.settle(Fate.NO_GAIN, "no build was clearly faster than the installed one")
+
+
+def _require_time_to_build(prospect: Prospect, seconds: float) -> None:
+    """A build that could not be timed and finished for each tier is not begun."""
+    if (needed := len(_TIERS) * prospect.build_seconds) > seconds:
+        raise OutOfTime(
+            f"its builds would take about {math.ceil(needed / 60)} minutes, which is more than is "
+            "left. Raise --budget"
+        )
 
 
 def _confirm(findings: Findings, tuner: Tuner) -> None:
@@ -121,9 +150,9 @@ def _confirm(findings: Findings, tuner: Tuner) -> None:
                 confirm(prospect)
             except WrongAnswer:
                 # Looser arithmetic may hold the answer at this CPU's tier, and not at another.
-                if not (best := prospect.best) or best.tuning.math is Math.STRICT:
+                if not (best := prospect.best) or not best.tuning.takes_liberty:
                     raise
-                strict = replace(best.tuning, math=Math.STRICT)
+                strict = best.tuning.within(Tuning())
                 prospect.best = Trial(strict, strict.label(tuner.tier))
                 confirm(prospect)
     if kept := findings.having(Fate.KEPT):
@@ -134,9 +163,9 @@ def _confirm(findings: Findings, tuner: Tuner) -> None:
 
 def _reserve(prospects: Sequence[Prospect], timer: Timer) -> float:
     """What it will take to confirm those that are ahead."""
-    ahead = [each.best for each in prospects if each.best and each.is_ahead]
+    ahead = [each for each in prospects if each.is_ahead]
     each_costs = timer.cost(len(_TIERS) + 1)
-    return timer.cost(2) + sum(len(_TIERS) * best.build_seconds + each_costs for best in ahead)
+    return timer.cost(2) + sum(len(_TIERS) * each.build_seconds + each_costs for each in ahead)
 
 
 @contextmanager

@@ -12,11 +12,11 @@ from builder.bench.measure import cpu_name
 from builder.bench.report import COMPARED_BY
 from builder.dist import LocalFile
 from builder.inputs.sources.tree import RECIPE_FILENAME
+from builder.inputs.stock.modules import pattern_for
 from builder.optimizing import recipe
 from builder.optimizing.findings import Fate, Findings, Prospect
 from builder.optimizing.packages import InstalledPackage
 from builder.saved_results import SUFFIX, gather
-from tierwheel.arithmetic import Math
 from tierwheel.console import printable, progress
 from tierwheel.errors import UsageError
 from tierwheel.files import atomic_write
@@ -66,7 +66,7 @@ class Output:
             self._replace(changed, text)
         dealt_with = {prospect.package.name for prospect in (*changed, *kept)}
         findings.untouched = [
-            name if tuning.math is Math.STRICT else f"{name} (with {tuning.math} math)"
+            f"{name} (with {' '.join(tuning.liberties)})" if tuning.liberties else name
             for name, tuning in self.winners.items()
             if name not in dealt_with
         ]
@@ -114,6 +114,7 @@ class Output:
             report=findings,
             kept=findings.having(Fate.KEPT),
             output=self,
+            pattern_for=pattern_for,
             compared_by=COMPARED_BY[findings.compared],
             cpu=cpu_name(),
             python=python,

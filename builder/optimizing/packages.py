@@ -17,12 +17,14 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from builder.inputs.stock.modules import SHARED_LIBRARY
 from builder.optimizing.profiling import Profile
+from tierwheel.processes import ask
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.wheels.tags import tags_in_wheel_file
 
+PYTHON_ITSELF = "Python itself"
 _PYTHON = re.compile(r"/(lib)?python[^/]*$|/lib-dynload/")
-_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class InstalledPackage:
 
     @property
     def libraries(self) -> list[Path]:
-        return [file for file in self.files if _LIBRARY.search(file.name)]
+        return [file for file in self.files if SHARED_LIBRARY.search(file.name)]
 
     @cached_property
     def tags(self) -> frozenset[Tag]:
@@ -65,11 +67,15 @@ class InstalledPackage:
 
 
 @dataclass(frozen=True)
-class Share:
-    package: InstalledPackage
+class HotFile:
+    """One of a package's binaries, or the part of one that a library makes up."""
+
+    path: str
+    # As in its wheel.
+    name: str
     share: float
-    # Those of its files that were sampled.
-    files: tuple[str, ...]
+    # Why no rebuild would change it.
+    why_fixed: str | None = None
 
 
 def installed_packages(python: Interpreter) -> list[InstalledPackage]:
@@ -81,24 +87,41 @@ def installed_packages(python: Interpreter) -> list[InstalledPackage]:
     return [found[name] for name in sorted(found)]
 
 
-def shares_of(packages: list[InstalledPackage], profile: Profile) -> list[Share]:
-    """Largest first. Python code runs in the interpreter, so a pure package has none."""
-    shares, unclaimed = [], set(profile.samples)
+def hot_files(
+    packages: list[InstalledPackage], profile: Profile
+) -> Iterator[tuple[InstalledPackage, list[HotFile]]]:
+    """Of each compiled package, the hottest first. Python code runs in the interpreter."""
+    unclaimed = set(profile.samples)
     # A checkout may hold the environment itself, so it gets only what no other package owns.
     for package in sorted(packages, key=lambda package: package.is_from_folder):
-        files = tuple(sorted(set(_owned_by(package, unclaimed))))
-        unclaimed -= set(files)
-        if files or package.libraries:
-            shares.append(Share(package, sum(map(profile.share_of, files)), files))
-    return sorted(shares, key=lambda each: (-each.share, each.package.name))
+        paths = sorted(set(_owned_by(package, unclaimed)), key=lambda p: (-profile.share_of(p), p))
+        unclaimed -= set(paths)
+        site = os.path.realpath(str(package.distribution.locate_file("")))
+        if paths or package.libraries:
+            yield (
+                package,
+                [HotFile(p, os.path.relpath(p, site), profile.share_of(p)) for p in paths],
+            )
 
 
-def rest_of(shares: list[Share], profile: Profile) -> dict[str, float]:
+def rest_of(owned: list[HotFile], profile: Profile) -> dict[str, float]:
     """Where the time goes that no package's machine code took."""
-    owned = {file for each in shares for file in each.files}
-    python = sum(map(profile.share_of, filter(_PYTHON.search, profile.samples.keys() - owned)))
-    others = 1 - python - sum(each.share for each in shares)
-    return {"Python itself": python, "the system and other programs": max(others, 0)}
+    unowned = profile.samples.keys() - {file.path for file in owned}
+    python = sum(map(profile.share_of, filter(_PYTHON.search, unowned)))
+    others = 1 - python - sum(file.share for file in owned)
+    return {PYTHON_ITSELF: python, "the system and other programs": max(others, 0)}
+
+
+def is_unoptimized(python: Interpreter) -> bool:
+    """Whether it was built without its own profile, as pyenv's are.
+
+    A system's Python is left out, since Debian's is trained in a way that leaves no trace here.
+    """
+    question = (
+        "import sys, sysconfig; print(sys.base_prefix, sysconfig.get_config_var('CONFIG_ARGS'))"
+    )
+    answer = ask([str(python.executable), "-I", "-c", question], None).stdout
+    return bool(answer) and not re.search(rb"^/usr |--enable-optimizations(?!=no)", answer)
 
 
 def _owned_by(package: InstalledPackage, sampled: set[str]) -> Iterator[str]:

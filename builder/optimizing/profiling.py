@@ -20,8 +20,9 @@ _REGIONS = 1024
 
 @dataclass(frozen=True)
 class Profile:
-    # Of every thread and child process.
+    # Of every thread and child process, without Python's start-up and its libraries' imports.
     cpu_seconds: float
+    import_seconds: float
     # By file: the seconds that were spent at each offset in it.
     samples: Mapping[str, Mapping[int, float]]
 
@@ -46,6 +47,7 @@ def build_sampler(scratch: Path) -> Path:
 def profile(run: Callable[[Mapping[str, str]], object], sampler: Path) -> Profile:
     """`run` runs the workload once, with some more variables."""
     (folder := sampler.with_name("samples")).mkdir()
+    (imports := folder.with_suffix(".imports")).touch()
     # The loader splits LD_PRELOAD at spaces and colons, which a temporary folder may hold.
     with sampler.open("rb") as file:
         preload = f"/proc/{os.getpid()}/fd/{file.fileno()} {os.environ.get('LD_PRELOAD', '')}"
@@ -63,7 +65,8 @@ def profile(run: Callable[[Mapping[str, str]], object], sampler: Path) -> Profil
     }
     # What a static program or a process's last moment took is in the kernel's count alone.
     sampled = sum(sum(found.values()) for found in seconds.values())
-    return Profile(max(spent, sampled, _PERIOD_SECONDS), seconds)
+    importing = sum(map(float, imports.read_text().split()))
+    return Profile(max(spent - importing, sampled, _PERIOD_SECONDS), importing, seconds)
 
 
 def _read(table: Path) -> Iterator[tuple[str, int, int]]:

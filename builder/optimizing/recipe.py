@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes.loader import load_recipe
+from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS
 from builder.inputs.recipes.targets import Target
 from builder.optimizing.findings import Fate, Findings, Prospect, Tuning
@@ -26,8 +27,15 @@ def winners_in(recipe: Path) -> dict[str, Tuning]:
     winners: dict[str, Tuning] = {}
     for package in load_recipe(recipe) if recipe.exists() else ():
         found = package.settings(Target.host())
-        tuning = Tuning(bool(found.train), found.flags, found.glibc, found.math)
-        winners[canonicalize_name(package.name)] = tuning
+        winners[canonicalize_name(package.name)] = Tuning(
+            found.modules,
+            bool(found.train),
+            found.flags,
+            found.glibc,
+            found.gcc if found.gcc != Settings.gcc else None,
+            found.math,
+            found.assume_no_overflow,
+        )
     return winners
 
 
@@ -77,8 +85,11 @@ def _settings(prospect: Prospect, train: str) -> dict[str, object]:
     return {
         "source": prospect.package.pin,
         "multi": any(path.match("*-1multi*.whl") for path in prospect.files),
+        "modules": list(tuning.modules),
         "math": tuning.math.value,
+        "assume-no-overflow": tuning.assumes_no_overflow,
         "glibc": tuning.glibc,
+        "gcc": tuning.gcc,
         "flags": list(tuning.flags),
         "train": tuning.is_trained and train,
     }

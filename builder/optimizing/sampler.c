@@ -69,6 +69,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
 #else
     uint64_t address = machine->pc;
 #endif
+    if (table && info->si_code == SI_TKILL) table->samples = 0; /* Python has started up. */
     int saved = errno, n = table && info->si_code == SI_TIMER ? region_of(address) : -1;
     uint32_t slot = n < 0 ? SAMPLES : __atomic_fetch_add(&table->samples, 1, __ATOMIC_RELAXED);
     if (slot < SAMPLES) {

@@ -37,6 +37,7 @@ def workload_above(python: Interpreter, command: str, timeout: float, scratch: P
     """The user's environment is only read: the wheels go into one that lies above it."""
     environment = Environment.create(python, scratch / "env", Runner(scratch / "log", umask=-1))
     environment.lay_above(python)
+    environment.at_start_up("imports", Path(__file__).with_name("import_hook.py").read_text())
     # The program runs as its user runs it, but its bytecode is written elsewhere.
     variables = {
         "PYTHONPATH": os.environ.get("PYTHONPATH", ""),

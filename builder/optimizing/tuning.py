@@ -1,9 +1,8 @@
 """Tries ways to build one package, and keeps a setting only if it measures better."""
 
 import functools
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,18 +11,20 @@ import msgspec
 from builder.building.planning.inputs import digest_of
 from builder.building.portability.contents import code_digests
 from builder.optimizing.budget import Budget, OutOfTime
-from builder.optimizing.building import Builder, Narrower, glibc_for
-from builder.optimizing.findings import Prospect, Trial, Tuning, Unfit, looseness
+from builder.optimizing.building import Builder, Narrower, NotByModule, glibc_for
+from builder.optimizing.findings import Prospect, Trial, Tuning, Unfit
 from builder.optimizing.timing import Timer, WrongAnswer
 from builder.toolchain.processes import CommandFailed, OutOfSpace
 from builder.workload import Wheels
 from tierwheel.arithmetic import Math
 from tierwheel.files import atomic_write, sha256_of
-from tierwheel.results import STOCK, Comparison, SpeedVerdict
-from tierwheel.tiers import Tier
+from tierwheel.results import STOCK, Compared, Comparison, SpeedVerdict
+from tierwheel.tiers import BASELINE, Tier
 
 # Each build's comparisons with those before it.
 _Race = dict[str, tuple[Comparison, ...]]
+_UNROLLED = ("-O3", "-funroll-loops", "-fno-semantic-interposition")
+_OTHER_GCC = "12"
 
 
 @dataclass
@@ -32,95 +33,134 @@ class Tuner:
     builder: Builder
     budget: Budget
     tier: Tier
-    # Those that may be kept, from the strictest.
-    maths: Sequence[Math]
+    # The most that a kept build may take the liberty of.
+    ceiling: Tuning
     # A folder for the races that are run, so that an interrupted run can go on.
     notes: Path
 
     def try_earlier(self, prospect: Prospect, tuning: Tuning) -> None:
         """An earlier winner runs as it is. One of another version or arithmetic is built anew."""
+        tuning = tuning.within(self.ceiling)
         for file in prospect.earlier:
             marker = file.wheel and file.wheel.marker
-            if marker and marker.tier == self.tier and marker.math in self.maths:
+            if marker and marker.tier == self.tier and self.ceiling.allows_marker(marker):
                 label = f"{tuning.label(self.tier)}, from an earlier run"
                 prospect.trials.append(trial := Trial(tuning, label, file.path, is_earlier=True))
                 self._check(prospect, trial)
                 prospect.is_earlier_wrong = isinstance(trial.fault, WrongAnswer)
                 return
-        allowed = replace(tuning, math=min(tuning.math, self.maths[-1], key=looseness))
-        if isinstance(fault := self._build(prospect, allowed).fault, Unfit) and prospect.earlier:
+        if isinstance(fault := self._build(prospect, tuning).fault, Unfit) and prospect.earlier:
             raise fault  # Nothing could then show that another build is better than those wheels.
 
-    def try_tier(self, prospect: Prospect) -> Tuning:
-        plain = self._build(prospect, Tuning())
+    def try_tier(self, prospect: Prospect) -> Trial:
+        # At baseline, a build of single modules would be stock's own code.
+        modules = prospect.modules if self.tier != BASELINE else ()
+        plain = self._build(prospect, Tuning(modules), is_draft=False)
         if isinstance(plain.fault, CommandFailed):
             if all(trial.fault for trial in prospect.trials):
                 raise plain.fault
             prospect.obstacle = plain.fault
-        return plain.tuning
+        return plain
 
-    def try_profile(self, prospect: Prospect, plain: Tuning, reserve: float) -> None:
+    def try_liberties(self, prospect: Prospect, plain: Trial, reserve: float) -> None:
         """Then times all so far against what is installed. `reserve` must be left afterwards."""
-        # Two builds now, and those of the other tiers if it wins.
-        if self._affords(prospect, 6, reserve + 2 * self.timer.cost(3)):
-            self._build(prospect, replace(plain, is_trained=True))
+        for tuning in map(plain.tuning.joined, self._liberties(plain)):
+            needed = reserve + 2 * self.timer.cost(len(prospect.trials) + 2)
+            if self.ceiling.allows(tuning):
+                if self._affords(prospect, 4, needed):
+                    self._build(prospect, tuning)
+            elif self.budget.left - needed > 12 * prospect.build_seconds:
+                self._build(prospect, tuning)  # Only to say what it would gain.
         trials = [trial for trial in prospect.trials if not trial.fault]
-        race, best = self._race(prospect, {STOCK: ()}, trials, reserve), trials[0]
-        for trial in trials[1:]:
-            if _beats(trial, best, race) or (trial.is_faster and not best.is_faster):
-                best = trial
-        prospect.best = best
+        race = self._race(prospect, {STOCK: ()}, trials, reserve)
+        best, *others = (trial for trial in trials if self.ceiling.allows(trial.tuning))
+        winners = [best]
+        for trial in others:
+            if _wins(trial, winners, race) and self._is_safe(prospect, trial):
+                winners.append(trial)
+        prospect.best = winners[-1]
+        if len(taken := [trial for trial in winners if trial.tuning.takes_liberty]) > 1:
+            joined = self._build(prospect, _joined(taken))
+            if not joined.fault:
+                prospect.best = replace(joined, comparison=winners[-1].comparison)
+        forbidden = (trial for trial in trials if not self.ceiling.allows(trial.tuning))
+        prospect.forgone = [t for t in forbidden if t.is_faster and _beats(t, best, race)]
 
     def try_more(self, prospect: Prospect, reserve: float) -> None:
         """Each on top of the best so far. Those that win are then used together."""
         best = prospect.best
         assert best
         assert best.wheel
-        extras = [*(Tuning(math=math) for math in self.maths), Tuning(flags=("-flto",))]
-        if not _had_o3(best):
-            extras.append(Tuning(flags=("-O3",)))
-        extras.append(Tuning(glibc=glibc_for(prospect.package)))
+        other_compiler = Tuning(glibc=glibc_for(prospect.package))
+        if best.is_fetched:
+            other_compiler = Tuning(gcc=_OTHER_GCC)
+        # Each with the builds that it takes now, and for the other tiers if it wins.
+        extras = {Tuning(is_trained=True): 6, Tuning(flags=_UNROLLED): 3}
+        extras |= {Tuning(flags=("-flto",)): 3, other_compiler: 4}
         trials: list[Trial] = []
-        for tuning in map(best.tuning.joined, extras):
-            needed = reserve + self.timer.cost(len(trials) + 2)
-            is_tried = tuning != best.tuning and self._affords(prospect, 1.5, needed)
+        for extra, builds in extras.items():
+            tuning, needed = best.tuning.joined(extra), reserve + self.timer.cost(len(trials) + 2)
+            is_tried = tuning != best.tuning and self._affords(prospect, builds, needed)
             if is_tried and not (trial := self._build(prospect, tuning)).fault:
                 trials.append(trial)
-        race = self._race(prospect, {best.label: [best.wheel]}, trials, reserve) if trials else {}
-        winners: list[Trial] = []
-        for trial in (each for each in trials if each.is_faster):
-            # Looser arithmetic must also beat the stricter one that has won already.
-            is_looser = trial.tuning.math is not best.tuning.math
-            if not is_looser or all(_beats(trial, stricter, race) for stricter in winners):
-                winners.append(trial)
-        if winners:
-            tuning = functools.reduce(Tuning.joined, (each.tuning for each in winners))
-            prospect.best = replace(winners[0], tuning=tuning, label=tuning.label(self.tier))
+        if trials:
+            self._race(prospect, {best.label: [best.wheel]}, trials, reserve)
+        winners = sorted((each for each in trials if each.is_faster), key=lambda t: -t.speedup)
+        if winners[1:] and self._affords(prospect, 6, reserve + self.timer.cost(2)):
+            # What wins alone can lose beside another, so the two together must win too.
+            joined, first = self._build(prospect, _joined(winners)), winners[0]
+            if first.wheel and not joined.fault:
+                self._race(prospect, {first.label: [first.wheel]}, [joined], reserve)
+                winners = [joined] if joined.is_faster else winners
+        prospect.best = winners[0] if winners else best
+
+    def _liberties(self, plain: Trial) -> Iterator[Tuning]:
+        """With no answer to compare, nothing would show that one does no harm."""
+        if self.timer.answer.compared is not Compared.NOTHING:
+            if plain.wraps:
+                yield Tuning(assumes_no_overflow=True)
+            if self.ceiling.math is not Math.STRICT:
+                yield Tuning(math=Math.FUSED)
+            yield Tuning(math=Math.RELAXED)
+
+    def _is_safe(self, prospect: Prospect, trial: Trial) -> bool:
+        """A full build runs the sanitizer."""
+        try:
+            if trial.tuning.assumes_no_overflow and not trial.is_earlier:
+                self.budget.announce(f"{prospect.package.name}: checking for overflow")
+                self.builder.build(prospect.package, trial.tuning, [self.tier])
+        except Unfit as error:
+            trial.fault, trial.comparison = error, None
+        return not trial.fault
 
     def _affords(self, prospect: Prospect, builds: float, reserve: float) -> bool:
-        seconds = max(trial.build_seconds for trial in prospect.trials)
-        if not (is_affordable := self.budget.left - reserve > builds * seconds):
+        if not (is_affordable := self.budget.left - reserve > builds * prospect.build_seconds):
             prospect.obstacle = OutOfTime()
         return is_affordable
 
-    def _build(self, prospect: Prospect, tuning: Tuning) -> Trial:
+    def _build(self, prospect: Prospect, tuning: Tuning, is_draft: bool = True) -> Trial:
         for trial in prospect.trials:
-            if trial.tuning == tuning and not (
-                trial.is_earlier or isinstance(trial.fault, Narrower)
-            ):
+            is_superseded = trial.is_earlier or isinstance(trial.fault, Narrower)
+            if trial.tuning == tuning and not is_superseded:
                 return trial
         trial, started = Trial(tuning, tuning.label(self.tier)), time.monotonic()
         self.budget.announce(f"{prospect.package.name}: building for {trial.label}")
         prospect.trials.append(trial)
         try:
-            [built] = self.builder.build(prospect.package, tuning, [self.tier], rebuild=None)
+            is_draft &= bool(tuning.modules)  # A whole package may lack a part with any setting.
+            [built] = self.builder.build(prospect.package, tuning, [self.tier], is_draft=is_draft)
         except Unfit as error:
             trial.fault = error
+            if isinstance(error, NotByModule):
+                return self._build(prospect, replace(tuning, modules=()))
             if isinstance(error, Narrower) and not tuning.glibc:
-                return self._build(prospect, replace(tuning, glibc=glibc_for(prospect.package)))
+                older = replace(tuning, glibc=glibc_for(prospect.package))
+                return self._build(prospect, older, is_draft)
             return trial
-        trial.wheel, trial.log = built
-        trial.build_seconds = time.monotonic() - started
+        trial.wheel, trial.wraps, trial.is_fetched = built.path, built.wraps, built.is_fetched
+        # The first build of modules also surveys and audits, which no later one repeats.
+        if (is_draft or not tuning.modules) and not (tuning.is_trained or tuning.gcc):
+            prospect.build_seconds = time.monotonic() - started
         self._check(prospect, trial)
         return trial
 
@@ -135,10 +175,10 @@ class Tuner:
             self.timer.check([trial.wheel])
         except OutOfSpace:
             raise
-        except WrongAnswer as error:
-            trial.fault = error
         except CommandFailed as error:
-            trial.fault = prospect.obstacle = error
+            trial.fault = error
+            if self.ceiling.allows(trial.tuning) and not isinstance(error, WrongAnswer):
+                prospect.obstacle = error
 
     def _race(
         self,
@@ -159,16 +199,26 @@ class Tuner:
             with atomic_write(note) as draft:
                 draft.write_bytes(msgspec.json.encode(race))
         for trial in trials:
-            trial.comparison = race[trial.label][0]
+            trial.comparison = found = race[trial.label][0]
+            figure = f"{found.speedup:.2f}x against {found.against}, {found.verdict}"
+            self.budget.announce(f"{prospect.package.name}: {trial.label} is {figure}")
         return race
 
 
+def _wins(trial: Trial, winners: Sequence[Trial], race: _Race) -> bool:
+    """It must beat the first, and looser arithmetic also the stricter one that has won."""
+    is_looser = trial.tuning.math is not Math.STRICT
+    rivals = [w for w in winners[1:] if is_looser and w.tuning.math is not Math.STRICT]
+    is_first_gain = trial.is_faster and not any(each.is_faster for each in winners)
+    if is_first_gain and not trial.tuning.takes_liberty:
+        return True
+    return all(_beats(trial, other, race) for other in (winners[0], *rivals))
+
+
 def _beats(trial: Trial, other: Trial, race: _Race) -> bool:
-    found = next(each for each in race[trial.label] if each.against == other.label)
-    return found.verdict is SpeedVerdict.FASTER
+    found = (each for each in race[trial.label] if each.against == other.label)
+    return any(each.verdict is SpeedVerdict.FASTER for each in found)
 
 
-def _had_o3(trial: Trial) -> bool:
-    """Python hands its own -O3 to setuptools' compiler calls, and those are in the log."""
-    log = trial.log.read_bytes() if trial.log and trial.log.is_file() else b""
-    return set(re.findall(rb"\s(-O\w*)", log)) == {b"-O3"}
+def _joined(trials: Sequence[Trial]) -> Tuning:
+    return functools.reduce(Tuning.joined, (trial.tuning for trial in trials))

@@ -20,7 +20,7 @@ from builder.building.planning.inputs import Inputs
 from builder.building.workspaces import locked, remove_tree
 from builder.environment import Environment
 from builder.inputs.stock.fit import tool_pins
-from builder.inputs.stock.libraries import CannotFit
+from builder.inputs.stock.libraries import NeverLinked
 from builder.toolchain.flags import TierFlags
 from builder.toolchain.interception import Interception, ProfileFlags
 from builder.toolchain.journal import Call, objects_in, read_calls
@@ -103,7 +103,7 @@ def _survey(inputs: Inputs, interception: Interception, runner: Runner) -> Plan:
     linked = {path: call for call in calls if call.links for path in call.outputs}
     links = {module: _likest(module, linked) for module in stock.chosen}
     for module in (module for module, path in links.items() if not path):
-        raise failure or CannotFit(
+        raise failure or NeverLinked(
             f"no C or C++ compiler was seen to link {module}. Build the whole package instead"
         )
     return _plan({module: linked[path] for module, path in links.items()}, calls, layout.workspace)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from builder.elf import Elf
-from builder.inputs.stock.modules import StockModules
+from builder.inputs.stock.modules import StockModules, is_bundled
 from tierwheel.errors import TierwheelError
 from tierwheel.wheels.archive import open_archive, read_member
 from tierwheel.wheels.metadata import MAX_METADATA_BYTES
@@ -32,12 +32,13 @@ _PACKAGES = {
     "lzma": "xz",
     "openjp2": "openjpeg",
     "png16": "libpng",
-    "scipy_openblas": "openblas",
     "xml2": "libxml2-devel",
     "xslt": "libxslt",
     "z": "zlib",
     "zmq": "zeromq",
 }
+# A build needs these to begin, but the functions of stock's copy have other names.
+_STAND_INS = {"scipy_openblas": "openblas"}
 # Every link gets these as it needs them.
 _SYSTEM = re.compile(r"c|m|dl|rt|util|pthread|mvec|gcc_s|stdc\+\+|ld-linux.*|c\.musl.*")
 # The compiler has their headers.
@@ -46,6 +47,10 @@ _RUNTIMES = ("gomp", "gfortran", "quadmath", "atomic")
 
 class CannotFit(TierwheelError):
     """A module cannot be rebuilt so that it works among the stock ones."""
+
+
+class NeverLinked(CannotFit):
+    """The project's build makes it in a way that no wrapper sees."""
 
 
 def link_name(library: str) -> str:
@@ -59,10 +64,18 @@ def needs_of(module: Elf) -> dict[str, str]:
     return {name: library for name, library in named.items() if not _SYSTEM.fullmatch(name)}
 
 
+def without_headers(module: Elf) -> list[str]:
+    """The link names of the bundled libraries that it needs, and that no known package has."""
+    bundled = (name for name, library in needs_of(module).items() if is_bundled(library))
+    return [name for name in bundled if name not in (*_PACKAGES, *_RUNTIMES)]
+
+
 def conda_specs(stock: StockModules, named: Sequence[str]) -> tuple[str, ...]:
     """`named`, and those of every module: a build looks for all its libraries before it starts."""
     modules = [*stock.neighbours.values(), *(stock.binaries[name] for name in stock.chosen)]
-    packages = {_PACKAGES.get(name) for module in modules for name in needs_of(module)}
+    packages = {
+        (_PACKAGES | _STAND_INS).get(name) for module in modules for name in needs_of(module)
+    }
     packages -= {None, *(re.split(r"[^\w.-]", spec)[0] for spec in named)}
     versions = dict(_stated_versions(stock))
     # Newer headers could name functions that stock's copy lacks.
