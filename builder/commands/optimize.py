@@ -110,7 +110,7 @@ def _print(findings: Findings, output: Output) -> None:
         rows.append([package, f"{each.share:.0%}", each.fate, each.reason])
         for file in each.shown[:_MAX_FILES_SHOWN]:
             why = file.why_fixed if file.why_fixed != each.reason else None
-            rows.append([f"  {pattern_for(file.name)}", f"{file.share:.0%}", "", why or ""])
+            rows.append([f"- {pattern_for(file.name)}", f"{file.share:.0%}", "", why or ""])
     rows += [[name, f"{share:.0%}", "", ""] for name, share in findings.rest.items()]
     if unused := len(findings.prospects) - len(used):
         rows.append([f"{unused} more compiled", "0%", Fate.SKIPPED, "too small a share"])

@@ -26,6 +26,7 @@ MIN_SHARE = 0.05
 _MIN_MODULE_SHARE = 0.02
 # One core's seconds for a megabyte of machine code. Pillow, scikit-learn and LightGBM are near it.
 _SECONDS_A_MEGABYTE = 60
+_DISPATCHES = "it already has AVX code, which it chooses at run time or was built for"
 
 
 def choose(prospect: Prospect, profile: Profile, cache: Path, scratch: Path) -> None:
@@ -39,6 +40,9 @@ def choose(prospect: Prospect, profile: Profile, cache: Path, scratch: Path) -> 
         )
     binaries = {file.name: elf for file in prospect.hot if (elf := read_elf(Path(file.path)))}
     prospect.hot = [_judged(file, binaries.get(file.name), profile) for file in prospect.hot]
+    own = (file for file in prospect.hot if not is_bundled(file.name))
+    if next((file.why_fixed for file in own), None) == _DISPATCHES:
+        raise Skipped(_DISPATCHES)
     _require_enough_open(prospect)
     source = _source_of(prospect, cache, scratch)
     prospect.hot = [
@@ -62,7 +66,7 @@ def _judged(file: HotFile, elf: Elf | None, profile: Profile) -> HotFile:
     if is_bundled(file.name) or not elf:
         why = f"lib{link_name(Path(file.name).name)} is a library that the sdist does not build"
     elif has_avx_code(elf, profile.samples[file.path]):
-        why = "it already has AVX code, which it chooses at run time or was built for"
+        why = _DISPATCHES
     elif unknown := without_headers(elf):
         why = f"it needs lib{unknown[0]}, whose package a recipe's 'libraries' must name"
     return replace(file, why_fixed=why)

@@ -1,5 +1,5 @@
-"""Runs as a profiled Python starts, which may be as old as 3.7. It keeps start-up and the import of
-libraries out of the samples, and notes the CPU time that they took. See sampler.c.
+"""Runs as a profiled Python starts, which may be as old as 3.7. It keeps start-up, shutdown and the
+import of libraries out of the samples, and notes the CPU time that they took. See sampler.c.
 """
 
 # ruff: noqa: PTH123
@@ -10,6 +10,7 @@ from typing import Any
 
 
 def leave_out_imports(notes: str) -> None:
+    import atexit
     import signal
     import threading
 
@@ -38,6 +39,7 @@ def leave_out_imports(notes: str) -> None:
         machinery._load_unlocked = load_unsampled
         signal.pthread_kill(threading.get_ident(), signal.SIGURG)
         note(time.process_time())
+        atexit.register(signal.pthread_kill, threading.get_ident(), signal.SIGURG)
 
 
 if "TIERWHEEL_SAMPLES" in os.environ:

@@ -58,14 +58,12 @@ def built_in_libraries(elf: Elf, samples: Mapping[int, float], source: Tree) -> 
         if len(families[family]) >= _SMALLEST_FAMILY
     }
     named, defined = set[bytes](), set[bytes]()
-    pattern = re.compile(
-        rf"\b((?:{'|'.join(seconds)})\w*)\s*\((?:[^;{{}}]{{0,999}}\)\s*(\{{))?".encode()
-    )
+    pattern = re.compile(rf"\b((?:{'|'.join(seconds)})\w*)\s*\((?:[^;{{}}()]*\)\s*(\{{))?".encode())
     for path in source.entries() if seconds else ():
         if path.suffix in _SOURCES and path.is_file():
             for name, body in pattern.findall(path.read_bytes()):
                 (defined if body else named).add(name)
-    # A call that ends a condition looks like a definition, so a few do not count.
+    # A package may define a few of them, for an older release of the library.
     return {
         family: spent
         for family, spent in seconds.items()

@@ -15,12 +15,12 @@ from tierwheel.processes import ask
 # As in sampler.c.
 _PERIOD_SECONDS = 0.002
 _HEADER, _REGION, _SAMPLE = map(struct.Struct, ("=II", "=QQQ1000s", "=IIQ"))
-_REGIONS = 1024
+_REGIONS, _SHUTTING_DOWN = 1024, 2**64 - 1
 
 
 @dataclass(frozen=True)
 class Profile:
-    # Of every thread and child process, without Python's start-up and its libraries' imports.
+    # Of every thread and child process, without Python's start-up, imports and shutdown.
     cpu_seconds: float
     import_seconds: float
     # By file: the seconds that were spent at each offset in it.
@@ -59,13 +59,15 @@ def profile(run: Callable[[Mapping[str, str]], object], sampler: Path) -> Profil
         for path, offset, periods in _read(table):
             samples[path][offset] += periods
     shutil.rmtree(folder)
+    ending = sum(found.pop(_SHUTTING_DOWN, 0) for found in samples.values()) * _PERIOD_SECONDS
     seconds = {
         path: {offset: periods * _PERIOD_SECONDS for offset, periods in found.items()}
         for path, found in samples.items()
+        if found
     }
     # What a static program or a process's last moment took is in the kernel's count alone.
     sampled = sum(sum(found.values()) for found in seconds.values())
-    importing = sum(map(float, imports.read_text().split()))
+    importing = ending + sum(map(float, imports.read_text().split()))
     return Profile(max(spent - importing, sampled, _PERIOD_SECONDS), importing, seconds)
 
 

@@ -25,6 +25,7 @@ struct region { uint64_t start, end, offset; char path[1000]; };
 struct sample { uint32_t region, periods; uint64_t offset; };
 static struct { uint32_t regions, samples; struct region region[REGIONS]; struct sample sample[SAMPLES]; } *table;
 static pthread_key_t timer_key;
+static int signals_from_python;
 
 /* dladdr takes a lock, so a signal handler reads /proc/self/maps: START-END PERMS OFFSET DEV INODE PATH */
 static int describe(uint64_t address, struct region *found) {
@@ -69,11 +70,13 @@ static void on_signal(int number, siginfo_t *info, void *context) {
 #else
     uint64_t address = machine->pc;
 #endif
-    if (table && info->si_code == SI_TKILL) table->samples = 0; /* Python has started up. */
+    /* import_hook.py signals once when Python has started up, and once when it shuts down. */
+    if (table && info->si_code == SI_TKILL && ++signals_from_python == 1) table->samples = 0;
     int saved = errno, n = table && info->si_code == SI_TIMER ? region_of(address) : -1;
     uint32_t slot = n < 0 ? SAMPLES : __atomic_fetch_add(&table->samples, 1, __ATOMIC_RELAXED);
     if (slot < SAMPLES) {
         uint64_t offset = address - table->region[n].start + table->region[n].offset;
+        if (signals_from_python > 1) offset = UINT64_MAX;
         table->sample[slot] = (struct sample){n, 1 + info->si_overrun, offset};
     }
     errno = saved;
