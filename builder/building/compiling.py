@@ -69,7 +69,7 @@ def is_plain(entry: CachedWheel) -> bool:
 def compile_job(
     inputs: Inputs, compile_it: Callable[[], Compiled], cache: WheelCache, runner: Runner
 ) -> CachedWheel:
-    if inputs.stock and inputs.job.tier == BASELINE:
+    if inputs.stock and inputs.is_stocks_own:
         return cache.put(portable_key(inputs), inputs.stock.wheel, _STOCKS_OWN_CODE)
     with workspace(inputs.layout.workspace, runner.stopping):
         clear_workspace(inputs)

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from builder.building.cache import WheelCache
@@ -12,6 +13,8 @@ from builder.building.compiling import plain_wheel
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.portability.contents import installed_path, modules_in
 from builder.environment import Environment
+from builder.inputs.recipes.model import Settings
+from builder.inputs.stock.modules import StockModules
 from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
@@ -26,6 +29,8 @@ _SECONDS = 600
 _ONLY_LINK = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
 _UNRESOLVED = re.compile(r"undefined symbol: \S+|\S+ => not found|version \S+ not found")
 _NO_DEPENDENCIES = "its dependencies cannot be installed"
+# It tells which header Pillow was compiled with. Its stock module calls the host's zlib, as ours does.
+_NOT_FEATURES = {"PIL._imaging.HAVE_ZLIBNG"}
 _WAY_OUT = "To write the wheel all the same, pass --allow-import-failure"
 
 
@@ -38,6 +43,8 @@ class ImportAttempt:
     unimported: dict[str, str] = field(default_factory=dict)
     # Why none was imported.
     obstacle: str = ""
+    # The features of stock's modules that the rebuilt ones lack.
+    lost: set[str] = field(default_factory=set)
 
     def is_worse_than(self, other: "ImportAttempt", module: str) -> bool:
         if module in self.unlinked:
@@ -49,7 +56,8 @@ def check_imports(
     inputs: Inputs, wheel: Path, stock: Path | None, cache: WheelCache, runner: Runner
 ) -> str:
     """Returns why some module was not seen to import. Empty if all were."""
-    key = digest_of("import", sha256_of(wheel), inputs.interpreter.identity, host_tier().name)
+    asker = [inputs.interpreter.identity, host_tier().name, inputs.job.settings.may_lack]
+    key = digest_of("import", sha256_of(wheel), asker)
     if (remark := cache.recall(key)) is None:
         remark = _excuse(_attempt(inputs, wheel, runner, {}), inputs, stock, runner)
         if remark != _NO_DEPENDENCIES:  # The index may be back by the next time.
@@ -58,8 +66,15 @@ def check_imports(
 
 
 def _excuse(ours: ImportAttempt, inputs: Inputs, stock: Path | None, runner: Runner) -> str:
+    if lost := sorted(ours.lost - _NOT_FEATURES - inputs.job.settings.may_lack.keys()):
+        raise TierwheelError(
+            f"it lacks stock's {', '.join(lost[:5])}. Give the build stock's options, in a "
+            "recipe's 'config-settings', or waive that in 'may-lack'"
+        )
     if not (failures := ours.unimported | ours.unlinked):
         return ours.obstacle
+    if all(_is_left_outside(why, inputs.job.settings) for why in failures.values()):
+        return f"the recipe leaves a library to the host ({min(failures.values())})"
     rival = "the stock wheel"
     theirs = _attempt(inputs, stock, runner, {}) if stock else None
     module, why = min(failures.items())
@@ -77,6 +92,12 @@ def _excuse(ours: ImportAttempt, inputs: Inputs, stock: Path | None, runner: Run
             f"fault. Look at the recipe's flags and toolchain. {_WAY_OUT}"
         )
     return f"{module} cannot be imported here ({why}), nor from {rival}"
+
+
+def _is_left_outside(why: str, settings: Settings) -> bool:
+    library, is_missing, _ = why.partition(" => not found")
+    is_excluded = any(fnmatchcase(library, pattern) for pattern in settings.repair_exclude)
+    return bool(is_missing) and (is_excluded or not settings.copies_libraries)
 
 
 def _attempt(inputs: Inputs, wheel: Path, runner: Runner, env: Mapping[str, str]) -> ImportAttempt:
@@ -101,7 +122,22 @@ def _attempt(inputs: Inputs, wheel: Path, runner: Runner, env: Mapping[str, str]
         for module in attempt.modules if attempt.obstacle else attempt.unimported:
             if why := _unresolved(attempt.modules[module], environment, env):
                 attempt.unlinked[module] = why
+        is_sound = not (attempt.obstacle or attempt.unimported)
+        if inputs.stock and is_sound and not inputs.is_stocks_own:
+            attempt.lost = _lost_features(inputs.stock, attempt.modules, environment)
     return attempt
+
+
+def _lost_features(
+    stock: StockModules, modules: Mapping[str, str], environment: Environment
+) -> set[str]:
+    """Each rebuilt module is imported, and then stock's in its place."""
+    paths, ours, theirs = list(map(installed_path, stock.chosen)), set[str](), set[str]()
+    rebuilt = [name for name, path in modules.items() if path in paths]
+    _import(rebuilt, environment, {}, ours)
+    _unpack(stock.wheel, environment.site_packages)
+    _import(rebuilt, environment, {}, theirs)
+    return theirs - ours
 
 
 def _unpack(wheel: Path, site_packages: Path) -> None:
@@ -113,7 +149,12 @@ def _unpack(wheel: Path, site_packages: Path) -> None:
                 archive.extract(member, site_packages)
 
 
-def _import(modules: list[str], environment: Environment, env: Mapping[str, str]) -> dict[str, str]:
+def _import(
+    modules: list[str],
+    environment: Environment,
+    env: Mapping[str, str],
+    features: set[str] | None = None,
+) -> dict[str, str]:
     """Many share a process. One that fails after others gets a fresh process, and another try."""
     failures, report = {}, environment.folder / "imported"
     while modules:
@@ -128,6 +169,8 @@ def _import(modules: list[str], environment: Environment, env: Mapping[str, str]
             why = runner.tail(1) if error.returncode == 1 else str(error)
         if not (done := len(report.read_bytes().splitlines())):
             failures[modules[0]] = why.replace(f"{environment.site_packages}/", "")
+        if features is not None:
+            features.update(report.read_text().split())
         modules = modules[max(done, 1) :]
     return failures
 

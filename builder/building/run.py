@@ -203,8 +203,7 @@ class Pipeline:
     def _check_overflow(self, task: _Task) -> None:
         """The tiers share the answer, so the first asks and the cache tells the others."""
         job, options = task.job, self.options
-        is_stocks_own = task.inputs.stock and job.tier == BASELINE
-        if job.settings.assume_no_overflow and not (options.is_draft or is_stocks_own):
+        if job.settings.assume_no_overflow and not (options.is_draft or task.inputs.is_stocks_own):
             tier = highest(
                 t.job.tier for t in self._family_of(task) if host_tier().runs(t.job.tier)
             )
@@ -263,15 +262,15 @@ class Pipeline:
             task.marked = marked(task.inputs, task.compiled, task.name, task.stock, cache, runner)
 
     def _import(self, task: _Task) -> None:
-        if task.marked and self.options.checks_imports:
+        is_ours = task.outcome.is_multi or not task.inputs.is_stocks_own
+        if task.marked and is_ours and self.options.checks_imports:
             stock, cache = task.stock.wheel, self.options.cache
             remark = check_imports(task.inputs, task.marked, stock, cache, task.runner)
             task.outcome.not_imported = remark
 
     def _run_package_tests(self, task: _Task) -> None:
-        is_stocks_own = task.inputs.stock and task.job.tier == BASELINE
         can_run = task.job.settings.package_tests and host_tier().runs(task.job.tier)
-        if task.marked and can_run and not is_stocks_own:
+        if task.marked and can_run and not task.inputs.is_stocks_own:
             stock, cache = task.stock.wheel, self.options.cache
             check_package_tests(task.inputs, task.marked, stock, cache, task.runner)
 
@@ -279,7 +278,7 @@ class Pipeline:
         """Only a wheel that has passed everything appears in the output folder."""
         assert task.compiled
         for other in self._family_of(task) if task.outcome.not_imported else ():
-            if other.marked and other.outcome.not_imported is None:
+            if other.marked and other.outcome.not_imported is None and other.outcome.error:
                 raise TierwheelError(
                     f"{other.job.tier} cannot be imported, and this tier was not seen to "
                     f"either: {task.outcome.not_imported}"

@@ -23,7 +23,8 @@ from tierwheel.tiers import BASELINE, Tier
 
 # Each build's comparisons with those before it.
 _Race = dict[str, tuple[Comparison, ...]]
-_UNROLLED = ("-O3", "-funroll-loops", "-fno-semantic-interposition")
+# With jumps threaded through a clamp, gcc 14 leaves a loop scalar that gcc 12 vectorises.
+_FLAGS = ("-O3", "-funroll-loops", "-fno-semantic-interposition", "-fno-thread-jumps")
 _OTHER_GCC = "12"
 
 
@@ -95,7 +96,7 @@ class Tuner:
         if best.is_fetched:
             other_compiler = Tuning(gcc=_OTHER_GCC)
         # Each with the builds that it takes now, and for the other tiers if it wins.
-        extras = {Tuning(is_trained=True): 6, Tuning(flags=_UNROLLED): 3}
+        extras = {Tuning(is_trained=True): 6, Tuning(flags=_FLAGS): 3}
         extras |= {Tuning(flags=("-flto",)): 3, other_compiler: 4}
         trials: list[Trial] = []
         for extra, builds in extras.items():

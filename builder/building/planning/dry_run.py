@@ -32,6 +32,12 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
     if settings.glibc:
         wanted = [f"gcc {settings.gcc} for glibc {settings.glibc}", *settings.libraries]
         yield f"# fetch from {DEFAULT_CHANNEL}, and build with: {', '.join(wanted)}"
+    if settings.modules:
+        yield f"# fetch the stock wheel, and headers of the libraries of {' '.join(settings.modules)}"
+        yield "# run the build below once with empty objects, and then only those modules' commands"
+        yield "# all other files, and the whole of baseline, are the stock wheel's"
+    if settings.assume_no_overflow:
+        yield "# first build with the sanitizer, and run the recipe's commands. Then drop -fwrapv"
     yield f"# copy {job.package.source} to {layout.tree}"
     for patch in settings.patches:
         yield join(["git", "apply", str(patch)], target)
@@ -66,6 +72,9 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
     tags = [tier_build_tag(job.tier, rebuild), *filter(None, [settings.platform_tag])]
     yield f"# audit for {job.tier}, add the marker, and tag as {' and '.join(tags)}"
     yield "# import each compiled module"
+    if settings.package_tests:
+        yield "# on this wheel and on stock's, in a copy of the source:"
+        yield join(["python", "-m", "pytest", *settings.package_tests], target)
     if settings.test:
         yield fill_command(settings.test, {n: placeholders[n] for n in TEST_PLACEHOLDERS}, target)
     if settings.multi and target == Target(LINUX, X86_64):

@@ -32,6 +32,7 @@ from tierwheel import __version__
 from tierwheel.errors import TierwheelError
 from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter
+from tierwheel.tiers import BASELINE
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import Platform
 
@@ -69,6 +70,11 @@ class Inputs:
     @property
     def job(self) -> Job:
         return self.layout.job
+
+    @property
+    def is_stocks_own(self) -> bool:
+        """The baseline of a build of single modules is the stock wheel, with a marker."""
+        return bool(self.stock) and self.job.tier == BASELINE
 
     @property
     def main_compiler(self) -> Compiler:

@@ -266,3 +266,11 @@ def test_the_systems_own_python_can_be_built_for(project):
     options = ["--glibc", "2.28", "--python", "/usr/bin/python3", "--tier", "baseline"]
     job = build(project, *options, "--test", "python -c 'import probe'")["baseline"]
     assert job["test"] in ("emulated", "native")
+
+
+@pytest.mark.usefixtures("cache")
+def test_c_that_older_compilers_only_warn_of_still_builds(project):
+    (project / "old.c").write_text("void take(long *); void give(int *number) { take(number); }")
+    (project / "take.c").write_text("void take(long *number) {}")
+    write(project, script=f"$CC old.c take.c {COMPILE}")
+    assert report_of(build_one(project, "avx2", "--glibc", "2.28")) == "avx2 optimised"

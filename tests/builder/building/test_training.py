@@ -310,3 +310,23 @@ def test_rust_is_trained_where_its_profile_tool_is_present(tmp_path, monkeypatch
     jobs = build(project, "--tier", "baseline", *TRAIN)
     assert trained_on(jobs) == {"baseline": "baseline"}
     assert has_counted(CALLS)
+
+
+def test_a_function_with_clones_for_each_cpu_can_be_trained(project):
+    clones = '__attribute__((target_clones("avx2", "default"))) static int one(void) { return 1; }'
+    replace_square(project, clones + BRANCH.replace("IsTrue(number)", "IsTrue(number) * one()"))
+    build_one(write(project, script=f"$CC -O0 {COMPILE} -O0"), "baseline", *TRAIN)
+    assert has_counted(CALLS)
+
+
+@pytest.mark.parametrize("folder", ["near", "/".join(["far" * 20] * 5)])
+def test_an_object_keeps_its_counts_at_any_depth_and_however_often_it_is_made(project, folder):
+    (project / "part.c").write_text(
+        "int part(int n) {\n#ifdef WIDE\nif (n) n++;\n#endif\nreturn n; }"
+    )
+    script = f"mkdir -p {folder}; $CC -fPIC $INCLUDE -c probe.c -o {folder}/probe.o\n"
+    for flag, objects, output in ("-DWIDE", f"{folder}/probe.o", "probe"), ("", "", "libpart"):
+        script += f"$CC {flag} -fPIC -c part.c; $CC -shared {objects} part.o -o {output}.so\n"
+    result = tierwheel("build", write(project, script=script), "--tier", "baseline", *TRAIN)
+    assert "warning" not in result.stderr
+    assert has_counted(CALLS)
