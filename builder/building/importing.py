@@ -29,7 +29,7 @@ _SECONDS = 600
 _ONLY_LINK = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
 _UNRESOLVED = re.compile(r"undefined symbol: \S+|\S+ => not found|version \S+ not found")
 _NO_DEPENDENCIES = "its dependencies cannot be installed"
-# It tells which header Pillow was compiled with. Its stock module calls the host's zlib, as ours does.
+# It only tells which header was used. Stock's module calls the host's zlib, as ours does.
 _NOT_FEATURES = {"PIL._imaging.HAVE_ZLIBNG"}
 _WAY_OUT = "To write the wheel all the same, pass --allow-import-failure"
 

@@ -58,7 +58,7 @@ class Tuning:
         parts = (
             tier.name,
             self.is_trained and "a profile",
-            *self.flags,
+            " ".join(self.flags) or None,
             f"gcc {self.gcc}" if self.gcc else self.glibc and "the fetched compiler",
             *self.liberties,
         )

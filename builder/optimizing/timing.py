@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -83,11 +83,20 @@ class Timer:
         time = self.workload.time
         return Rounds(list(builds), {(): self.answer}, lambda name, _: read(time(builds[name])))
 
-    def race(self, builds: Mapping[str, Wheels], seconds: float) -> Rounds:
-        """Few rounds, and more within `seconds` while a gain is neither clear nor ruled out."""
+    def race(
+        self, builds: Mapping[str, Wheels], seconds: float, eligible: Sequence[str] = ()
+    ) -> Rounds:
+        """Few rounds, and more within `seconds` while a gain is neither clear nor ruled out.
+
+        It also ends once one of the `eligible` builds has beaten all the others.
+        """
         rounds = self.rounds(builds)
+
+        def is_settled(found: Comparison) -> bool:
+            return _is_decided(found) or any(_beats_all(rounds, name) for name in eligible)
+
         wanted = max(_OPEN_RACE_ROUNDS * len(builds) * self.seconds, _OPEN_RACE_SECONDS)
-        rounds.run_until(_is_decided, count(MIN_ROUNDS, MIN_ROUNDS), min(seconds, wanted))
+        rounds.run_until(is_settled, count(MIN_ROUNDS, MIN_ROUNDS), min(seconds, wanted))
         require_same_answers(rounds)
         return rounds
 
@@ -99,6 +108,11 @@ class Timer:
 def require_same_answers(rounds: Rounds) -> None:
     for name, found in rounds.differences.items():
         raise WrongAnswer(f"with {name}, the result changed on some runs: {found}")
+
+
+def _beats_all(rounds: Rounds, name: str) -> bool:
+    others = (other for other in rounds.names if other != name)
+    return all(rounds.compare(name, other).verdict is SpeedVerdict.FASTER for other in others)
 
 
 def _is_decided(found: Comparison) -> bool:

@@ -195,7 +195,8 @@ class Tuner:
             race = msgspec.json.decode(note.read_bytes(), type=_Race)
         else:
             self.budget.announce(f"{prospect.package.name}: timing {len(builds)} builds")
-            rounds = self.timer.race(builds, self.budget.left - reserve)
+            eligible = [trial.label for trial in trials if self.ceiling.allows(trial.tuning)]
+            rounds = self.timer.race(builds, self.budget.left - reserve, eligible)
             race = {name: rounds.comparisons(name) for name in builds}
             with atomic_write(note) as draft:
                 draft.write_bytes(msgspec.json.encode(race))

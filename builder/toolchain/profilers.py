@@ -61,9 +61,6 @@ class Profiler:
     def instrumenting(self) -> ProfileFlags:
         # Without atomic updates, threads lose each other's counts.
         flags = [f"-fprofile-generate={self.counts}", "-fprofile-update=atomic"]
-        if self.is_gcc and self.has_saver:
-            # The loader runs the resolver of a `target_clones` function before it fills the PLT.
-            flags.append("-fno-plt")
         own, rusts = (self._hook(is_gcc) for is_gcc in (self.is_gcc, False))
         rust = [f"-Cprofile-generate={self.counts}", *(f"-Clink-arg={hook}" for hook in rusts)]
         return self._flags(flags, rust, hooks=own)

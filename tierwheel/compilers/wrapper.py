@@ -37,6 +37,7 @@ from tierwheel.compilers.rewriting import (
 _C_OR_CXX = (".c", ".cc", ".cpp", ".cxx")
 # A smaller file may be a build's question to the compiler, and costs little anyway.
 _TRIAL_BYTES = 1000
+_ELF_WITH_GNU_SYMBOLS = b"\x7fELF\x02\x01\x01\x03"
 
 
 def main() -> int:
@@ -69,6 +70,8 @@ def main() -> int:
         command = _stand_in(arguments, policy)
     if takes_profile(arguments, policy, cwd):
         exit_code, profile_warnings = _run_and_listen(command, env)
+        if exit_code == 0 and _counts_in_a_resolver(arguments, policy):
+            exit_code, _ = _run_and_listen([*command, "-ftls-model=initial-exec"], env)
     else:
         compiler = os.posix_spawn(command[0], command, env)
         exit_code, profile_warnings = os.waitstatus_to_exitcode(os.waitpid(compiler, 0)[1]), None
@@ -107,6 +110,22 @@ def _profile_prefix(arguments: list[str], policy: Policy) -> str:
     with open(f"{prefix}uses", "ab") as uses:
         uses.write(b".")
         return f"{prefix}{uses.tell()}-"
+
+
+def _counts_in_a_resolver(arguments: list[str], policy: Policy) -> bool:
+    """The loader runs an ifunc's resolver before a library has the usual thread-local storage.
+
+    gcc's counters need some, so they would crash it. The other kind is too scarce for every file.
+    """
+    is_counting = any(flag.startswith("-fprofile-generate") for flag in policy.profile_flags)
+    is_compiled = policy.profiles_by_object and any(map(SOURCE.match, arguments))
+    for path in (
+        filter(os.path.isfile, outputs_of(arguments)) if is_counting and is_compiled else ()
+    ):
+        with open(path, "rb") as file:
+            if file.read(len(_ELF_WITH_GNU_SYMBOLS)) == _ELF_WITH_GNU_SYMBOLS:
+                return b"resolve" in file.read()
+    return False
 
 
 def _can_wait(arguments: list[str], policy: Policy, cwd: str) -> bool:

@@ -33,7 +33,7 @@ def describe(job: Job, rebuild: int) -> Iterator[str]:
         wanted = [f"gcc {settings.gcc} for glibc {settings.glibc}", *settings.libraries]
         yield f"# fetch from {DEFAULT_CHANNEL}, and build with: {', '.join(wanted)}"
     if settings.modules:
-        yield f"# fetch the stock wheel, and headers of the libraries of {' '.join(settings.modules)}"
+        yield f"# fetch the stock wheel, and the headers for {' '.join(settings.modules)}"
         yield "# run the build below once with empty objects, and then only those modules' commands"
         yield "# all other files, and the whole of baseline, are the stock wheel's"
     if settings.assume_no_overflow:

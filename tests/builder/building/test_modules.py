@@ -105,9 +105,9 @@ def test_only_the_chosen_module_is_compiled_and_one_survey_serves_each_tier(
     assert {marker.stock.sha256 for marker in markers.values()} == {sha256_of(stock)}
     multi = jobs["multi"]["wheel"]
     tierwheel("compare", multi)
-    assert answer_of(multi, "probe.report()").startswith("avx")
+    assert "for avx" in answer_of(multi, "probe.report()")
     old_cpu = [program("qemu-x86_64"), "-cpu", "Nehalem"]
-    assert answer_of(multi, "probe.report()", *old_cpu).startswith("baseline")
+    assert "for baseline" in answer_of(multi, "probe.report()", *old_cpu)
 
 
 @pytest.mark.parametrize("backend", ["setuptools", "cmake", "meson"])
