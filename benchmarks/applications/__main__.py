@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.programs import ROOT, TIERWHEEL, make_environment, run, tierwheel
-from tests.support.servers import start_index
+from benchmarks.deploying import deploy, environment
+from tests.support.programs import ROOT, TIERWHEEL, run
 
 HERE = Path(__file__).parent
 APPLICATIONS = {
@@ -24,12 +24,6 @@ APPLICATIONS = {
     "nothing": (HERE / "forecast.py", ["numpy", "lz4"]),
 }
 ROUNDS = 15
-
-
-def environment(folder, *pip_arguments):
-    python = make_environment(folder)
-    run(TIERWHEEL[0], "-m", "pip", "--python", python, "install", *pip_arguments)
-    return python
 
 
 def speedup(script, stock, optimized):
@@ -69,12 +63,7 @@ def measure(name, folder, args):
         figure = "{speedup:.2f}x ({low:.2f} to {high:.2f})".format(**report)
         print(f"{name}: reported {figure} in {minutes:.1f} min; {', '.join(outcomes)}", flush=True)
     if kept := [p["name"] for p in report["packages"] if p["outcome"] == "kept"]:
-        with start_index(folder / "store") as index:
-            tierwheel("publish", folder / "optimized/dist", env=index.env)
-            optimized = environment(folder / "deployed", *requirements)
-            pip = [TIERWHEEL[0], "-m", "pip", "--isolated", "--python", optimized, "install"]
-            replacing = ["--force-reinstall", "--no-deps", "--index-url", index.view()]
-            run(*pip, *replacing, *kept, env={"PIP_CONFIG_FILE": "/dev/null"})
+        optimized = deploy(folder / "optimized", requirements, kept)
         print(f"{name}: timed {speedup(folder / 'app.py', stock, optimized):.2f}x", flush=True)
 
 
