@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import TypeVar
@@ -115,7 +115,12 @@ class Project:
         files = [listing.listed(self.name, f) for f in listing.files if not self.held_until(f)]
         # A name that was ours never comes back with upstream's bytes.
         ours = {identity(file.filename) for file in self.hosted.value.files} if files else set()
-        return [file for file in files if not ours or identity_of(file.name) not in ours]
+        files = [file for file in files if not ours or identity_of(file.name) not in ours]
+        needs = dict(filter(None, (file.audited_original for file in self.hosted.value.files)))
+        return [
+            replace(file, stated_tier=needs[file.sha256]) if file.sha256 in needs else file
+            for file in files
+        ]
 
 
 def no_such_project(name: str) -> NotFound:

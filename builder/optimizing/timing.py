@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from statistics import median
 
 from builder.bench.answers import RightAnswer
 from builder.bench.readings import read
@@ -21,8 +22,8 @@ from tierwheel.results import STOCK, Comparison, SpeedVerdict
 MIN_SECONDS = 0.2
 # And of the part that the command times by itself.
 MIN_OWN_SECONDS = 0.01
-# A race that is still open goes on for this many rounds, or for this long if that is more.
-_OPEN_RACE_ROUNDS, _OPEN_RACE_SECONDS = 25, 75
+# A race that is still open goes on for this many rounds, within these bounds.
+_OPEN_RACE_ROUNDS, _OPEN_RACE_SECONDS = 25, (75, 150)
 # Noise must not hide a gain of this size.
 _TOO_GOOD_TO_MISS = 1.15
 # An instrumented build may be this many times as slow.
@@ -95,7 +96,7 @@ class Timer:
         def is_settled(found: Comparison) -> bool:
             return _is_decided(found) or any(_beats_all(rounds, name) for name in eligible)
 
-        wanted = max(_OPEN_RACE_ROUNDS * len(builds) * self.seconds, _OPEN_RACE_SECONDS)
+        wanted = median([_OPEN_RACE_ROUNDS * len(builds) * self.seconds, *_OPEN_RACE_SECONDS])
         rounds.run_until(is_settled, count(MIN_ROUNDS, MIN_ROUNDS), min(seconds, wanted))
         require_same_answers(rounds)
         return rounds

@@ -17,7 +17,7 @@ from index_server.storage.repository import METADATA_SUFFIX, Blob, ProjectDocume
 from tierwheel.index.blocks import covers
 from tierwheel.ranking import ListedFile
 from tierwheel.results import Results
-from tierwheel.tiers import tier_named
+from tierwheel.tiers import BASELINE, Tier, tier_named
 from tierwheel.wheels.name import FileName
 from tierwheel.wheels.tags import overlap
 
@@ -95,6 +95,19 @@ class HostedFile(Record, frozen=True):
     def contains(self) -> list[str]:
         """The names of the tiers in a multi wheel. Empty for any other file."""
         return list((self.marker or {}).get("contains") or ())
+
+    @property
+    def audited_original(self) -> tuple[str | None, Tier] | None:
+        """The sha256 of the wheel that this one was adopted from, and the tier that it needs."""
+        match self.marker:
+            case {
+                "source": str(source),
+                "source_sha256": str(sha256),
+                "audit": {"needs": str(tier)},
+            }:
+                is_above = source.endswith(".whl") and tier != BASELINE.name
+                return (sha256, tier_named(tier)) if is_above else None
+        return None
 
     def holds(self, other: "HostedFile") -> bool:
         """Whether this is a multi wheel with the code of `other`, and not of another rebuild."""

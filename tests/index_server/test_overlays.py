@@ -192,3 +192,16 @@ def test_a_publish_keeps_the_pause_that_upstream_asked_for(client, upstream, sdi
     assert client.get("/simple/other/").status_code == 429
     assert client.publish(made_from(sdist)).status_code == 502
     assert upstream.requests.total() == 1
+
+
+@pytest.mark.parametrize(("needs", "is_for_any_cpu"), [("avx2", False), ("baseline", True)])
+def test_an_adopted_original_is_listed_only_for_the_tier_that_it_needs(
+    client, upstream, tmp_path, needs, is_for_any_cpu
+):
+    upstream.link(original := upstream.add())
+    marker = {"source": original.name, "source_sha256": sha256_of(original)}
+    marker["audit"] = {"verdict": "clean", "needs": needs}
+    client.published(make_wheel(tmp_path / "dist", tier="avx2", marker=marker))
+    listed = {tier: client.get(f"/{tier}/simple/demo/").text for tier in ("baseline", "avx2")}
+    assert original.name in listed["avx2"]
+    assert (original.name in listed["baseline"]) == is_for_any_cpu

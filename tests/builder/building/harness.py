@@ -2,6 +2,7 @@
 
 import io
 import json
+import platform
 import re
 import shutil
 import sys
@@ -36,6 +37,19 @@ def pack_sdist(project, folder):
     with tarfile.open(folder / "probe-1.0.tar.gz", "w:gz") as archive:
         archive.add(project, "probe-1.0")
     return folder / "probe-1.0.tar.gz"
+
+
+def retagged(wheel, folder):
+    """With this host's own tag, its compiler will do for a stock wheel, and nothing is fetched."""
+    tag = "manylinux_{}_x86_64".format(platform.libc_ver()[1].replace(".", "_"))
+    target = folder / f"{wheel.name.rpartition('-')[0]}-{tag}.whl"
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(target, "w") as archive:
+        for name in source.namelist():
+            content = source.read(name)
+            if name.endswith("/WHEEL"):
+                content = re.sub(rb"\w*linux\w*", tag.encode(), content)
+            archive.writestr(name, content)
+    return target
 
 
 def git(folder, *arguments):

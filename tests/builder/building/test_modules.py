@@ -1,8 +1,6 @@
 """`build --module`: some modules are rebuilt, and all else is the stock wheel's."""
 
 import json
-import platform
-import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -16,6 +14,7 @@ from tests.builder.building.harness import (
     build_one,
     copy_project,
     pack_sdist,
+    retagged,
     write,
 )
 from tests.support.cpus import needs_tier
@@ -26,8 +25,6 @@ from tierwheel.wheels.reader import read_wheel
 
 pytestmark = [pytest.mark.slow, needs_x86_64, needs_tier("avx2")]
 
-# With this host's own tag, the host's compiler will do, and nothing is fetched.
-HOST_TAG = "manylinux_{}_x86_64".format(platform.libc_ver()[1].replace(".", "_"))
 # A file this long is no question to the compiler, so a survey does not compile it.
 PADDING = f"/* {'-' * 1000} */\n"
 COLD = f"{PADDING}int cold(void) {{ return 1; }}\n"
@@ -42,7 +39,7 @@ def release(tmp_path, monkeypatch):
     links = tmp_path / "links"
     monkeypatch.setenv("PIP_FIND_LINKS", str(links), prepend=" ")
 
-    def publish(project, tag=HOST_TAG, repair=False, **env):
+    def publish(project, repair=False, **env):
         with (project / "probe.c").open("a") as source:
             source.write(PADDING)
         if not (project / "PKG-INFO").exists():
@@ -55,8 +52,7 @@ def release(tmp_path, monkeypatch):
             tools = {"PATH": f"{Path(program('patchelf')).parent}:/usr/bin:/bin", **env}
             run(sys.executable, "-m", "auditwheel", "repair", "-w", "whole", wheel, env=tools)
             [wheel] = Path("whole").iterdir()
-        name = f"{wheel.name.rpartition('-')[0]}-{tag}.whl"
-        return Path(shutil.move(wheel, links / name))
+        return retagged(wheel, links)
 
     return publish
 

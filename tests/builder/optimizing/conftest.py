@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.builder.building.conftest import own_folders  # noqa: F401
-from tests.builder.building.harness import PROJECTS
+from tests.builder.building.harness import PROJECTS, retagged
 from tests.support.programs import make_environment, program, run
 
 SOURCE = Path(__file__).with_name("work.c")
@@ -30,9 +30,15 @@ class Application:
         )
         return folder
 
-    def publish(self, project):
-        with tarfile.open(self.folder / "links" / f"{project.name}-1.0.tar.gz", "w:gz") as archive:
+    def publish(self, project, with_wheel=False):
+        links = self.folder / "links"
+        with tarfile.open(links / f"{project.name}-1.0.tar.gz", "w:gz") as archive:
             archive.add(project, f"{project.name}-1.0")
+        if with_wheel:
+            run(sys.executable, "-c", "import pack; pack.build_wheel('made')", cwd=project)
+            [wheel] = project.glob("made/*.whl")
+            return retagged(wheel, links)
+        return None
 
     def install(self, *requirements):
         pip = [sys.executable, "-m", "pip", "--python", self.python, "install", "--no-cache-dir"]

@@ -96,6 +96,7 @@ def test_no_gain_is_a_good_answer_and_ctrl_c_loses_no_work(no_gain, tmp_path, mo
         assert any("-flto" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
+    assert "against what is installed" in (tmp_path / "optimized/report.html").read_text()
     # Once to see that it works, and once for the profile.
     assert (tmp_path / "trainings").read_text() == "\n\n"
     result = optimize(*train)
