@@ -132,7 +132,7 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
         interval = f"{CONFIDENCE:.0%} interval: {gain.low:.2f} to {gain.high:.2f}"
         yield f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.publish_command}"
     elif findings.having(Fate.CANDIDATE):
-        yield "Each candidate would be tried with a tier, a profile, flags and another compiler."
+        yield "Each candidate would be tried with a tier, a profile and some compiler flags."
         yield f"That can make the command at most {findings.ceiling:.2f}x as fast."
     elif not findings.undecided:
         has_offers = any(each.offers for each in findings.prospects)

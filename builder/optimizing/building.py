@@ -13,7 +13,7 @@ from builder.building.finishing import Finished
 from builder.building.planning.inputs import digest_of
 from builder.building.planning.jobs import plan_jobs
 from builder.building.run import BuildOptions, Pipeline
-from builder.inputs.recipes.model import Layer, Package, Settings
+from builder.inputs.recipes.model import Layer, Package
 from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.locations import Download
 from builder.inputs.stock.comparison import summary
@@ -59,7 +59,6 @@ class Builder:
         changes |= {"modules": tuning.modules, "flags": tuning.flags, "glibc": tuning.glibc}
         changes |= {"math": tuning.math, "assume_no_overflow": tuning.assumes_no_overflow}
         changes |= {"train": self._training.command if tuning.is_trained else None}
-        changes |= {"gcc": tuning.gcc or Settings.gcc}
         source = Download(Requirement(package.pin))
         recipe = Package(package.name, source, Path.cwd(), layers=(Layer(changes),))
         options = BuildOptions(

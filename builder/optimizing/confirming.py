@@ -36,7 +36,8 @@ def confirm_package(
     wheels = {tier.name: file for tier, file in release.tiers.items() if host_tier().runs(tier)}
     for file in wheels.values():
         timer.check([file.path])
-    rounds = timer.race({STOCK: (), **{name: [f.path] for name, f in wheels.items()}}, seconds)
+    builds = {STOCK: (), **{name: [file.path] for name, file in wheels.items()}}
+    rounds = timer.race(builds, seconds, list(wheels))
     # Results name each wheel by its hash, and a package that pip compiled has no wheel to name.
     named = {STOCK: prospect.stock, **wheels} if prospect.stock else wheels
     results = results_of(release, named, rounds, timer.workload.command, timer.python)

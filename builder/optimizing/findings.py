@@ -50,7 +50,6 @@ class Tuning:
     flags: tuple[str, ...] = ()
     # Chooses the fetched compiler too.
     glibc: str | None = None
-    gcc: str | None = None
     math: Math = Math.STRICT
     assumes_no_overflow: bool = False
 
@@ -59,7 +58,7 @@ class Tuning:
             tier.name,
             self.is_trained and "a profile",
             " ".join(self.flags) or None,
-            f"gcc {self.gcc}" if self.gcc else self.glibc and "the fetched compiler",
+            self.glibc and "the fetched compiler",
             *self.liberties,
         )
         return " + ".join(part for part in parts if isinstance(part, str))
@@ -87,7 +86,6 @@ class Tuning:
             self.is_trained or other.is_trained,
             tuple(dict.fromkeys((*self.flags, *other.flags))),
             self.glibc or other.glibc,
-            self.gcc or other.gcc,
             max(self.math, other.math, key=list(Math).index),
             self.assumes_no_overflow or other.assumes_no_overflow,
         )

@@ -12,7 +12,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes.loader import load_recipe
-from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS
 from builder.inputs.recipes.targets import Target
 from builder.optimizing.findings import Fate, Findings, Prospect, Tuning
@@ -32,7 +31,6 @@ def winners_in(recipe: Path) -> dict[str, Tuning]:
             bool(found.train),
             found.flags,
             found.glibc,
-            found.gcc if found.gcc != Settings.gcc else None,
             found.math,
             found.assume_no_overflow,
         )
@@ -89,7 +87,6 @@ def _settings(prospect: Prospect, train: str) -> dict[str, object]:
         "math": tuning.math.value,
         "assume-no-overflow": tuning.assumes_no_overflow,
         "glibc": tuning.glibc,
-        "gcc": tuning.gcc,
         "flags": list(tuning.flags),
         "train": tuning.is_trained and train,
     }

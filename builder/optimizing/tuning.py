@@ -25,7 +25,6 @@ from tierwheel.tiers import BASELINE, Tier
 _Race = dict[str, tuple[Comparison, ...]]
 # With jumps threaded through a clamp, gcc 14 leaves a loop scalar that gcc 12 vectorises.
 _FLAGS = ("-O3", "-funroll-loops", "-fno-semantic-interposition", "-fno-thread-jumps")
-_OTHER_GCC = "12"
 
 
 @dataclass
@@ -92,12 +91,10 @@ class Tuner:
         best = prospect.best
         assert best
         assert best.wheel
-        other_compiler = Tuning(glibc=glibc_for(prospect.package))
-        if best.is_fetched:
-            other_compiler = Tuning(gcc=_OTHER_GCC)
         # Each with the builds that it takes now, and for the other tiers if it wins.
-        extras = {Tuning(is_trained=True): 6, Tuning(flags=_FLAGS): 3}
-        extras |= {Tuning(flags=("-flto",)): 3, other_compiler: 4}
+        extras = {Tuning(is_trained=True): 6, Tuning(flags=_FLAGS): 3, Tuning(flags=("-flto",)): 3}
+        if not best.is_fetched:
+            extras[Tuning(glibc=glibc_for(prospect.package))] = 3
         trials: list[Trial] = []
         for extra, builds in extras.items():
             tuning, needed = best.tuning.joined(extra), reserve + self.timer.cost(len(trials) + 2)
@@ -160,7 +157,7 @@ class Tuner:
             return trial
         trial.wheel, trial.wraps, trial.is_fetched = built.path, built.wraps, built.is_fetched
         # The first build of modules also surveys and audits, which no later one repeats.
-        if (is_draft or not tuning.modules) and not (tuning.is_trained or tuning.gcc):
+        if (is_draft or not tuning.modules) and not tuning.is_trained:
             prospect.build_seconds = time.monotonic() - started
         self._check(prospect, trial)
         return trial
