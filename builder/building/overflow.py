@@ -17,6 +17,7 @@ from builder.toolchain.compilers import Family
 from builder.toolchain.interception import ProfileFlags
 from builder.toolchain.processes import Runner
 from builder.workload import Workload
+from tierwheel.compilers.shims import EMPTY_ARCHIVE
 from tierwheel.errors import TierwheelError
 
 _SANITIZE = "-fsanitize=signed-integer-overflow"
@@ -36,8 +37,8 @@ def check_overflow(
     commands = [each.command for each in workloads] or commands_to_watch(inputs)
     scripts = digests_of_files(words_of(" ".join(commands)), job)
     key = digest_of("overflow", inputs.source_key, commands, scripts, job.settings.package_tests)
-    if (places := cache.recall(key)) is None:
-        with workspace(inputs.layout.workspace, runner.stopping):
+    with workspace(inputs.layout.workspace, runner.stopping):
+        if (places := cache.recall(key)) is None:
             cache.remember(key, places := _overflows(inputs, tree, workloads, runner))
     if places:
         raise TierwheelError(
@@ -53,9 +54,9 @@ def _overflows(inputs: Inputs, tree: Tree, workloads: Sequence[Workload], runner
     command = [compiler.program, *compiler.arguments, "-fPIC", "-c", str(source), "-o", hook]
     runner.run("preparing the sanitizer", command, inputs.env, is_brief=True)
     is_gcc = compiler.family is Family.GCC
-    # The hook takes the place of the sanitizer's library, which neither must link.
-    unlinked = [hook, "-fno-sanitize=all"]
-    interception = replace(preflight(inputs), profile=ProfileFlags(is_gcc, [_SANITIZE], unlinked))
+    (folder / "libubsan.a").write_bytes(EMPTY_ARCHIVE)  # The hook takes its place.
+    flags = ProfileFlags(is_gcc, [_SANITIZE], hooks=[hook, f"-L{folder}"])
+    interception = replace(preflight(inputs), profile=flags)
     compiled = compile_wheel(inputs, tree, interception, runner, "compiling with the sanitizer")
     if not compiled.facts:
         return ""

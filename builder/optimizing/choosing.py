@@ -59,6 +59,7 @@ def choose(prospect: Prospect, profile: Profile, cache: Path, scratch: Path) -> 
         rebuilt = [binaries[name] for name in names]
     code = sum(elf.sections[".text"].size for elf in rebuilt if not is_bundled(str(elf.path)))
     prospect.build_seconds = code / 1e6 * _SECONDS_A_MEGABYTE / len(os.sched_getaffinity(0))
+    prospect.reason = f"it is worth a try, at about {prospect.build_seconds:.0f} s a build"
 
 
 def _judged(file: HotFile, elf: Elf | None, profile: Profile) -> HotFile:

@@ -68,30 +68,33 @@ def optimize(python: Interpreter, search: Search, budget: Budget, scratch: Path)
         is_python_slow=rest[PYTHON_ITSELF] >= _MUCH_PYTHON and is_unoptimized(python),
         is_dry_run=search.is_dry_run,
     )
-    for prospect in prospects:
-        with _settling(prospect), budget.leaving(0):
-            choose(prospect, sampled, search.cache.root, scratch)
-    if search.is_dry_run:
-        return findings
-
-    for prospect in findings.having(Fate.CANDIDATE):
-        prospect.earlier = search.output.wheels_of(prospect.package, python)
-    # With no answer to compare, nothing shows that a liberty does no harm.
-    ceiling = Tuning() if findings.compared is Compared.NOTHING else search.ceiling
-    builder = Builder(timer, [package.pin for package in packages], search.cache, scratch)
-    own_tier = highest(filter(host_tier().runs, _TIERS))
-    tuner = Tuner(timer, builder, budget, own_tier, ceiling, search.output.notes)
     try:
-        _tune(findings, tuner, search.output)
-        _confirm(findings, tuner)
+        for prospect in prospects:
+            with _settling(prospect), budget.leaving(0):
+                choose(prospect, sampled, search.cache.root, scratch)
+        if not search.is_dry_run:
+            builder = Builder(timer, [package.pin for package in packages], search.cache, scratch)
+            _search(findings, search, timer, builder, budget)
     except KeyboardInterrupt:
         for prospect in (*findings.having(Fate.CANDIDATE), *findings.having(Fate.KEPT)):
             prospect.give_up(OutOfTime("it was interrupted. Run it again to go on from there"))
+        search.output.write(findings, packages, python.version)
         raise
-    finally:
-        if not findings.having(Fate.CANDIDATE):
-            search.output.write(findings, packages, python.version)
+    search.output.write(findings, packages, python.version)
     return findings
+
+
+def _search(
+    findings: Findings, search: Search, timer: Timer, builder: Builder, budget: Budget
+) -> None:
+    for prospect in findings.having(Fate.CANDIDATE):
+        prospect.earlier = search.output.wheels_of(prospect.package, timer.python)
+    # With no answer to compare, nothing shows that a liberty does no harm.
+    ceiling = Tuning() if findings.compared is Compared.NOTHING else search.ceiling
+    own_tier = highest(filter(host_tier().runs, _TIERS))
+    tuner = Tuner(timer, builder, budget, own_tier, ceiling, search.output.notes)
+    _tune(findings, tuner, search.output)
+    _confirm(findings, tuner)
 
 
 def _tune(findings: Findings, tuner: Tuner, output: Output) -> None:

@@ -58,6 +58,8 @@ class Output:
         return found
 
     def write(self, findings: Findings, packages: Sequence[InstalledPackage], python: str) -> None:
+        if findings.is_dry_run:
+            return
         self.open()  # The run may have taken long.
         kept = findings.having(Fate.KEPT)
         changed = [p for p in findings.prospects if p.is_earlier_wrong or (p in kept and p.files)]

@@ -19,7 +19,7 @@ _START = (
     "from tierwheel.compilers.wrapper import main; sys.exit(main())"
 )
 # Every linker takes it in place of an object, for any architecture.
-_EMPTY_ARCHIVE = b"!<arch>\n"
+EMPTY_ARCHIVE = b"!<arch>\n"
 _OPTION_OF_FEATURE = {"lahf": "sahf", "bmi1": "bmi", "osxsave": "xsave"}
 
 
@@ -41,7 +41,7 @@ def go_level(tier: Tier, math: Math) -> int:
 def write_shim(script: Path, policy: Policy) -> None:
     for folder in (script.parent, policy.journal, policy.start_files, f"{policy.workspace}/tmp"):
         Path(folder).mkdir(parents=True, exist_ok=True)
-    Path(policy.start_files, "crtfastmath.o").write_bytes(_EMPTY_ARCHIVE)
+    Path(policy.start_files, "crtfastmath.o").write_bytes(EMPTY_ARCHIVE)
     # The policy is in the script itself, because sccache tells compilers apart by content.
     command = shlex.join([sys.executable, "-IS", "-c", _START, json.dumps(policy._asdict())])
     script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))

@@ -34,6 +34,8 @@ from tierwheel.compilers.rewriting import (
     without_random_folder,
 )
 
+# A binary that is linked from a stand-in holds these words.
+STAND_IN = "tierwheel-stand-in-"
 _C_OR_CXX = (".c", ".cc", ".cpp", ".cxx")
 # A smaller file may be a build's question to the compiler, and costs little anyway.
 _TRIAL_BYTES = 1000
@@ -141,7 +143,7 @@ def _can_wait(arguments: list[str], policy: Policy, cwd: str) -> bool:
 
 def _stand_in(arguments: list[str], policy: Policy) -> list[str]:
     """An object with no code. Its mark shows in which archives and libraries it ends up."""
-    source = f"{policy.workspace}/tmp/stand-in-{os.getpid()}-{time.time_ns()}.s"
+    source = f"{policy.workspace}/tmp/{STAND_IN}{os.getpid()}-{time.time_ns()}.s"
     with open(source, "w") as file:
         file.write(f'.ident "{os.path.basename(source)}"\n')
     return [policy.command[-1], "-c", source, "-o", *outputs_of(arguments)]

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from builder.building.modules.survey import Linking, Plan, Step
-from builder.inputs.stock.libraries import link_name
+from builder.inputs.stock.libraries import NeverLinked, link_name
 from builder.inputs.stock.modules import SHARED_LIBRARY
 from builder.toolchain.processes import Runner
 from tierwheel.compilers.command_lines import SOURCE
+from tierwheel.compilers.wrapper import STAND_IN
 
 # They name what a call writes, which must not go into the survey's folder.
 _WITH_A_VALUE, _ALONE = ("-o", "-MF", "-MT", "-MQ"), ("-MD", "-MMD", "-MP")
@@ -64,6 +65,11 @@ class Replay:
         archives = (path.parent for path in remade.values() if path.suffix == ".a")
         searched = [f"-L{folder}" for folder in (self.folder / "libraries", *archives)]
         self._call(step, [*searched, *map(ours, step.arguments)], output)
+        if STAND_IN.encode() in output.read_bytes():
+            raise NeverLinked(
+                f"the build edits an object of {module} after compiling it, which cannot be "
+                "repeated. Build the whole package instead"
+            )
         return output
 
     def _inputs(self, step: Linking, folder: Path) -> Iterator[tuple[str, Path]]:
@@ -83,7 +89,9 @@ class Replay:
         kept = [
             word
             for before, word in zip(["", *arguments], arguments, strict=False)
-            if word not in (*_WITH_A_VALUE, *_ALONE) and before not in _WITH_A_VALUE
+            if not word.startswith(_WITH_A_VALUE)
+            and word not in _ALONE
+            and before not in _WITH_A_VALUE
         ]
         wrapper = self.wrappers.get(step.program, Path(step.program).name)
         self._run([wrapper, *kept, *self.flags, "-o", str(output)], step.folder)

@@ -127,6 +127,23 @@ def test_a_build_that_runs_its_own_code_is_surveyed_for_real(project, release):
     assert changed_in(build_one(PIN[0], "avx2", *PIN[1:]), stock) == {"probe.so"}
 
 
+def test_an_object_that_the_build_edits_is_never_replaced_by_an_empty_one(project, release):
+    (project / "cold.c").write_text(
+        COLD.replace("int cold", "__attribute__((constructor)) static int cold")
+    )
+    script = f"$CC -fPIC -c cold.c; ld -r cold.o -o edited.o\n{SCRIPT.rstrip()} edited.o"
+    release(write(project, script=script))
+    assert "probe.so" in refusal("build", *PIN, "--tier", "avx2")
+
+
+def test_the_sanitizer_sees_a_file_that_is_compiled_and_linked_in_one_call(project):
+    test = "python -c 'import ctypes, probe; ctypes.CDLL(probe.__file__).next(2**31 - 1)'"
+    with (project / "probe.c").open("a") as source:
+        source.write("int next(int number) { return number + 1; }\n")
+    options = ["--tier", "baseline", "--assume-no-overflow", "--test", test]
+    assert "probe.c:14" in refusal("build", project, *options)
+
+
 def test_it_is_made_by_stocks_cython_though_a_newer_one_is_at_hand(release, tmp_path, monkeypatch):
     old, new = wheelhouse("setuptools", "cython==3.1.4"), wheelhouse("cython>=3.2")
     project = copy_project("cython", tmp_path / "project")
