@@ -122,6 +122,8 @@ class Pipeline:
         outcomes = [JobOutcome(job, published=self.published_as(job)) for job in jobs]
         tasks = self._tasks = [self._check(each) for each in outcomes if not each.published]
         self.options.output.mkdir(parents=True, exist_ok=True)
+        for task in (task for task in tasks if not task.compiled):
+            task.runner.start_log()
         with self._frozen_sources():
             self._run_all(self._check_overflow, tasks)
             self._run_all(self._compile, [task for task in tasks if not task.compiled])
@@ -180,10 +182,7 @@ class Pipeline:
                 )
         name = f"{job.package.name}-{job.python_version}-{job.tier}-{inputs.key[:8]}.log"
         outcome.log, outcome.was_cached = cache.root / "logs" / name, compiled is not None
-        runner = self._runner(job, outcome.log)
-        if not compiled:
-            runner.start_log()
-        return _Task(inputs, outcome, runner, interception, compiled)
+        return _Task(inputs, outcome, self._runner(job, outcome.log), interception, compiled)
 
     def _runner(self, job: Job, log: Path, remark: str = "") -> Runner:
         runner: Runner = Runner(
