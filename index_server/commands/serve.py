@@ -28,8 +28,7 @@ def main(argv: list[str]) -> int:
     location = store_location(args)
 
     with listen(host, port) as listener:
-        # Never made here. An empty store on a lost mount would give hosted names to upstream.
-        _advise(open_store(location), options)
+        _advise(open_store(location, create=True), options)
         address = f"[{host}]" if ":" in host else host
         print(f"http://{address}:{listener.getsockname()[1]}{options.prefix}/", flush=True)
         serve(listener, location, options, workers)

@@ -17,19 +17,8 @@ from tests.support.wheels import make_wheel
 from tierwheel.quantities import parse_duration, parse_size
 
 
-@pytest.mark.parametrize("place", ["mount point", "mount point/wheels"])
-def test_a_store_that_is_not_mounted_is_not_replaced_by_an_empty_one(tmp_path, place):
-    (tmp_path / "mount point").mkdir()
-    message = refusal("serve", "--port", 0, "--store", tmp_path / place)
-    assert list((tmp_path / "mount point").iterdir()) == []
-
-    token = tierwheel(*shlex.split(message.rpartition(": tierwheel ")[2])).stdout.strip()
-    with start_index(tmp_path / place, token=token) as index:
-        assert index.http.get("simple/").is_success
-
-
-def test_a_store_with_no_token_says_how_to_get_in(store):
-    with start_index(store, token="") as index:
+def test_a_first_start_makes_the_store_and_says_how_to_get_in(tmp_path):
+    with start_index(tmp_path / "new store", token="") as index:
         assert index.url.startswith("http://127.0.0.1:")
         assert index.http.get("simple/").status_code == 401
         command = shlex.split(index.log.read_text().rpartition("  tierwheel ")[2].splitlines()[0])

@@ -39,7 +39,7 @@ _SETTINGS: _Readers = {
     "may-lack": values.module_waivers,
     "test": values.text,
     "test-requires": values.requirements,
-    "package-tests": values.flags,
+    "package-tests": values.arguments,
     "train": values.text,
     "train-timeout": values.timeout,
     "bench": values.text,

@@ -73,6 +73,10 @@ def flags(value: object) -> tuple[str, ...]:
     return tuple(shlex.split(value)) if isinstance(value, str) else texts(value)
 
 
+def arguments(value: object) -> tuple[str, ...]:
+    return flags(value) or _choices([])
+
+
 def math(value: object) -> Math:
     if (name := text(value).lower()) not in list(Math):
         raise ValueError(f"must be one of: {', '.join(Math)}")
