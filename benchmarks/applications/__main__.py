@@ -14,11 +14,11 @@ import time
 from pathlib import Path
 
 from benchmarks.deploying import deploy, environment
-from tests.support.programs import ROOT, TIERWHEEL, run
+from tests.support.programs import TIERWHEEL, run
 
 HERE = Path(__file__).parent
 APPLICATIONS = {
-    "mixed": (ROOT / "examples/near-duplicates/app.py", ["bitarray", "xxhash==3.6.0", "msgpack"]),
+    "mixed": (HERE / "near_duplicates.py", ["bitarray", "xxhash==3.6.0", "msgpack"]),
     "vector": (HERE / "backup.py", ["xxhash==3.6.0", "ujson", "lz4"]),
     "branchy": (HERE / "log_triage.py", ["regex", "mmh3", "msgpack"]),
     "nothing": (HERE / "forecast.py", ["numpy", "lz4"]),

@@ -136,7 +136,7 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
         yield f"That can make the command at most {findings.ceiling:.2f}x as fast."
     elif not findings.undecided:
         has_offers = any(each.offers for each in findings.prospects)
-        yield "Nothing would gain without such a flag." if has_offers else "Nothing would gain."
+        yield "Nothing would gain without another flag." if has_offers else "Nothing would gain."
 
 
 def _name_what_is_open(findings: Findings) -> None:

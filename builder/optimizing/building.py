@@ -1,5 +1,6 @@
 """Builds a package with one tuning, and holds the wheels to what the installed one does."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from builder.inputs.stock.reach import GLIBC_TARGETS, oldest_glibc
 from builder.optimizing.findings import Tuning, Unfit
 from builder.optimizing.packages import InstalledPackage
 from builder.optimizing.timing import Timer
+from builder.toolchain.processes import CommandFailed
 from tierwheel.errors import TierwheelError
 from tierwheel.ranking import Host, ListedFile, installer_choice
 from tierwheel.tiers import Tier
@@ -78,7 +80,7 @@ class Builder:
         for outcome in outcomes:
             if not (finished := outcome.finished):
                 kind = NotByModule if isinstance(outcome.error, NeverLinked) else Unfit
-                raise kind(str(outcome.error), outcome.log)
+                raise kind(_with_cause(outcome.error), outcome.log)
             _check_reach(package, finished.path)
             wheels.append(finished)
             if is_draft:
@@ -93,6 +95,12 @@ class Builder:
             if taken and taken.is_stock:
                 raise Unfit(f"installers would take {taken.name} in its place", outcome.log)
         return wheels
+
+
+def _with_cause(error: Exception | None) -> str:
+    """A report has no room for the compiler's output, but for its first complaint."""
+    complaint = isinstance(error, CommandFailed) and re.search(r"(?i)\berror: .{1,160}", error.tail)
+    return f"{error}, with {complaint[0]}" if complaint else str(error)
 
 
 def glibc_for(package: InstalledPackage) -> str:

@@ -126,6 +126,8 @@ def _tune(findings: Findings, tuner: Tuner, output: Output) -> None:
             continue  # What was found still holds, whatever came in the way of more.
         if prospect.obstacle:
             prospect.give_up(prospect.obstacle)
+        elif prospect.forgone:
+            prospect.settle(Fate.NO_GAIN, "only a build that needs another flag was clearly faster")
         else:
             prospect.settle(Fate.NO_GAIN, "no build was clearly faster than the installed one")
 
