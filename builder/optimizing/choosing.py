@@ -40,10 +40,11 @@ def choose(prospect: Prospect, profile: Profile, cache: Path, scratch: Path) -> 
         )
     binaries = {file.name: elf for file in prospect.hot if (elf := read_elf(Path(file.path)))}
     prospect.hot = [_judged(file, binaries.get(file.name), profile) for file in prospect.hot]
-    own = (file for file in prospect.hot if not is_bundled(file.name))
-    if next((file.why_fixed for file in own), None) == _DISPATCHES:
-        raise Skipped(_DISPATCHES)
     _require_enough_open(prospect)
+    own = [file for file in package.libraries if not is_bundled(file.as_posix())]
+    largest = read_elf(max(own, key=lambda file: file.stat().st_size)) if own else None
+    if largest and has_avx_code(largest, {}):
+        raise Skipped(_DISPATCHES)
     source = _source_of(prospect, cache, scratch)
     prospect.hot = [
         part
@@ -51,13 +52,13 @@ def choose(prospect: Prospect, profile: Profile, cache: Path, scratch: Path) -> 
         for part in _without_built_in(file, binaries.get(file.name), profile, source)
     ]
     _require_enough_open(prospect)
-    rebuilt = list(filter(None, map(read_elf, package.libraries)))
+    rebuilt = list(filter(None, map(read_elf, own)))
     if prospect.stock and not needs_rust(source.tree.root, ()):
         hot = [each for each in prospect.hot if not each.why_fixed]
         names = [each.name for each in hot if each.share >= _MIN_MODULE_SHARE or each is hot[0]]
         prospect.modules = tuple(sorted(map(pattern_for, names)))
         rebuilt = [binaries[name] for name in names]
-    code = sum(elf.sections[".text"].size for elf in rebuilt if not is_bundled(str(elf.path)))
+    code = sum(elf.sections[".text"].size for elf in rebuilt)
     prospect.build_seconds = code / 1e6 * _SECONDS_A_MEGABYTE / len(os.sched_getaffinity(0))
     prospect.reason = f"it is worth a try, at about {prospect.build_seconds:.0f} s a build"
 

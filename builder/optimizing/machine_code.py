@@ -24,7 +24,7 @@ def has_avx_code(elf: Elf, samples: Mapping[int, float]) -> bool:
     if not find_spec("iced_x86") or not (text := elf.sections.get(".text")):
         return False
     places = (text.offset + text.size * number // _PLACES for number in range(_PLACES))
-    is_hot = _avx_weight(elf.path, samples) >= _HOT_AVX * sum(samples.values())
+    is_hot = _avx_weight(elf.path, samples) > _HOT_AVX * sum(samples.values())
     return is_hot or _avx_weight(elf.path, dict.fromkeys(places, 1 / _PLACES)) >= _AVX_THROUGHOUT
 
 
