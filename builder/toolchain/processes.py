@@ -29,6 +29,7 @@ _MAX_OUTPUT_BYTES = 256 * 1024**2
 _NO_ROOM_BYTES = 1024**2
 _WATCH_SECONDS, _GRACE_SECONDS = 0.25, 3
 _PR_SET_CHILD_SUBREAPER = 36
+_RESOURCE_TRACKER = "from multiprocessing.resource_tracker import"
 _ILLEGAL_INSTRUCTION = re.compile(r"(?i)illegal instruction|SIGILL|ISA level is lower")
 _ILLEGAL_INSTRUCTION_CODES = (-4, 128 + 4, 0xC000001D)
 # A shell reports its child's signal as 128 and the signal's number.
@@ -208,7 +209,15 @@ class Descendants:
             stop(processes)
 
     def _list(self) -> list[psutil.Process]:
-        return [each for each in psutil.Process().children() if each not in self._earlier]
+        started = (each for each in psutil.Process().children() if each not in self._earlier)
+        return [each for each in started if not _is_resource_tracker(each)]
+
+
+def _is_resource_tracker(process: psutil.Process) -> bool:
+    """The audit's pool of processes starts one, which ends with us and warns if it is killed."""
+    with suppress(psutil.Error):
+        return any(word.startswith(_RESOURCE_TRACKER) for word in process.cmdline())
+    return False
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from builder.toolchain import processes
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner, TimedOut
 from builder.workload import Workload
+from tests.support.programs import run
 from tests.support.wheels import make_wheel
 from tierwheel.python.finding import find_python
 
@@ -72,3 +73,17 @@ def test_python_is_a_version_an_interpreter_or_an_environment(environment):
         assert find(version).version == version
         assert find(str(environment.folder)).executable == environment.python
         assert find(str(environment.python)).executable == environment.python
+
+
+def test_a_second_pool_of_processes_starts_in_silence_after_a_stage_has_ended():
+    code = (
+        "from concurrent.futures import ProcessPoolExecutor\n"
+        "from multiprocessing import get_context\n"
+        "from builder.toolchain.processes import Descendants\n"
+        "for stage in range(2):\n"
+        "    descendants = Descendants()\n"
+        "    with ProcessPoolExecutor(1, get_context('spawn')) as pool:\n"
+        "        pool.submit(int).result()\n"
+        "    descendants.end()\n"
+    )
+    assert run(sys.executable, "-c", code).stderr == ""
