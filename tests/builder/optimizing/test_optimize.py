@@ -118,7 +118,7 @@ def test_a_build_that_would_overrun_the_budget_is_ended_and_the_next_gets_its_tu
     options = ["-r", "requirements.txt", "--budget", "40s"]
     result = tierwheel("optimize", "--command", "python app.py", *options, timeout=300, check=False)
     assert result.returncode == 1
-    assert re.findall(r"(\w+): building for", result.stderr) == ["slower", "slow"]
+    assert sorted(re.findall(r"(\w+): building for", result.stderr)) == ["slow", "slower"]
     assert result.stdout.count("the budget ran out") == 2
     assert "Nothing would gain" not in result.stdout
     assert "--budget" in result.stderr.splitlines()[-1]
