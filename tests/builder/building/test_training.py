@@ -270,7 +270,7 @@ def test_another_workload_gets_the_wheel_and_its_key_counts(project, tmp_path):
         assert outcome.finished.trained_on == "baseline"
     assert trainings() == 1
     (outcome,) = build_here(project, ["baseline"], trainer=failing, trainer_key="another")
-    assert "exit code 3" in outcome.error
+    assert outcome.error.returncode == 3
     assert outcome.log.exists()
 
 
