@@ -56,6 +56,6 @@ def test_each_cpu_loads_the_file_of_its_own_tier(published, tmp_path, fill):
     before = {path: path.lstat().st_mtime_ns for path in tmp_path.glob(".venv/**/*")}
     for cpu in ("baseline", "sse4", "avx2", None):
         tier = cpu or host_tier()
-        folder = "demo" if tier == "baseline" else MARCH[tier]
+        folder = "demo.tiers" if tier == "baseline" else MARCH[tier]
         assert evaluate(tmp_path, LOADED, cpu, python) == [tier, folder]
     assert {path: path.lstat().st_mtime_ns for path in tmp_path.glob(".venv/**/*")} == before

@@ -64,7 +64,7 @@ def test_a_build_is_planned_with_the_targets_tiers_and_their_flags():
     jobs = json.loads(tierwheel(*plan, "linux-riscv64", "--matrix").stdout)
     assert [job["tier"] for job in jobs] == ["baseline", "lane", "highway"]
     commands = tierwheel(*plan, "linux-riscv64", "--dry-run").stdout
-    assert "-march=rv64gc_lanes_ramps\n" in commands
+    assert "-march=rv64gc_lanes_ramps" in commands.split()
     assert "x86" not in commands
     assert "-march=warplake" in tierwheel(*plan, "macos", "--tier", "warp", "--dry-run").stdout
 
