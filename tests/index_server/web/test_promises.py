@@ -170,6 +170,8 @@ def run_together(shell, site, label, cell_on, in_place_of_pip="", **options):
     for (words, succeeds), requirements in sorted(groups.items()):
         words = words.replace("pip install", in_place_of_pip) if in_place_of_pip else words
         if succeeds:
+            # Some cells promise a yanked file, which `tierwheel install` keeps only if told to.
+            words = words.replace("tierwheel install", "tierwheel install --allow-withdrawn")
             shell(" ".join([words, *requirements]), **options)
         else:
             failure = shell(f"{words} {requirements[0]}", check=False, **options)
