@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion
 
 _REPAIRS = (
     (r"['\"]", ""),  # >='2.7'
@@ -21,8 +22,10 @@ _REPAIRS = (
 def parse_requires_python(text: str) -> SpecifierSet:
     """One that is past repair allows every Python, as it does in pip."""
     for spelling in (text, _repaired(text)):
-        with suppress(InvalidSpecifier):
-            return SpecifierSet(spelling)
+        with suppress(InvalidSpecifier, InvalidVersion):
+            found = SpecifierSet(spelling)
+            found.contains("3")  # An older packaging takes `===` alone, and fails on using it.
+            return found
     return SpecifierSet()
 
 
