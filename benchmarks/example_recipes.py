@@ -2,7 +2,8 @@
 
     python benchmarks/example_recipes.py [EXAMPLE...]
 
-Takes some ten minutes at first, and seconds once the wheels are cached. Needs pip's index.
+Name pillow, scikit-learn or llama-cpp-python to build those, which take longer.
+The others take some ten minutes at first, and seconds once cached. It needs pip's index.
 """
 
 import json
