@@ -24,7 +24,7 @@ from tierwheel.errors import TierwheelError
 MIN_SHARE = 0.05
 # Of a module that is rebuilt with a hotter one.
 _MIN_MODULE_SHARE = 0.02
-# One core's seconds for a megabyte of machine code. Pillow, scikit-learn and LightGBM are near it.
+# One core's seconds for a megabyte of machine code. Pillow and scikit-learn are near it.
 _SECONDS_A_MEGABYTE = 60
 _DISPATCHES = "it already has AVX code, which it chooses at run time or was built for"
 
@@ -86,7 +86,8 @@ def _without_built_in(
     share = sum(found.values()) / profile.cpu_seconds
     why = f"the functions {functions} are a library's that the sdist does not build"
     # Without that library's very code, no rebuilt module would be the same one.
-    rest = replace(file, share=file.share - share, why_fixed="that library is built into it")
+    lost = f"a rebuild would lose the library of {functions}, which is built into it"
+    rest = replace(file, share=file.share - share, why_fixed=lost)
     return [replace(file, share=share, why_fixed=why), rest]
 
 

@@ -52,11 +52,8 @@ def built_in_libraries(elf: Elf, samples: Mapping[int, float], source: Tree) -> 
     for symbol in elf.symbols():
         if symbol.is_function and symbol.is_defined and (word := _FAMILY.match(symbol.name)):
             families[word[0]].add(symbol.name.encode())
-    seconds = {
-        family: spent
-        for family, spent in _seconds_by_family(elf, samples).items()
-        if len(families[family]) >= _SMALLEST_FAMILY
-    }
+    spent = _seconds_by_family(elf, samples)
+    seconds = {f: spent[f] for f, names in families.items() if len(names) >= _SMALLEST_FAMILY}
     named, defined = set[bytes](), set[bytes]()
     pattern = re.compile(rf"\b((?:{'|'.join(seconds)})\w*)\s*\((?:[^;{{}}()]*\)\s*(\{{))?".encode())
     for path in source.entries() if seconds else ():

@@ -51,6 +51,12 @@ def test_time_in_a_library_that_the_sdist_does_not_build_starts_no_build(applica
     (application.folder / "codec.c").write_text(library)
     caller = "".join(f"void {name}(void);\n" for name in names)
     caller += "void codec_burn(int); void burn(int n) { codec_burn(n); }"
+    caller += (
+        SOURCE.read_text()
+        .replace("void burn", "void own_burn")
+        .replace("is_for_a", "own")
+        .replace("#include", "\n#include")
+    )
     static = application.project("static", source=caller)
     script = (static / "build.sh").read_text()
     (static / "build.sh").write_text(
@@ -65,6 +71,9 @@ def test_time_in_a_library_that_the_sdist_does_not_build_starts_no_build(applica
     assert [found[name]["outcome"] for name in ("static", "bundles")] == ["skipped"] * 2
     assert "codec*" in found["static"]["modules"][0]["why_not"]
     assert "libgeo" in found["bundles"]["modules"][0]["why_not"]
+
+    application.write("load('static').own_burn(300)")
+    assert dry_run()["static"]["outcome"] == "skipped"
 
 
 def test_the_import_of_a_library_and_pythons_shutdown_are_no_part_of_the_shares(application):
