@@ -82,7 +82,7 @@ def routes(projects: Projects, authenticator: Authenticator, recorder: Recorder)
         _route("api", "POST", f"{release}/results", api.results),
         *(
             _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))
-            for action in (Action.YANK, Action.UNYANK, Action.DELETE)
+            for action in (Action.YANK, Action.RECALL, Action.UNYANK, Action.DELETE)
         ),
         _route("api", "GET", tokens, partial(access.show, what=Administration.tokens)),
         _route("api", "POST", tokens, partial(access.add, how=Administration.create_token)),

@@ -13,7 +13,7 @@ from packaging.version import Version
 from index_server.access.callers import Caller
 from index_server.catalog.distributions import identity, identity_of
 from index_server.catalog.hosted import HostedProjects
-from index_server.catalog.manifest import Manifest, StoredBlock
+from index_server.catalog.manifest import HostedFile, Manifest, StoredBlock
 from index_server.errors import Forbidden, NotFound
 from index_server.freshness import FreshProjects
 from index_server.lanes import WRITE
@@ -107,7 +107,8 @@ class Project:
     def files(self) -> list[ListedFile]:
         """Those that the pages list."""
         block_of = cache(self.block_of)
-        files = [file.listed for file in self.hosted.value.live_files] + self._upstream_files()
+        files = [file.listed for file in self.hosted.value.live_files if not file.recalled]
+        files += self._upstream_files()
         return [file for file in files if not block_of(file.name.version)]
 
     def _upstream_files(self) -> list[ListedFile]:
@@ -121,6 +122,14 @@ class Project:
             replace(file, stated_tier=needs[file.sha256]) if file.sha256 in needs else file
             for file in files
         ]
+
+
+def _refuse_if_recalled(file: HostedFile) -> None:
+    if file.recalled:
+        raise Forbidden(
+            f"{file.filename} was recalled ({file.yanked}). Lock this package again, "
+            "with a refresh, to get another build"
+        )
 
 
 def no_such_project(name: str) -> NotFound:
@@ -238,6 +247,7 @@ class Projects:
             if file.filename == filename:
                 if file.deleted or file.content.sha256 != digest:
                     return None
+                _refuse_if_recalled(file.following(hosted.value.files))
                 return file.content if filename == requested else file.metadata
         if not self._mirror or not project.is_mirrored:
             return None

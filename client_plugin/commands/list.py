@@ -48,7 +48,8 @@ def _print(project: PublishedProject) -> None:
 def _row(file: PublishedFile, block: PublishedBlock | None) -> list[str]:
     audit = (file.marker or {}).get("audit") or {}
     contains = (file.marker or {}).get("contains")
-    state = ": ".join(filter(None, ["yanked", file.yank_reason])) if file.yanked else ""
+    withdrawn = "recalled" if file.recalled else "yanked"
+    state = ": ".join(filter(None, [withdrawn, file.yank_reason])) if file.yanked else ""
     return [
         file.version,
         f"{MULTI} ({', '.join(contains)})" if contains else file.tier,

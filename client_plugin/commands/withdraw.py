@@ -23,7 +23,9 @@ def yank(argv: list[str]) -> int:
 
 def unyank(argv: list[str]) -> int:
     parser = CommandParser(
-        "tierwheel unyank", "Undo a yank.", "tierwheel unyank annoy 1.17.3 --tier avx512"
+        "tierwheel unyank",
+        "Undo a yank or a recall.",
+        "tierwheel unyank annoy 1.17.3 --tier avx512",
     )
     return _withdraw(parser, argv, "unyank", "unyanked")
 

@@ -16,21 +16,21 @@ from tierwheel.tiers import Tier
 
 @dataclass(frozen=True)
 class Selection:
-    """A release, or the wheels of one tier in it, or one file of it."""
+    """A release, or the wheels of one tier in it, or some files of it."""
 
     version: Version
     tier: Tier | None = None
-    filename: str | None = None
+    filenames: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
-        kind = self.filename or (f"{self.tier} wheel" if self.tier else "file")
+        kind = ", ".join(sorted(self.filenames)) or (f"{self.tier} wheel" if self.tier else "file")
         return f"{kind} in version {self.version}"
 
     def includes(self, file: HostedFile) -> bool:
         return (
             Version(file.version) == self.version
             and (not self.tier or (file.is_wheel and self.tier.name in (file.tier, *file.contains)))
-            and self.filename in (None, file.filename)
+            and (not self.filenames or file.filename in self.filenames)
         )
 
     def among(self, files: Sequence[HostedFile]) -> list[HostedFile]:
@@ -51,20 +51,22 @@ def add_files(manifest: Manifest, files: Sequence[HostedFile], by: str) -> Manif
 def withdraw(
     manifest: Manifest, action: Action, selection: Selection, by: str, reason: str = ""
 ) -> Manifest:
-    """Yank, unyank or delete."""
+    """Yank, recall, unyank or delete."""
     selected = selection.among(manifest.files)
-    if not any(action is Action.DELETE or not file.deleted for file in selected):
-        raise NotFound(f"this project has no {selection}. See `tierwheel list NAME`")
+    present = {file.filename for file in selected if action is Action.DELETE or not file.deleted}
+    if not present or selection.filenames - present:
+        absent = Selection(selection.version, selection.tier, selection.filenames - present)
+        raise NotFound(f"this project has no {absent}. See `tierwheel list NAME`")
     changed = tuple(
         file.filename
         for file in selected
-        if not (file.contains and _stays_yanked(file, manifest, action, selection, selected))
+        if not (file.contains and _stays_as_it_is(file, manifest, action, selection, selected))
         and _after(file, action, reason) != file
     )
     return record(manifest, by, action, changed, reason) if changed else manifest
 
 
-def _stays_yanked(
+def _stays_as_it_is(
     multi: HostedFile,
     manifest: Manifest,
     action: Action,
@@ -73,17 +75,21 @@ def _stays_yanked(
 ) -> bool:
     """A multi wheel follows its tiers, but a yank of its own outlasts theirs."""
     parts = list(filter(multi.holds, manifest.files))
-    follows = bool(selection.tier or selection.filename) and any(map(multi.holds, selected))
+    follows = bool(selection.tier or selection.filenames) and any(map(multi.holds, selected))
+    if action is Action.RECALL:  # `served_files` has it follow, which leaves its own yank as it is.
+        return not selection.includes(multi)
     if action is not Action.UNYANK:
         return action is Action.YANK and follows and multi.yanked is not None
     for part in parts:
         if part.deleted or (part.is_withdrawn and part not in selected):
-            if selection.filename == multi.filename:
+            if selection.filenames == {multi.filename}:
                 raise Conflict(
                     f"{multi.filename} holds the code of {part.filename}, which is withdrawn. "
                     "Unyank that wheel, or publish a multi wheel without it"
                 )
             return True
+    if multi.filename in selection.filenames:
+        return False
     return follows and _was_yanked_alone(multi, {part.filename for part in parts}, manifest.history)
 
 
@@ -95,6 +101,9 @@ def _was_yanked_alone(multi: HostedFile, parts: set[str], history: Sequence[Hist
         elif change.action is Action.YANK:
             yanked |= parts.intersection(change.files)
             alone = not yanked if multi.filename in change.files else alone
+        elif change.action is Action.RECALL:
+            yanked |= parts.intersection(change.files)
+            alone = parts.isdisjoint(change.files) if multi.filename in change.files else alone
     return alone
 
 
@@ -160,4 +169,8 @@ def _apply(manifest: Manifest, change: HistoryEntry) -> Manifest:
 def _after(file: HostedFile, action: Action, reason: str) -> HostedFile:
     if file.deleted or action is Action.DELETE:
         return replace(file, deleted=True)
-    return replace(file, yanked=reason if action is Action.YANK else None)
+    if action is Action.UNYANK:
+        return replace(file, yanked=None, recalled=False)
+    if action is Action.RECALL:
+        return replace(file, yanked=reason, recalled=True)
+    return file if file.recalled else replace(file, yanked=reason)

@@ -86,13 +86,14 @@ def _join_releases(manifest: Manifest, files: Sequence[HostedFile], by: str) -> 
     """A late CI job must not bring back a release that was yanked as a whole."""
     earlier = defaultdict(list)
     for file in manifest.live_files:
-        earlier[Version(file.version)].append(file.yanked)
+        if not file.recalled:  # A recall is of builds, and the next one is meant to replace them.
+            earlier[Version(file.version)].append(file.yanked)
     for version in sorted({Version(file.version) for file in files}):
         release = [file for file in files if Version(file.version) == version]
         manifest = changes.add_files(manifest, release, by)
         if (yanks := earlier[version]) and None not in yanks:
             for file in release:
-                alone = changes.Selection(version, filename=file.filename)
+                alone = changes.Selection(version, filenames=frozenset({file.filename}))
                 manifest = changes.withdraw(manifest, Action.YANK, alone, by, yanks[0] or "")
     return manifest
 

@@ -1,6 +1,7 @@
 """A hosted project's manifest, as the store holds it. docs/reference/store.md has the format."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
@@ -25,6 +26,7 @@ from tierwheel.wheels.tags import overlap
 class Action(StrEnum):
     PUBLISH = "publish"
     YANK = "yank"
+    RECALL = "recall"
     UNYANK = "unyank"
     DELETE = "delete"
     OVERLAY_ON = "overlay-on"
@@ -73,6 +75,8 @@ class HostedFile(Record, frozen=True):
     marker: dict[str, Any] | None = None
     # The reason, which may be empty.
     yanked: str | None = None
+    # Yanked, and also neither listed nor served.
+    recalled: bool = False
     # A deleted file stays here, so that its name is never bound to other bytes.
     deleted: bool = False
 
@@ -117,6 +121,17 @@ class HostedFile(Record, frozen=True):
             return other.filename in parts or other.content.sha256 in parts.values()
         ours, theirs = FileName.parse(self.filename), FileName.parse(other.filename)
         return ours.version == theirs.version and overlap(ours.tags, theirs.tags)
+
+    def following(self, others: Iterable["HostedFile"]) -> "HostedFile":
+        """Itself, withdrawn as far as any of these whose code it holds."""
+        if self.deleted or self.recalled or not self.contains:
+            return self
+        parts = [other for other in others if other.is_withdrawn and self.holds(other)]
+        if recalled := next((part for part in parts if part.recalled), None):
+            return replace(self, yanked=recalled.yanked, recalled=True)
+        if parts and self.yanked is None:
+            return replace(self, yanked=parts[0].yanked or "")
+        return self
 
     @property
     def listed(self) -> ListedFile:
@@ -164,22 +179,19 @@ class Manifest(ProjectDocument, frozen=True):
 
     @property
     def served_files(self) -> list[HostedFile]:
-        """A multi wheel counts as yanked while a wheel whose code it holds is withdrawn.
+        """A multi wheel counts as yanked, or recalled, while a wheel whose code it holds is.
 
-        A withdrawal writes that down too. A merge of stores does not, nor did the first release.
+        A yank writes that down too. A recall and a merge of stores do not.
         """
         withdrawn = defaultdict(list)
         for file in self.files:
             if file.is_withdrawn:
                 withdrawn[Version(file.version)].append(file)
 
-        def served(file: HostedFile) -> HostedFile:
-            if file.contains and not file.is_withdrawn:
-                for part in filter(file.holds, withdrawn[Version(file.version)]):
-                    return replace(file, yanked=part.yanked or "")
-            return file
-
-        return list(map(served, self.files))
+        return [
+            file.following(withdrawn[Version(file.version)]) if file.contains else file
+            for file in self.files
+        ]
 
     @property
     def live_files(self) -> list[HostedFile]:

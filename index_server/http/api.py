@@ -42,6 +42,7 @@ class _Explained(msgspec.Struct, forbid_unknown_fields=True):
 class _Withdrawal(_Explained):
     tier: str | None = None
     file: str | None = None
+    files: Annotated[list[str], msgspec.Meta(min_length=1)] = []
 
 
 class _Blocking(_Explained):
@@ -97,7 +98,10 @@ class Api:
         by = request["caller"].require(scope, name)
         body = await read_json(request, _Withdrawal)
         tier = None if body.tier is None else parse_tier(body.tier)
-        selection = Selection(_version_in(request), tier, body.file)
+        if action is Action.RECALL and not body.reason:
+            raise BadRequest("a recall needs a reason. Say why, for those whose installs will fail")
+        named = body.files if body.file is None else [body.file, *body.files]
+        selection = Selection(_version_in(request), tier, frozenset(named))
         change = partial(withdraw, action=action, selection=selection, by=by, reason=body.reason)
         return await self._apply(request, change, selection)
 
@@ -240,6 +244,7 @@ def _file_details(file: HostedFile) -> object:
         "uploaded_by": file.uploaded_by,
         "yanked": file.yanked is not None,
         "yank_reason": file.yanked or None,
+        "recalled": file.recalled,
         "deleted": file.deleted,
         "marker": file.marker,
     }

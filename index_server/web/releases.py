@@ -18,7 +18,7 @@ from tierwheel.tiers import in_order
 from tierwheel.wheels.marker import InvalidMarker, Marker
 from tierwheel.wheels.name import WheelName
 
-_STATES = ("available", "yanked", "blocked", "deleted")
+_STATES = ("available", "yanked", "blocked", "recalled", "deleted")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,8 @@ class ShownFile:
             return "deleted"
         if self.is_blocked:
             return "blocked"
+        if self.hosted and self.hosted.recalled:
+            return "recalled"
         return "available" if self.listed.yanked is None else "yanked"
 
     @property
@@ -99,7 +101,7 @@ class ShownRelease:
         found = defaultdict(list)
         offered = {build_of(file.listed) for file in self.files if file.state == "available"}
         for file in sorted(self.files, key=lambda file: file.listed.merit):
-            if file.state in ("yanked", "deleted"):
+            if file.state in ("yanked", "recalled", "deleted"):
                 # Where another Python or system still has that build, only the name tells which.
                 build = build_of(file.listed)
                 name = file.listed.filename if build in offered else build
@@ -140,7 +142,7 @@ def releases_of(project: Project) -> list[ShownRelease]:
     withdrawals = {
         filename: change
         for change in manifest.history
-        if change.action in (Action.YANK, Action.DELETE)
+        if change.action in (Action.YANK, Action.RECALL, Action.DELETE)
         for filename in change.files
     }
     files = {

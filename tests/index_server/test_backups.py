@@ -61,7 +61,7 @@ class History:
 
     def do_withdraw(self):
         project, version = self.release()
-        action = self.choose(["yank", "yank", "yank", "unyank", "unyank", "delete"])
+        action = self.choose(["yank", "yank", "recall", "unyank", "unyank", "delete"])
         which = self.choose([{}, {"tier": "avx2"}, {"tier": "baseline"}])
         self.client.withdraw(action, version, project, reason=self.choose("ab"), **which)
 

@@ -25,6 +25,8 @@ class PublishedFile:
     uploaded_by: str
     yanked: bool
     yank_reason: str | None
+    # Yanked, and also neither listed nor served.
+    recalled: bool
     deleted: bool
     marker: dict[str, Any] | None
 
@@ -73,11 +75,12 @@ class PublishedProject:
 
     @property
     def deleted(self) -> list[ListedFile]:
-        """As if they were yanked, for the reason of their deletion."""
+        """And the recalled, which no page lists either. Each as if it were yanked."""
+        reasons = {file.filename: file.yank_reason or "" for file in self.files}
         deletions = (change for change in self.history if change["action"] == "delete")
-        reasons = {name: str(change["reason"]) for change in deletions for name in change["files"]}
-        gone = (file for file in self.files if file.deleted)
-        return [replace(file.listed, yanked=reasons.get(file.filename, "")) for file in gone]
+        reasons |= {name: str(change["reason"]) for change in deletions for name in change["files"]}
+        gone = (file for file in self.files if file.deleted or file.recalled)
+        return [replace(file.listed, yanked=reasons[file.filename]) for file in gone]
 
     @property
     def offered(self) -> list[PublishedFile]:

@@ -1,0 +1,107 @@
+from datetime import timedelta
+
+import pytest
+
+from index_server.maintenance.collecting import collect
+from index_server.maintenance.copying import Copier
+from index_server.maintenance.verifying import verify
+from index_server.storage.opening import open_store
+from tests.index_server.conftest import bearer, new_token
+from tests.index_server.web.conftest import text, visit
+from tests.support.multi import make_multi
+from tests.support.wheels import make_release, make_wheel, sha256_of
+from tierwheel.index.published import PublishedProject
+
+
+@pytest.fixture
+def wheels(client, tmp_path):
+    parts = make_release(tmp_path)
+    published = client.published(*parts, make_multi(parts))
+    return dict(zip(("baseline", "avx2", "avx512", "multi"), published, strict=True))
+
+
+def recall(client, *wheels, reason="wrong sums"):
+    return client.withdraw("recall", files=[wheel.name for wheel in wheels], reason=reason)
+
+
+def link(wheel):
+    return f"/files/demo/{sha256_of(wheel)}/{wheel.name}"
+
+
+def refused(client, wheels):
+    """The builds that cannot be downloaded. No page may list them."""
+    found = [name for name, wheel in wheels.items() if client.get(link(wheel)).status_code == 403]
+    assert {wheels[name].name for name in wheels if name not in found} == set(client.filenames())
+    return found
+
+
+def test_it_takes_a_wheel_and_its_multi_wheel_off_every_page_and_url(client, wheels):
+    assert refused(client, wheels) == []
+    answer = PublishedProject.from_json(recall(client, wheels["avx2"]).json())
+    assert [(f.filename, f.yanked, f.recalled, f.yank_reason) for f in answer.files] == [
+        (wheels[name].name, True, True, "wrong sums") for name in ("avx2", "multi")
+    ]
+    assert refused(client, wheels) == ["avx2", "multi"]
+    for name in ("avx2", "multi"):
+        for url in (link(wheels[name]), link(wheels[name]) + ".metadata"):
+            response = client.get(url, headers={"if-none-match": "*"})
+            assert (response.status_code, "wrong sums" in response.text) == (403, True)
+            assert client.head(url).status_code == 403
+    assert "Recalled" in text(visit(client), "#files")
+    client.withdraw("unyank", files=[wheels["avx2"].name])
+    assert refused(client, wheels) == []
+    assert not any(file["yanked"] for file in client.files())
+
+
+def test_neither_a_yank_nor_the_same_upload_lifts_it(client, wheels):
+    recall(client, wheels["avx2"])
+    client.withdraw("yank", tier="avx2", reason="slow")
+    client.published(*wheels.values())
+    assert refused(client, wheels) == ["avx2", "multi"]
+
+
+def test_a_multi_wheel_keeps_its_own_state_when_a_tier_returns(client, wheels):
+    client.withdraw("yank", file=wheels["multi"].name, reason="too large")
+    recall(client, wheels["avx2"])
+    assert refused(client, wheels) == ["avx2", "multi"]
+    client.withdraw("unyank", tier="avx2")
+    assert [file["yanked"] for file in client.files()] == [False, False, "too large", False]
+    client.withdraw("yank", tier="avx2")
+    recall(client, wheels["multi"])
+    client.withdraw("unyank", tier="avx2")
+    assert refused(client, wheels) == ["multi"]
+
+
+def test_a_rebuild_of_a_recalled_release_is_offered(client, wheels, tmp_path):
+    recall(client, *wheels.values())
+    (rebuild,) = client.published(make_wheel(tmp_path, tier="avx2", build="3avx2_r02"))
+    assert [(file["filename"], file["yanked"]) for file in client.files()] == [
+        (rebuild.name, False)
+    ]
+
+
+def test_a_mistaken_request_recalls_nothing(client, store, wheels, tmp_path):
+    avx2, uploader = wheels["avx2"], bearer(new_token(store, "ci", "upload"))
+    body = {"files": [avx2.name], "reason": "bad"}
+    answers = [
+        recall(client, avx2, reason=" "),
+        recall(client),
+        recall(client, avx2, tmp_path / "demo-1.0.tar.gz"),
+        client.post("/api/v1/projects/demo/releases/1.0/recall", json=body, headers=uploader),
+    ]
+    assert [answer.status_code for answer in answers] == [400, 400, 404, 403]
+    assert refused(client, wheels) == []
+
+
+def test_it_outlasts_gc_and_a_copy_and_so_do_the_bytes(client, serve, store, wheels, tmp_path):
+    backup = open_store(str(tmp_path / "backup"), create=True)
+    Copier(store, backup).copy()
+    recall(client, wheels["avx2"])
+    assert collect(store, timedelta()).problems == []
+    Copier(store, backup).copy()
+    assert refused(serve(backup), wheels) == ["avx2", "multi"]
+    assert verify(store).problems == []
+    client.withdraw("unyank")
+    assert client.get(link(wheels["avx2"])).content == wheels["avx2"].read_bytes()
+    Copier(backup, store).copy()
+    assert refused(serve(store), wheels) == []
