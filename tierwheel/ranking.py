@@ -13,7 +13,7 @@ from packaging.utils import BuildTag
 
 from tierwheel.tiers import BASELINE, Tier, highest
 from tierwheel.wheels.name import MULTI, Claim, FileName
-from tierwheel.wheels.tags import covers, overlap
+from tierwheel.wheels.tags import overlap
 
 Merit = tuple[int, bool, int]
 
@@ -111,12 +111,13 @@ def view(files: Iterable[ListedFile], tier: Tier) -> list[ListedFile]:
     unyanked = defaultdict(list)
     for file in runnable:
         if file.yanked is None:
-            unyanked[file.name.version].append(file)
+            unyanked[file.name.version].append(file.name)
     return best_first(
         file
         for file in runnable
-        # uv installs a yanked wheel for an `==` pin, so one with a stand-in must not be seen.
-        if file.yanked is None or not _has_stand_in(file, unyanked[file.name.version])
+        # uv overlooks a yank for an `==` pin, so it must not see a file that could win that way.
+        if file.yanked is None
+        or not any(_may_displace(file.name, good) for good in unyanked[file.name.version])
     )
 
 
@@ -151,19 +152,15 @@ def installer_choice(release: Iterable[ListedFile], host: Host) -> ListedFile | 
 def pinned_choices(listed: Sequence[ListedFile], host: Host) -> list[ListedFile]:
     """What pip and uv take for `name==version`, of that version's files in the host's view.
 
-    Where they disagree there are several, with pip's first.
+    Where they disagree there are several, with pip's first. A view lists a yanked file only where
+    it loses to each good one, so a yank needs no thought here.
     """
     wheels = [file for file in listed if host.takes(file)]
-    sdists = [file for file in listed if not file.name.is_wheel]
-    sdist = min(sdists, key=lambda file: file.yanked is not None, default=None)
+    if not wheels:
+        return [file for file in listed if not file.name.is_wheel][:1]
     has_plain = any(tag.platform.startswith("linux_") for f in wheels for tag in f.name.tags)
-    choices = []
-    for each in [host, host.with_plain_linux_first] if has_plain else [host]:
-        # uv overlooks a yank when the version is pinned. pip would sooner build the sdist.
-        uv = max(wheels, key=each.preference, default=sdist)
-        pip = installer_choice(wheels, each) or (sdist if sdist and sdist.yanked is None else uv)
-        choices += [pip, uv]
-    return list(dict.fromkeys(filter(None, choices)))
+    hosts = [host, host.with_plain_linux_first] if has_plain else [host]
+    return list(dict.fromkeys(max(wheels, key=each.preference) for each in hosts))
 
 
 def best_choice(release: Iterable[ListedFile], host: Host) -> ListedFile | None:
@@ -198,9 +195,9 @@ def _place(file: ListedFile) -> tuple[int, bool, BuildTag]:
     return file.tier.height, file.name.is_wheel, file.name.build
 
 
-def _has_stand_in(yanked: ListedFile, others: Iterable[ListedFile]) -> bool:
-    """A lower tier, or an earlier build of the same one, that reaches all the same hosts."""
-    return yanked.name.is_wheel and any(
-        _place(other) < _place(yanked) and covers(other.name.tags, yanked.name.tags)
-        for other in others
-    )
+def _may_displace(yanked: FileName, good: FileName) -> bool:
+    """Whether some host could prefer the yanked file, if it overlooked the yank."""
+    if not good.is_wheel:
+        return True
+    is_behind = yanked.tags <= good.tags and yanked.build < good.build
+    return not is_behind and overlap(yanked.tags, good.tags)

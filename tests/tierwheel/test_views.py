@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.utils import parse_wheel_filename
@@ -58,8 +59,8 @@ def test_every_unyanked_file_at_or_below_the_tier_is_listed(files, tier):
 
 
 @given(projects, tiers)
-def test_a_pin_that_works_on_the_baseline_view_works_on_every_view(files, tier):
-    assert set(view(files, BASELINE)) <= set(view(files, tier))
+def test_a_pin_of_a_good_file_on_the_baseline_view_works_on_every_view(files, tier):
+    assert {file for file in view(files, BASELINE) if file.yanked is None} <= set(view(files, tier))
 
 
 @given(projects, tiers)
@@ -73,22 +74,28 @@ def test_the_order_of_uploads_does_not_matter(files, random):
     assert view(random.sample(files, len(files)), TIERS[-1]) == view(files, TIERS[-1])
 
 
-@given(projects)
-def test_a_yanked_wheel_is_hidden_if_a_lower_tier_serves_its_hosts_and_never_strands_one(files):
-    listed = view(files, TIERS[-1])
-    for yanked in (file for file in files if file.yanked is not None and file.tier.is_known):
-        stand_ins = [
-            file
+@given(projects, tiers)
+def test_a_yanked_wheel_is_listed_only_where_every_good_one_beats_it(files, tier):
+    listed = view(files, tier)
+    for yanked in (file for file in files if file.yanked is not None and tier.runs(file.tier)):
+        rivals = [
+            file.name
             for file in listed
             if file.yanked is None
             and file.name.version == yanked.name.version
-            and yanked.tier.runs(file.tier)
-            and hosts_of(file) >= hosts_of(yanked)
+            and hosts_of(file) & hosts_of(yanked)
         ]
-        if any(file.tier != yanked.tier for file in stand_ins):
-            assert yanked not in listed
-        if not stand_ins:
-            assert yanked in listed
+        loses = all(r.tags == yanked.name.tags and r.build > yanked.name.build for r in rivals)
+        assert (yanked in listed) == loses
+
+
+@pytest.mark.parametrize("good", ["demo-1.0.tar.gz", "demo-1.0-py310-none-any.whl"])
+def test_a_yanked_wheel_gives_way_to_any_other_kind_of_file(good):
+    files = [
+        ListedFile(FileName.parse(good)),
+        wheel("baseline", tag="cp39-abi3-win_amd64", yanked=""),
+    ]
+    assert view(files, BASELINE) == files[:1]
 
 
 @given(projects)

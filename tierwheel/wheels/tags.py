@@ -89,7 +89,7 @@ def covers(tags: Set[Tag], others: Set[Tag]) -> bool:
 def overlap(tags: Set[Tag], others: Set[Tag]) -> bool:
     """Whether some host takes both wheels."""
     return any(
-        (_python_covers(tag, other) or _python_covers(other, tag))
+        _pythons_overlap(tag, other)
         and Platform.parse(tag.platform).overlaps(Platform.parse(other.platform))
         for tag in tags
         for other in others
@@ -124,6 +124,13 @@ def _platforms_taken_by(tag: str) -> list[str]:
         taken.append(f"{platform.system}_{major}_{minor}_{machine}")
         taken += [f"{old}_{machine}" for old, at in _LEGACY_GLIBC.items() if at == (major, minor)]
     return [*taken, f"linux_{machine}"]
+
+
+def _pythons_overlap(tag: Tag, other: Tag) -> bool:
+    # Neither of cp39-abi3 and py310-none covers the other, but later Pythons take both.
+    kinds = {(each.interpreter[:3], each.abi) for each in (tag, other)}
+    is_open_ended = kinds == {("cp3", "abi3"), ("py3", "none")}
+    return is_open_ended or _python_covers(tag, other) or _python_covers(other, tag)
 
 
 def _python_covers(tag: Tag, other: Tag) -> bool:
