@@ -27,6 +27,8 @@ _Name = Annotated[str, Meta(pattern=r"^[a-z0-9_]{1,32}\Z")]
 _Text = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 _Positive = Annotated[float, Meta(ge=1e-18, le=1e18)]
 
+TimedBy = Literal["command", "wall clock", "server CPU"]
+
 
 class _Value(Struct, frozen=True, forbid_unknown_fields=True):
     pass
@@ -101,7 +103,7 @@ class Results(_Value, frozen=True, kw_only=True, omit_defaults=True):
     cpu: _Text
     cpu_tier: _Name
     python: _Text
-    timed_by: Literal["command", "wall clock"]
+    timed_by: TimedBy
     rounds: Annotated[int, Meta(ge=1, le=1_000_000)]
     # Stock first, then the tiers from the lowest. The multi wheel is the last that was measured.
     builds: Annotated[tuple[Build, ...], Meta(max_length=16)]

@@ -70,8 +70,11 @@ def measure(benchmark: Benchmark, options: BenchOptions) -> Results:
         values = {"python": [str(environment.python)], "recipe": [str(benchmark.folder)]}
 
         def run(name: str, setting: Setting) -> Reading:
-            command = fill_command(benchmark.command, values | {"tier": [name]}, Target.host())
-            return read(replace(workload, command=command).time([wheels[name].path], dict(setting)))
+            own, host = values | {"tier": [name]}, Target.host()
+            command = fill_command(benchmark.command, own, host)
+            serve = benchmark.serve and fill_command(benchmark.serve, own, host)
+            filled = replace(workload, command=command, serve=serve)
+            return read(filled.time([wheels[name].path], dict(setting)))
 
         first = next(iter(wheels))
         answers = {
@@ -102,6 +105,7 @@ def results_of(
     python: Interpreter,
 ) -> Results:
     """`wheels` are those that ran, by their names in `rounds`, and in that order."""
+    assert rounds.timed_by
     cpu_tier, names = host_tier(), list(wheels)
     compared = {answer.compared for answer in rounds.answers.values()}
     measured = (
@@ -129,7 +133,7 @@ def results_of(
         cpu=cpu_name(),
         cpu_tier=cpu_tier.name,
         python=python.version,
-        timed_by="command" if rounds.is_own_timing else "wall clock",
+        timed_by=rounds.timed_by,
         rounds=rounds.count,
         builds=(*measured, *beyond),
         compared=next(each for each in Compared if each in compared),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from builder.toolchain.processes import CommandFailed
 from builder.workload import Run
+from tierwheel.results import TimedBy
 
 MAX_LINE_BYTES = 4 * 1024**2
 _SECONDS_RANGE = (1e-9, 1e9)
@@ -21,7 +22,13 @@ class Reading:
 
     @property
     def seconds(self) -> float:
-        return self.own_seconds or self.run.seconds
+        return self.run.cpu_seconds if self.run.is_served else self.own_seconds or self.run.seconds
+
+    @property
+    def timed_by(self) -> TimedBy:
+        if self.run.is_served:
+            return "server CPU"
+        return "command" if self.own_seconds else "wall clock"
 
 
 def read(run: Run) -> Reading:

@@ -40,6 +40,7 @@ class Benchmark:
     command: str
     folder: Path
     requires: tuple[str, ...] = ()
+    serve: str | None = None
 
 
 def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Contenders]:
@@ -90,7 +91,9 @@ def with_recipe(releases: Sequence[Contenders], packages: Sequence[Package]) -> 
         package = by_name.get(release.lowest.name.project)
         if package and (settings := package.settings(Target.host())).bench:
             chosen.append(
-                Benchmark(release, settings.bench, package.folder, settings.test_requires)
+                Benchmark(
+                    release, settings.bench, package.folder, settings.test_requires, settings.serve
+                )
             )
         else:
             progress(f"{release} is not measured: the recipe gives it no `bench`")

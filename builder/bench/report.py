@@ -13,10 +13,10 @@ COMPARED_BY = {
 
 
 def heading(results: Results) -> str:
-    timer = "the command" if results.timed_by == "command" else "the wall clock"
+    timer = results.timed_by.replace("server CPU", "server's CPU time")
     return (
         f"{results.project} {results.version} on {results.cpu}, Python {results.python}: "
-        f"{results.rounds} rounds, timed by {timer}"
+        f"{results.rounds} rounds, timed by the {timer}"
     )
 
 

@@ -11,7 +11,7 @@ from builder.bench.readings import Reading
 from builder.bench.speedups import MIN_ROUNDS, compare
 from builder.bench.variations import Setting, describe
 from builder.toolchain.processes import CommandFailed
-from tierwheel.results import Comparison, Timing
+from tierwheel.results import Comparison, TimedBy, Timing
 
 
 class Rounds:
@@ -25,7 +25,10 @@ class Rounds:
         self.names, self.answers, self._run = names, answers, run
         self._order = [(name, setting) for setting in answers for name in names]
         self._seconds: dict[tuple[str, Setting], list[float]] = defaultdict(list)
-        self.is_own_timing: bool | None = None
+        # By build, whatever the rounds are timed by.
+        self.wall_seconds: dict[str, list[float]] = defaultdict(list)
+        self.cpu_seconds: dict[str, list[float]] = defaultdict(list)
+        self.timed_by: TimedBy | None = None
         self.differences: dict[str, str] = {}
         self.count = 0
 
@@ -38,7 +41,10 @@ class Rounds:
         while self.count < count:
             # In a new order each time, so that no rhythm of the machine favours one build.
             for name, setting in random.sample(self._order, len(self._order)):
-                self._seconds[name, setting].append(self._read(name, setting).seconds)
+                reading = self._read(name, setting)
+                self._seconds[name, setting].append(reading.seconds)
+                self.wall_seconds[name].append(reading.run.seconds)
+                self.cpu_seconds[name].append(reading.run.cpu_seconds)
             self.count += 1
 
     def run_until(
@@ -80,13 +86,13 @@ class Rounds:
         return reading
 
     def _check(self, name: str, answer: RightAnswer, reading: Reading) -> None:
-        if self.is_own_timing not in (None, bool(reading.own_seconds)):
+        if self.timed_by not in (None, reading.timed_by):
             raise CommandFailed(
                 f"the command printed {'' if reading.own_seconds else 'no '}`seconds`, unlike its "
                 "first run. Print it last on every run, or never",
                 reading.run.tail,
             )
-        self.is_own_timing = bool(reading.own_seconds)
+        self.timed_by = reading.timed_by
         if name == answer.build:
             answer.learn(reading)
         elif name not in self.differences and (found := answer.difference(reading)):

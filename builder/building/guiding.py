@@ -21,7 +21,7 @@ from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner
 from builder.toolchain.profile_fit import Fit, compilations, fit_of
 from builder.toolchain.profilers import Profiler
-from builder.workload import Workload
+from builder.workload import PORT, Workload
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import Tier, tiers_for
@@ -156,15 +156,18 @@ def workload_of(
     if settings.test_requires or read_wheel(wheel).metadata.requires_dist:
         environment.install([str(wheel), *settings.test_requires], "installing for the training")
     environment.prefer([wheel])
+    values = job.test_placeholders(environment.python)
+    serve = settings.serve and fill_command(settings.serve, values, job.target)
     return [
         Workload(
-            fill_command(command, job.test_placeholders(environment.python), job.target),
+            fill_command(command, values, job.target),
             job.package.folder,
             environment,
             settings.train_timeout.total_seconds(),
             "--train-timeout",
             name="the training",
             variables={"PYTHONDONTWRITEBYTECODE": "1"},
+            serve=serve if PORT in command else None,
         )
         for command in commands
     ]

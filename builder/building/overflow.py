@@ -35,6 +35,7 @@ def check_overflow(
     """`workloads` run in place of the recipe's commands. The job's tier must run on this CPU."""
     job = inputs.job
     commands = [each.command for each in workloads] or commands_to_watch(inputs)
+    commands += filter(None, [workloads[0].serve if workloads else job.settings.serve])
     scripts = digests_of_files(words_of(" ".join(commands)), job)
     key = digest_of("overflow", inputs.source_key, commands, scripts, job.settings.package_tests)
     with workspace(inputs.layout.workspace, runner.stopping):

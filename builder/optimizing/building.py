@@ -43,7 +43,7 @@ class Builder:
     def __init__(self, timer: Timer, pins: Sequence[str], cache: WheelCache, scratch: Path) -> None:
         self._python, self._training = timer.python, timer.training
         # What is timed must not overflow either.
-        timed = replace(timer.training, command=timer.workload.command)
+        timed = replace(timer.training, command=timer.workload.command, serve=timer.workload.serve)
         self._watched = [timed] if timed == self._training else [timed, self._training]
         self._cache, self._scratch = cache, scratch
         self._training_key = digest_of(*pins)
@@ -61,6 +61,7 @@ class Builder:
         changes |= {"modules": tuning.modules, "flags": tuning.flags, "glibc": tuning.glibc}
         changes |= {"math": tuning.math, "assume_no_overflow": tuning.assumes_no_overflow}
         changes |= {"train": self._training.command if tuning.is_trained else None}
+        changes |= {"serve": self._training.serve}
         source = Download(Requirement(package.pin))
         recipe = Package(package.name, source, Path.cwd(), layers=(Layer(changes),))
         options = BuildOptions(

@@ -212,6 +212,8 @@ class Findings:
     # Set where Python itself has much of the time, and was built without its own profile.
     is_python_slow: bool
     is_dry_run: bool
+    # Starts the server, for which the commands are the load.
+    serve: str | None = None
     # With every kept package replaced. None where nothing is kept.
     speedup: Comparison | None = None
     rounds: int = 0

@@ -34,7 +34,15 @@ class WrongAnswer(CommandFailed):
     pass
 
 
-def workload_above(python: Interpreter, command: str, timeout: float, scratch: Path) -> Workload:
+def workload_above(
+    python: Interpreter,
+    command: str,
+    timeout: float,
+    scratch: Path,
+    *,
+    serve: str | None = None,
+    folder: Path | None = None,
+) -> Workload:
     """The user's environment is only read: the wheels go into one that lies above it."""
     environment = Environment.create(python, scratch / "env", Runner(scratch / "log", umask=-1))
     environment.lay_above(python)
@@ -45,8 +53,14 @@ def workload_above(python: Interpreter, command: str, timeout: float, scratch: P
         "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONPYCACHEPREFIX": str(scratch / "bytecode"),
     }
-    command = _from_path(command, python)
-    return Workload(command, Path.cwd(), environment, timeout, "--budget", variables=variables)
+    folder = folder or Path.cwd()
+    command, serve = (
+        _from_path(command, python, folder),
+        serve and _from_path(serve, python, folder),
+    )
+    return Workload(
+        command, folder, environment, timeout, "--budget", variables=variables, serve=serve
+    )
 
 
 class Timer:
@@ -56,8 +70,8 @@ class Timer:
         self, workload: Workload, train: str | None, python: Interpreter, tolerance: float
     ) -> None:
         """Runs the commands as they are installed, and refuses one that cannot be measured."""
-        train = _from_path(train, python) if train else workload.command
-        training = replace(workload, command=train, name="the training command")
+        train = _from_path(train, python, workload.folder) if train else workload.command
+        training = replace(workload.doing(train), name="the training command")
         if train != workload.command:
             training.time(())
         self.answer = RightAnswer(STOCK, lambda: read(self.workload.time(())), tolerance)
@@ -94,7 +108,7 @@ class Timer:
         rounds = self.rounds(builds)
 
         def is_settled(found: Comparison) -> bool:
-            return _is_decided(found) or any(_beats_all(rounds, name) for name in eligible)
+            return is_decided(found) or any(_beats_all(rounds, name) for name in eligible)
 
         wanted = median([_OPEN_RACE_ROUNDS * len(builds) * self.seconds, *_OPEN_RACE_SECONDS])
         rounds.run_until(is_settled, count(MIN_ROUNDS, MIN_ROUNDS), min(seconds, wanted))
@@ -116,17 +130,18 @@ def _beats_all(rounds: Rounds, name: str) -> bool:
     return all(rounds.compare(name, other).verdict is SpeedVerdict.FASTER for other in others)
 
 
-def _is_decided(found: Comparison) -> bool:
+def is_decided(found: Comparison) -> bool:
+    """False where noise may hide a gain."""
     may_gain = found.speedup >= SMALLEST_DIFFERENCE or found.high >= _TOO_GOOD_TO_MISS
     return found.verdict is not SpeedVerdict.UNCLEAR or not may_gain
 
 
-def _from_path(command: str, python: Interpreter) -> str:
+def _from_path(command: str, python: Interpreter, folder: Path) -> str:
     """`.venv/bin/python` becomes `python`, so that it starts whichever environment is on trial."""
 
     def shorten(found: re.Match[str]) -> str:
-        is_theirs = os.path.realpath(os.path.expanduser(found[2])) == str(folder)  # noqa: PTH111
+        is_theirs = (folder / os.path.expanduser(found[2])).resolve() == programs  # noqa: PTH111
         return found[1] if is_theirs else found[0]
 
-    folder = python.executable.parent.resolve()
+    programs = python.executable.parent.resolve()
     return re.sub(r"""(["']?)((?:(?<=["'])[^"']*|[^\s"';&|=(]*)\bbin)/""", shorten, command)

@@ -91,8 +91,12 @@ class Runner:
         is_brief: bool = False,
         timeout: float | None = None,
         stdout: IO[bytes] | None = None,
+        watch: Callable[[], None] = lambda: None,
     ) -> float:
-        """Returns the seconds that it took. `activity` reads like "compiling"."""
+        """Returns the seconds that it took. `activity` reads like "compiling".
+
+        `watch` is called now and then, and ends the command by raising.
+        """
         if self.stopping.is_set():
             raise Stopped
         if not is_brief:
@@ -102,6 +106,7 @@ class Runner:
             process, start = started
             ending = waiter.submit(lambda: (process.wait(), time.perf_counter()))
             while not wait([ending], _WATCH_SECONDS).done:
+                watch()
                 if timeout and time.perf_counter() - start > timeout:
                     message = f"{activity} did not end within {timeout:g} seconds"
                     raise TimedOut(message, self.tail())
@@ -115,9 +120,9 @@ class Runner:
         if exit_code or stdout:  # Output that was cut short must not pass for an answer.
             self._require_room(activity, has_failed=bool(exit_code))
         if exit_code:
-            name = _SIGNALS.get(exit_code)
-            cause = f"killed by {name}" if name else f"exit code {exit_code}"
-            raise CommandFailed(f"{activity} failed ({cause})", self.tail(), exit_code)
+            raise CommandFailed(
+                f"{activity} failed ({cause_of(exit_code)})", self.tail(), exit_code
+            )
         return end - start
 
     @contextmanager
@@ -161,6 +166,11 @@ class Runner:
             raise OutOfSpace(
                 f"{disk} is full, which stopped {activity}. Free some space", self.tail()
             )
+
+
+def cause_of(exit_code: int) -> str:
+    name = _SIGNALS.get(exit_code)
+    return f"killed by {name}" if name else f"exit code {exit_code}"
 
 
 def tail_of(file: IO[bytes], start: int = 0, lines: int = TAIL_LINES) -> str:

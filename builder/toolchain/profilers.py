@@ -115,6 +115,11 @@ class Profiler:
         return ProfileFlags(self.is_gcc, flags, hooks, rust if self.has_rust else ())
 
 
+def counts_sent_to(folder: str) -> dict[str, str]:
+    """The variables for a process whose counts are not wanted."""
+    return {"GCOV_PREFIX": folder, "LLVM_PROFILE_FILE": f"{folder}/%m.profraw"}
+
+
 def find_profiler(
     compiler: Compiler, has_rust: bool, workspace: Path, project: Path, env: Mapping[str, str]
 ) -> Profiler:

@@ -126,8 +126,9 @@ def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") 
     # A survey serves every tier, unless the recipe's variables tell the build of the tier.
     survey_key = key if names_in(settings.env.values()) else source_key
     if settings.train:
-        files = digests_of_files(words_of(settings.train), job)
-        key = digest_of(key, settings.train, settings.test_requires, files, trainer_key)
+        training = " ".join(filter(None, [settings.train, settings.serve]))
+        files = digests_of_files(words_of(training), job)
+        key = digest_of(key, training, settings.test_requires, files, trainer_key)
     inputs = Inputs(layout, source, interpreter, toolchain, env, compilers, rust, source_key, key)
     if not stock:
         return inputs

@@ -43,6 +43,7 @@ _SETTINGS: _Readers = {
     "train": values.text,
     "train-timeout": values.timeout,
     "bench": values.text,
+    "serve": values.text,
     "multi": values.switch,
     "keep-baseline": values.texts,
     "allow-move": values.texts,
@@ -58,13 +59,13 @@ _PACKAGE: _Readers = {**_IDENTITY, **_SETTINGS, "override": values.tables}
 _TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
-_NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "train", "bench"}
+_NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "train", "bench", "serve"}
 _NOT_BY_TIER |= {"math", "assume-no-overflow", "modules", "multi", "keep-baseline", "allow-move"}
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}
 _FOR_THE_SYSTEM |= {"steps", "wheel", "repair-exclude", "test", "test-requires", "train", "bench"}
-_FOR_THE_SYSTEM |= {"package-tests"}
+_FOR_THE_SYSTEM |= {"package-tests", "serve"}
 
 
 class InvalidRecipe(UsageError):

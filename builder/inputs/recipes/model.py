@@ -51,6 +51,8 @@ class Settings:
     train: str | None = None
     train_timeout: timedelta = timedelta(minutes=10)
     bench: str | None = None
+    # Starts a server, for which `bench` and `train` are the load.
+    serve: str | None = None
     multi: bool = False
     keep_baseline: tuple[str, ...] = ()
     allow_move: tuple[str, ...] = ()
