@@ -16,6 +16,7 @@ MAX_FILE_BYTES = 16 * 1024**2
 # A file that names itself by an ever longer path would be read without end.
 _MAX_DEPTH = 30
 
+PATH_OR_URL = re.compile(r"\.|[^;@\s]*([/\\]|\.whl\b|\.tar\.|\.zip\b)")
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 # pip takes any abbreviation that fits one option alone.
 _INCLUDE = re.compile(r"(?:^|\s)-(?:r|-requirem\w*+(?!-)|(c|-cons\w*))=?(.*)")

@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
     mode.add_argument(
         "--lock",
         metavar="FILE",
-        help="check a uv, poetry, pdm or pylock file instead, against baseline or --tier",
+        help="check a lock or a file with hashes instead, against baseline or --tier",
     )
     asking = parser.add_mutually_exclusive_group()
     asking.add_argument(
@@ -102,19 +102,18 @@ def _ask_index(args: argparse.Namespace, interpreter: Interpreter, offline: Repo
 
 
 def _check_lock(args: argparse.Namespace) -> int:
-    from client_plugin.locks import MAX_LOCK_BYTES, parse_lock
     from client_plugin.replacing.catalogue import Catalogue
     from client_plugin.replacing.lock_review import faults_by_index, faults_in_itself
-    from tierwheel.files import read_saved
+    from tierwheel.locks.reading import read_lock
 
     # A lock file travels, so this host's own tier has no say.
     limit = parse_tier(args.tier) if args.tier else BASELINE
-    packages = parse_lock(read_saved(args.lock, MAX_LOCK_BYTES), args.lock)
+    packages = (lock := read_lock(args.lock)).packages
     faults = [fault for package in packages for fault in faults_in_itself(package, limit)]
     silence = None
     try:
         if _may_ask(args):
-            faults += faults_by_index(packages, Catalogue(connect(args, briefly=True)), args.strict)
+            faults += faults_by_index(lock, Catalogue(connect(args, briefly=True)), args.strict)
     except IndexRequestFailed as error:
         silence = error
     problems = [fault.problem for fault in faults]

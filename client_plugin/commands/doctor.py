@@ -8,12 +8,12 @@ from client_plugin.commands.detect import describe
 from client_plugin.cpu.choice import TierChoice, add_tier_argument, choose_tier
 from client_plugin.cpu.diagnosis import likely_causes, look_around, next_tier
 from client_plugin.cpu.loader import loader_tier
-from client_plugin.locks import filename_in
 from client_plugin.wheel_fit import Machine, misfits
 from tierwheel.console import CommandParser, print_json, printable, progress
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
+from tierwheel.locks.model import filename_in
 from tierwheel.python.finding import add_python_argument, find_environment
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings

@@ -86,7 +86,7 @@ def _check_request(request: InstallRequest, choice: TierChoice, access: IndexAcc
         if wanted.text.find(".whl") > 0 and not wanted.is_constraint and ";" not in wanted.text
     ]
     for file in named + request.locked_files:
-        from client_plugin.locks import tier_in_name
+        from tierwheel.locks.model import tier_in_name
 
         if not choice.tier.runs(needed := tier_in_name(file)):
             raise TierwheelError(

@@ -9,12 +9,12 @@ from client_plugin.configuring.variables import pointed_at
 from client_plugin.cpu.choice import add_tier_argument, choose_tier
 from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import exit_code, running
-from client_plugin.installers.netrc import lend_token
 from client_plugin.installers.requirements import read_request
 from tierwheel.console import CommandParser, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.index.access import IndexAccess
 from tierwheel.index.client import Unreachable, connect
+from tierwheel.index.netrc import lend_token
 from tierwheel.index.options import add_index_arguments
 from tierwheel.tiers import Tier
 

@@ -15,10 +15,10 @@ from client_plugin.configuring.edits import (
     write_text,
 )
 from client_plugin.installers import uv_settings
-from client_plugin.installers.netrc import netrc_line
 from tierwheel.errors import TierwheelError
 from tierwheel.http.credentials import netrc_path, read_netrc
 from tierwheel.index.access import IndexAccess
+from tierwheel.index.netrc import netrc_line
 from tierwheel.python import pip_settings
 from tierwheel.settings import config_path
 

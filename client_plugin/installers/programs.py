@@ -15,10 +15,10 @@ from client_plugin.installers.arguments import Arguments
 from client_plugin.installers.child import running
 from client_plugin.installers.compiling import private_pip_cache
 from client_plugin.installers.installation import Installation, Running
-from client_plugin.installers.netrc import lend_token
 from client_plugin.installers.requirements import InstallRequest
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.client import connect
+from tierwheel.index.netrc import lend_token
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.python.pip_settings import read_pip_settings
 from tierwheel.settings import setting

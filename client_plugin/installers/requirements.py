@@ -73,10 +73,10 @@ class InstallRequest:
         self.take_options(options, line.place)
 
     def take_lock(self, data: bytes, name: str, is_constraint: bool) -> None:
-        from client_plugin.locks import parse_lock
+        from tierwheel.locks.reading import parse_lock
 
-        for package in parse_lock(data, name):
-            self.locked_files += package.files
+        for package in parse_lock(data, name).packages:
+            self.locked_files += package.filenames
             self.wanted.append(Line(package.requirement, name, package.hashes, is_constraint))
 
 

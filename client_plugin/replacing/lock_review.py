@@ -1,15 +1,16 @@
 """`check --lock`: what an installer would take from a lock file, and what is wrong with that."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
-
-from client_plugin.locks import LockedPackage, tier_in_name, wheels_among
 from client_plugin.replacing.catalogue import Catalogue, in_parallel
-from client_plugin.replacing.rules import WheelProblem, version_in
+from client_plugin.replacing.rules import WheelProblem
 from tierwheel.index.published import PublishedProject
+from tierwheel.locks.model import Lock, LockedPackage, tier_in_name, wheels_among
+from tierwheel.ranking import ListedFile
 from tierwheel.tiers import BASELINE, Tier
+from tierwheel.wheels.tags import dotted, overlap, python_version
 
 
 class LockFault(NamedTuple):
@@ -22,7 +23,9 @@ class LockFault(NamedTuple):
     def __str__(self) -> str:
         package, reason = self.package, f" ({self.detail})" if self.detail else ""
         # `uv lock` and `uv export` do not ask the index again for a version that they have locked.
-        advice = f"Lock it again (with uv, add --refresh-package {package.name})"
+        advice = (
+            f"Run `tierwheel release`, or lock again (uv needs --refresh-package {package.name})"
+        )
         match self.problem:
             case WheelProblem.BLOCKED:
                 return f"{package} is blocked{reason}. Lock another version"
@@ -46,7 +49,7 @@ class LockFault(NamedTuple):
 
 
 def faults_in_itself(package: LockedPackage, limit: Tier) -> Iterator[LockFault]:
-    for file in package.files:
+    for file in package.filenames:
         if not limit.runs(tier_in_name(file)):
             yield LockFault(package, file, WheelProblem.ABOVE)
     usable = [wheel for wheel in package.wheels if wheel.claim.tier in limit.steps]
@@ -54,27 +57,31 @@ def faults_in_itself(package: LockedPackage, limit: Tier) -> Iterator[LockFault]
         yield LockFault(package, taken, WheelProblem.MISORDERED, better)
 
 
-def faults_by_index(
-    packages: Sequence[LockedPackage], catalogue: Catalogue, is_strict: bool
-) -> list[LockFault]:
-    # A package with no files is the project's own, or comes from a repository.
-    with_files = (package for package in packages if package.files)
-    found = in_parallel(lambda package: list(_faults(package, catalogue, is_strict)), with_files)
-    return [fault for faults in found for fault in faults]
+def faults_by_index(lock: Lock, catalogue: Catalogue, is_strict: bool) -> list[LockFault]:
+    def faults(package: LockedPackage) -> list[LockFault]:
+        return list(_faults(package, lock.requires_python, catalogue, is_strict))
+
+    # A package with neither is the project's own, comes from a repository, or takes any file.
+    with_files = (package for package in lock.packages if package.files or package.hashes)
+    return [fault for found in in_parallel(faults, with_files) for fault in found]
 
 
-def _faults(package: LockedPackage, catalogue: Catalogue, is_strict: bool) -> Iterator[LockFault]:
-    name = canonicalize_name(package.name)
+def _faults(
+    package: LockedPackage, pythons: str, catalogue: Catalogue, is_strict: bool
+) -> Iterator[LockFault]:
+    name = package.project
     project = catalogue.published(name) if name in catalogue.known else PublishedProject(name)
-    if block := project.block_of(version_in(package.version)):
-        yield LockFault(package, package.files[0], WheelProblem.BLOCKED, block.reason)
+    if block := project.block_of(package.release):
+        yield LockFault(
+            package, next(iter(package.filenames), ""), WheelProblem.BLOCKED, block.reason
+        )
         return
     is_asked = name in (catalogue.known if is_strict else catalogue.hosted)
     page = catalogue.files(name) if is_asked else []
+    package = package.named_by([*page, *project.deleted])
     listed = {file.filename: file.yanked for file in page}
     deleted = {file.filename: file.yanked for file in project.deleted}
-    for_any_cpu = (f.name for f in page if f.name.claim.tier == BASELINE and f.yanked is None)
-    better = package.passes_over(w for w in for_any_cpu if w.filename not in package.files)
+    better = dict(_missed(package, pythons, page))
     # uv also locks a yanked wheel that stands behind its rebuild, where it does no harm.
     for file in package.taken_files:
         if file in deleted:
@@ -85,3 +92,25 @@ def _faults(package: LockedPackage, catalogue: Catalogue, is_strict: bool) -> It
             yield LockFault(package, file, WheelProblem.UNLISTED)
         elif file in better:
             yield LockFault(package, file, WheelProblem.BETTER, better[file])
+
+
+def _missed(
+    package: LockedPackage, pythons: str, page: Sequence[ListedFile]
+) -> Iterator[tuple[str, str]]:
+    """Each locked file whose hosts could have a better wheel of ours, with the best one last."""
+    locked = [file for file in package.files if BASELINE.runs(file.tier)]
+    for ours in sorted(page, key=lambda file: file.merit):
+        is_for_any_cpu = ours.name.claim.tier == BASELINE and ours.yanked is None
+        if is_for_any_cpu and ours.name.version == package.release and not package.allows(ours):
+            rivals = [file for file in locked if overlap(file.name.tags, ours.name.tags)]
+            if not rivals and _is_for_some(ours, pythons):
+                rivals = [file for file in locked if not file.name.is_wheel]
+            if all(file.merit < ours.merit for file in rivals):
+                yield from ((file.filename, ours.filename) for file in rivals)
+
+
+def _is_for_some(wheel: ListedFile, pythons: str) -> bool:
+    """`pythons` is the lock's Requires-Python."""
+    oldest = min(python_version(tag) for tag in wheel.name.tags)
+    is_for_later_too = any(not tag.abi.startswith("cp") for tag in wheel.name.tags)
+    return is_for_later_too or replace(wheel, requires_python=pythons).suits(f"{dotted(oldest)}.99")

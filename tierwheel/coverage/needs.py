@@ -11,11 +11,10 @@ from packaging.utils import canonicalize_name
 
 from tierwheel.coverage.hosts import HostKind
 from tierwheel.errors import TierwheelError
-from tierwheel.requirements import Line
+from tierwheel.requirements import PATH_OR_URL, Line
 from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.tags import Platform, dotted
 
-_PATH_OR_URL = re.compile(r"\.|[^;@\s]*([/\\]|\.whl\b|\.tar\.|\.zip\b)")
 # The options that say where files come from, as pip lets them be abbreviated, and their values.
 _SOURCE = re.compile(r"(?:^|\s)(?:(-i|--i[\w-]*|--pypi[\w-]*)|-f|--(?:ex|f|no-i)[\w-]*)[=\s]*(\S*)")
 _SYSTEM_MARKERS = ("sys_platform", "platform_system", "os_name")
@@ -45,7 +44,7 @@ class Needs:
                     self._from_source |= set(map(canonicalize_name, names.split(",")))
                 if "--pre" in line.text.split():
                     self._any_version = SpecifierSet(prereleases=True)
-            elif not _PATH_OR_URL.match(line.text):
+            elif not PATH_OR_URL.match(line.text):
                 requirement = _requirement_in(line)
                 self._named[canonicalize_name(requirement.name)].append((requirement, line))
 

@@ -32,7 +32,8 @@ class PublishedFile:
 
     @cached_property
     def listed(self) -> ListedFile:
-        return ListedFile(FileName.parse(self.filename), tier_named(self.tier))
+        name = FileName.parse(self.filename)
+        return ListedFile(name, tier_named(self.tier), {"sha256": self.sha256})
 
 
 @dataclass(frozen=True)

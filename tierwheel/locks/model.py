@@ -1,0 +1,195 @@
+"""What a lock file pins, and what each host takes of it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from packaging.markers import Marker
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from tierwheel.errors import InvalidDistribution, TierwheelError
+from tierwheel.ranking import ListedFile
+from tierwheel.tiers import BASELINE, Tier, highest
+from tierwheel.wheels.name import FileName, WheelName
+
+# The values of a host's environment markers.
+Facts = Mapping[str, str]
+# The key in `LockedPackage.needs` of what is always needed.
+ALWAYS = ""
+# pylock's test of an extra or a group, which the oldest packaging cannot read.
+_CHOICE = re.compile(r"""(["'])[^"']*\1\s+(not\s+)?in\s+(extras|dependency_groups)""")
+
+
+class LockKind(Enum):
+    UV = auto()
+    PYLOCK = auto()
+    POETRY = auto()
+    PDM = auto()
+    REQUIREMENTS = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class LockedPackage:
+    # Both can be empty in a requirements file, and the version for a folder.
+    name: str
+    version: str
+    # In the lock's order. A requirements file names none, and Poetry's have no URL.
+    files: Sequence[ListedFile] = ()
+    hashes: frozenset[str] = frozenset()
+    marker: str = ""
+    # The URL of the index, where the lock states it.
+    index: str = ""
+    # A path, or a git or archive URL. Empty for what an index supplies.
+    source: str = ""
+    subdirectory: str = "."
+    # Of a requirements file: the line without its options, and the file that has it.
+    line: str = ""
+    place: Path | None = None
+    # Of uv.lock: its dependencies, by extra or group. A virtual project is never installed.
+    needs: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    is_virtual: bool = False
+    # pip takes the first wheel of a pylock.toml that fits, whatever its build tag.
+    goes_by_order: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    @property
+    def project(self) -> str:
+        return canonicalize_name(self.name)
+
+    @property
+    def release(self) -> Version | None:
+        with suppress(InvalidVersion):
+            return Version(self.version)
+        return None
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name}=={self.version}" if self.version else self.line or self.name
+
+    @property
+    def filenames(self) -> list[str]:
+        return [file.filename for file in self.files]
+
+    @property
+    def wheels(self) -> list[WheelName]:
+        """Of those with one tag, an installer takes the first."""
+        wheels = [file.name for file in self.files if isinstance(file.name, WheelName)]
+        return wheels if self.goes_by_order else sorted(wheels, key=lambda w: w.build, reverse=True)
+
+    @property
+    def taken_files(self) -> list[str]:
+        """Without the wheels that no host gets."""
+        behind = {wheel.filename for wheel in set(self.wheels) - set(self._taken.values())}
+        return [name for name in self.filenames if name not in behind]
+
+    def passes_over(self, others: Iterable[FileName]) -> dict[str, str]:
+        """By each wheel that is taken, the best of the `others` whose build tag outranks it."""
+        taken = self._taken
+        return {
+            taken[tag].filename: other.filename
+            for other in sorted(others, key=lambda other: other.build)
+            for tag in other.tags & taken.keys()
+            if other.version == taken[tag].version and other.build > taken[tag].build
+        }
+
+    def allows(self, file: ListedFile) -> bool:
+        """Whether an installer may take that file of the index."""
+        if self.release not in (None, file.name.version):
+            return False
+        if self.hashes and file.sha256:
+            return f"sha256:{file.sha256}" in self.hashes
+        return not self.files or file.filename in self.filenames
+
+    def named_by(self, known: Iterable[ListedFile]) -> "LockedPackage":
+        """A requirements file has hashes alone, and an index can tell which files they are."""
+        is_nameless = self.hashes and not self.files
+        return replace(self, files=list(filter(self.allows, known))) if is_nameless else self
+
+    @cached_property
+    def _taken(self) -> dict[Tag, WheelName]:
+        return {tag: wheel for wheel in reversed(self.wheels) for tag in wheel.tags}
+
+
+@dataclass(frozen=True, eq=False)
+class Lock:
+    path: Path
+    kind: LockKind
+    packages: Sequence[LockedPackage]
+    requires_python: str = ""
+    # Of uv.lock: the workspace's own dependencies, and whether some extras exclude each other.
+    workspace: LockedPackage | None = None
+    has_conflicts: bool = False
+
+    def named(self, name: str) -> list[LockedPackage]:
+        """A lock may hold one version for some hosts, and another for the rest."""
+        return self._by_project.get(canonicalize_name(name), [])
+
+    def for_host(self, facts: Facts, *, with_optional: bool) -> list[LockedPackage]:
+        """The optional ones are those of extras and dependency groups."""
+        if self.workspace:
+            reached = self._reached(self.workspace, facts, with_optional)
+            return [each for each in self.packages if each in reached and not each.is_virtual]
+        return [each for each in self.packages if self._holds(each.marker, facts, with_optional)]
+
+    def _reached(self, top: LockedPackage, facts: Facts, with_optional: bool) -> set[LockedPackage]:
+        pending = [(top, ALWAYS)]
+        for own in (top, *(p for need in top.needs[ALWAYS] for p in self.named(need["name"]))):
+            optional = {"group dev"} if self.has_conflicts else own.needs
+            pending += [(own, part) for part in optional if with_optional]
+        seen = set(pending)
+        while pending:
+            package, part = pending.pop()
+            for need in package.needs.get(part, ()):
+                if self._holds(need.get("marker", ""), facts, with_optional):
+                    fresh = {
+                        (found, extra)
+                        for found in self.named(need["name"])
+                        if need.get("version", found.version) == found.version
+                        for extra in (ALWAYS, *need.get("extra", ()))
+                    }
+                    pending += fresh - seen
+                    seen |= fresh
+        return {package for package, _ in seen}
+
+    def _holds(self, marker: str, facts: Facts, with_optional: bool) -> bool:
+        def settled(choice: re.Match[str]) -> str:
+            return "os_name != ''" if with_optional != bool(choice[2]) else "os_name == ''"
+
+        try:
+            return not marker or Marker(_CHOICE.sub(settled, marker)).evaluate(dict(facts))
+        except (ValueError, KeyError) as error:
+            message = f"{self.path} has a marker that cannot be read: {marker}. Lock it again"
+            raise TierwheelError(message) from error
+
+    @cached_property
+    def _by_project(self) -> dict[str, list[LockedPackage]]:
+        found = defaultdict(list)
+        for package in self.packages:
+            found[package.project].append(package)
+        return found
+
+
+def wheels_among(locations: Iterable[str]) -> Iterator[WheelName]:
+    """From paths or URLs."""
+    for location in locations:
+        with suppress(InvalidDistribution):
+            yield WheelName.parse(filename_in(location))
+
+
+def tier_in_name(location: str) -> Tier:
+    return highest(wheel.claim.tier or BASELINE for wheel in wheels_among([location]))
+
+
+def filename_in(location: str) -> str:
+    return unquote(re.split(r"[/\\]", re.split(r"[?#]", location)[0])[-1])

@@ -1,0 +1,196 @@
+"""Reads `uv.lock`, `pylock.toml`, `poetry.lock`, `pdm.lock` and requirements files."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from tierwheel.errors import InvalidDistribution, TierwheelError
+from tierwheel.files import decode, read_saved
+from tierwheel.index.pages import listed_name
+from tierwheel.locks.model import ALWAYS, Lock, LockedPackage, LockKind, filename_in
+from tierwheel.ranking import ListedFile
+from tierwheel.requirements import MAX_FILE_BYTES, PATH_OR_URL, Line, is_web, read_lines
+
+MAX_LOCK_BYTES = 64 * 1024**2
+
+_Table = dict[str, Any]
+_EDITABLE = re.compile(r"(?:-e|--editable)[=\s]*(.+)")
+_INDEX = re.compile(r"(?:^|\s)(?:-i|--index-url)[=\s]*[\"']?([^\s\"']+)")
+
+
+def read_lock(name: str) -> Lock:
+    """Any file but a .toml or a .lock, or standard input, is a requirements file."""
+    if name == "-" or name.lower().endswith((".toml", ".lock")):
+        data = read_saved(name, MAX_LOCK_BYTES)
+        # Rye names its requirements files so.
+        if not Path(name).match("requirements*.lock"):
+            return parse_lock(data, name)
+    return Lock(Path(name), LockKind.REQUIREMENTS, list(_required_in(name)))
+
+
+def parse_lock(data: bytes, name: str) -> Lock:
+    try:
+        table = tomllib.loads(decode(data))
+        if kind := _kind_of(table):
+            return _lock(table, kind, Path(name))
+        reason = "it states no lock format"
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        reason = f"it is not TOML: {error}"
+    except (KeyError, TypeError, AttributeError):
+        reason = "its packages cannot be read"
+    raise TierwheelError(
+        f"{name} is not a lock file ({reason}). "
+        "Name a uv.lock, pylock.toml, poetry.lock, pdm.lock or requirements.txt"
+    )
+
+
+def _kind_of(table: _Table) -> LockKind | None:
+    if "lock-version" in table:
+        return LockKind.PYLOCK
+    if "metadata" in table:
+        return LockKind.PDM if "lock_version" in table["metadata"] else LockKind.POETRY
+    return LockKind.UV if "requires-python" in table else None
+
+
+def _lock(table: _Table, kind: LockKind, path: Path) -> Lock:
+    # Before its format 2, Poetry kept the files in one table at the end.
+    apart = table.get("metadata", {}).get("files", {})
+    entries = table.get("package") or table.get("packages", [])
+    # pdm repeats a package for each of its extras.
+    packages = [_package(each, apart, kind, path.parent) for each in entries if _is_plain(each)]
+    lock = Lock(path, kind, packages, table.get("requires-python", ""))
+    if kind is not LockKind.UV:
+        return lock
+    manifest = table.get("manifest", {})
+    at_root = [each.name for each in packages if Path(each.source or "/") == path.parent.absolute()]
+    members = [{"name": name} for name in manifest.get("members", at_root)]
+    needs = {ALWAYS: members, **_groups(manifest.get("dependency-groups", {}))}
+    workspace = LockedPackage("", "", needs=needs)
+    return replace(lock, workspace=workspace, has_conflicts="conflicts" in table)
+
+
+def _is_plain(entry: _Table) -> bool:
+    return not isinstance(entry.get("extras"), list)
+
+
+def _package(entry: _Table, apart: _Table, kind: LockKind, folder: Path) -> LockedPackage:
+    name, origin = str(entry["name"]), entry.get("source", {})
+    entries = [*entry.get("wheels", []), *entry.get("files", []), *apart.get(name, [])]
+    entries += [entry[key] for key in ("sdist", "archive") if key in entry]
+    marker = entry.get("marker", entry.get("markers", ""))
+    if isinstance(marker, dict):  # Poetry's, by group.
+        marker = " or ".join(f"({each})" for each in marker.values())
+    source, subdirectory = _source_in(entry)
+    package = LockedPackage(
+        name,
+        str(entry.get("version", "")),
+        [file for each in entries for file in _file(each, name, folder)],
+        frozenset(f"{a}:{digest}" for each in entries for a, digest in _digests(each).items()),
+        str(marker),
+        entry.get("index") or origin.get("registry") or ("" if source else origin.get("url", "")),
+        source if not source or "://" in source else str(folder.absolute() / source),
+        subdirectory or ".",
+        is_virtual="virtual" in origin,
+        goes_by_order=kind is LockKind.PYLOCK,
+    )
+    if kind is not LockKind.UV:
+        return package
+    needs = {ALWAYS: entry.get("dependencies", []), **entry.get("optional-dependencies", {})}
+    return replace(package, needs=needs | _groups(entry.get("dev-dependencies", {})))
+
+
+def _groups(groups: _Table) -> _Table:
+    """An extra may have a group's name."""
+    return {f"group {name}": needs for name, needs in groups.items()}
+
+
+def _source_in(entry: _Table) -> tuple[str, str | None]:
+    """Where it comes from, if not from an index, and its folder in there."""
+    origin = entry.get("source", {})
+    match entry:
+        case {"vcs": {"url": url, "commit-id": commit} as vcs}:
+            return f"git+{url}@{commit}", vcs.get("subdirectory")
+        case {"source": {"type": "git", "url": url, "resolved_reference": commit}}:
+            return f"git+{url}@{commit}", origin.get("subdirectory")
+        case {"git": url, "revision": commit}:
+            return f"git+{url}@{commit}", entry.get("subdirectory")
+        case {"source": {"git": locked}}:
+            address, _, commit = locked.partition("#")
+            url, _, query = address.partition("?")
+            return f"git+{url}@{commit}", parse_qs(query).get("subdirectory", ["."])[0]
+        case {"source": {"type": "legacy"}}:
+            return "", None
+    for table in (entry.get("directory", {}), entry.get("archive", {}), origin, entry):
+        for key in ("editable", "directory", "virtual", "path", "url"):
+            if isinstance(table.get(key), str):
+                return table[key], table.get("subdirectory")
+    return "", None
+
+
+def _file(entry: _Table, project: str, folder: Path) -> Iterator[ListedFile]:
+    keys = ("name", "file", "filename", "url", "path")
+    filename = filename_in(next(filter(None, map(entry.get, keys)), ""))
+    url = (folder.absolute() / entry["path"]).as_uri() if "path" in entry else entry.get("url", "")
+    with suppress(InvalidDistribution):  # An archive may have any name.
+        name = listed_name(filename, canonicalize_name(project))
+        yield ListedFile(name, digests=_digests(entry), url=url)
+
+
+def _digests(entry: _Table) -> dict[str, str]:
+    algorithm, _, digest = entry.get("hash", "").partition(":")
+    return {algorithm: digest} if digest else dict(entry.get("hashes", {}))
+
+
+def _required_in(name: str) -> Iterator[LockedPackage]:
+    def read(file: str) -> bytes:
+        if is_web(file):
+            raise TierwheelError(f"{name} includes {file}, which can change. Keep a copy instead")
+        return read_saved(file, MAX_FILE_BYTES)
+
+    lines = list(read_lines([(name, False)], read))
+    options = [line.text for line in lines if line.text.startswith("-")]
+    *_, index = ["", *_INDEX.findall(" ".join(options))]
+    pins = [required(line) for line in lines if line.is_constraint and line.text[0] != "-"]
+    constrained = {pin.project: pin.version for pin in pins}
+    for line in (line for line in lines if not line.is_constraint):
+        if editable := _EDITABLE.fullmatch(line.text):
+            line = line._replace(text=editable[1].strip("\"'"))
+        if not line.text.startswith("-"):
+            package = required(line)
+            version = package.version or constrained.get(package.project, "")
+            yield replace(package, version=version, index=index)
+
+
+def required(line: Line) -> LockedPackage:
+    """A relative path stays so, since pip reads it from where it runs."""
+    place = Path(line.place.rpartition(", line ")[0])
+    found = LockedPackage("", "", hashes=line.hashes, line=line.text, place=place)
+    if PATH_OR_URL.match(line.text):
+        address, _, marker = (part.strip() for part in line.text.partition(";"))
+    else:
+        try:
+            requirement = Requirement(line.text)
+        except InvalidRequirement:
+            message = f"{line.place} is not a requirement like numpy==2.3.0. Correct it"
+            raise TierwheelError(message) from None
+        exact = [s.version for s in requirement.specifier if s.operator in ("==", "===")]
+        version = next((each for each in exact if "*" not in each), "")
+        found = replace(found, name=requirement.name, version=version)
+        address, marker = requirement.url or "", str(requirement.marker or "")
+    address, _, fragment = address.partition("#")
+    stated = {key: values[0] for key, values in parse_qs(fragment).items()}
+    return replace(
+        found,
+        name=found.name or stated.get("egg", ""),
+        marker=marker,
+        source=re.sub(r"\[[^]]*\]$", "", address),
+        subdirectory=stated.get("subdirectory", "."),
+    )
