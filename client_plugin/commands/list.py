@@ -48,8 +48,7 @@ def _print(project: PublishedProject) -> None:
 def _row(file: PublishedFile, block: PublishedBlock | None) -> list[str]:
     audit = (file.marker or {}).get("audit") or {}
     contains = (file.marker or {}).get("contains")
-    withdrawn = "recalled" if file.recalled else "yanked"
-    state = ": ".join(filter(None, [withdrawn, file.yank_reason])) if file.yanked else ""
+    state = ": ".join(filter(None, [file.state, file.yank_reason]))
     return [
         file.version,
         f"{MULTI} ({', '.join(contains)})" if contains else file.tier,

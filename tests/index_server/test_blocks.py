@@ -142,7 +142,8 @@ def test_yanking_an_overlays_release_gives_the_command_that_blocks_it(index, tmp
     with start_index(tmp_path / "ours", "--upstream", index.view()) as ours:
         tierwheel("overlay", "demo", env=ours.env)
         ours.upload(*make_release(tmp_path / "dist", tiers=("baseline", "avx2")))
-        assert tierwheel("yank", "demo==1.0", "--tier", "avx2", env=ours.env).stderr == ""
+        said = tierwheel("yank", "demo==1.0", "--tier", "avx2", env=ours.env).stderr
+        assert ("baseline" in said, "warning" in said) == (True, False)
         warning = tierwheel("yank", "demo==1.0", "--reason", "it's bad", env=ours.env).stderr
         assert "upstream's copy of 1.0" in warning
         tierwheel(*shlex.split(warning.splitlines()[-1])[1:], env=ours.env)

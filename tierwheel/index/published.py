@@ -30,6 +30,13 @@ class PublishedFile:
     deleted: bool
     marker: dict[str, Any] | None
 
+    @property
+    def state(self) -> str:
+        """How far it is withdrawn. Empty where it is not."""
+        if self.deleted:
+            return "deleted"
+        return "recalled" if self.recalled else "yanked" if self.yanked else ""
+
     @cached_property
     def listed(self) -> ListedFile:
         name = FileName.parse(self.filename)
