@@ -126,10 +126,7 @@ class Project:
 
 def _refuse_if_recalled(file: HostedFile) -> None:
     if file.recalled:
-        raise Forbidden(
-            f"{file.filename} was recalled ({file.yanked}). Lock this package again, "
-            "with a refresh, to get another build"
-        )
+        raise Forbidden(f"this file was recalled ({file.yanked}). Refresh it in your lock file")
 
 
 def no_such_project(name: str) -> NotFound:

@@ -1,6 +1,7 @@
 """Downloads: immutable bytes at one URL for all views."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 
@@ -8,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from index_server.errors import Forbidden
 from index_server.http.headers import matches_etag, requested_range
 from index_server.lanes import within
 from index_server.names import parse_project
@@ -22,6 +24,8 @@ from index_server.upstream.usage import Usage
 PATIENCE_SECONDS = 2
 # For a HEAD that asks for the whole file to be checked.
 CHECK_SECONDS = 120.0
+# Of a refusal, so that its URL stays within what proxies take.
+MAX_SPELLED_LENGTH = 300
 
 _BYTES = {"content-type": "application/octet-stream", "x-content-type-options": "nosniff"}
 
@@ -36,7 +40,13 @@ class Files:
     async def download(self, request: Request) -> Response:
         name, digest, filename = map(request.path_params.__getitem__, ("name", "digest", "file"))
         project = parse_project(name)
-        found = await self._projects.locate(project, digest, filename, request["caller"])
+        try:
+            found = await self._projects.locate(project, digest, filename, request["caller"])
+        except Forbidden as refusal:
+            agent = request.headers.get("user-agent", "")
+            if request["query_string"] or not agent.startswith(("pip/", "uv/")):
+                raise
+            return _spelled_in_url(refusal)
         if isinstance(found, Blob):
             if found.key.startswith("upstream/"):
                 self._usage.note(project, filename.removesuffix(METADATA_SUFFIX))
@@ -105,6 +115,12 @@ async def _joined(chunk: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[byt
     while chunk:
         yield chunk
         chunk = await anext(rest, b"")
+
+
+def _spelled_in_url(refusal: Forbidden) -> Response:
+    """Of a refusal, pip and uv print the last URL alone. So they are refused at one that tells."""
+    words = re.findall(r"[\w.,:=()-]+", str(refusal)[:MAX_SPELLED_LENGTH])
+    return RedirectResponse("?" + "_".join(words), 302, {"cache-control": "no-store"})
 
 
 def _arriving(request: Request, download: UpstreamDownload) -> Response:

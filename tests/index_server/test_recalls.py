@@ -6,9 +6,11 @@ from index_server.maintenance.collecting import collect
 from index_server.maintenance.copying import Copier
 from index_server.maintenance.verifying import verify
 from index_server.storage.opening import open_store
+from tests.client_plugin.environments import Environment, needs_linux_x86_64
 from tests.index_server.conftest import bearer, new_token
 from tests.index_server.web.conftest import text, visit
 from tests.support.multi import make_multi
+from tests.support.programs import program, run, tierwheel
 from tests.support.wheels import make_release, make_wheel, sha256_of
 from tierwheel.index.published import PublishedProject
 
@@ -105,3 +107,42 @@ def test_it_outlasts_gc_and_a_copy_and_so_do_the_bytes(client, serve, store, whe
     assert client.get(link(wheels["avx2"])).content == wheels["avx2"].read_bytes()
     Copier(backup, store).copy()
     assert refused(serve(store), wheels) == []
+
+
+@pytest.mark.slow
+@needs_linux_x86_64
+def test_pip_and_uv_fail_on_its_url_and_show_the_reason(index, tmp_path):
+    wheel = make_wheel(tmp_path, "recalled", tier="baseline")
+    index.upload(wheel)
+    python = Environment.create(tmp_path / "env", "pip", {}).python
+    (tmp_path / "pyproject.toml").write_text(
+        "[project]\nname = 'app'\nversion = '1'\ndependencies = ['recalled']\n"
+    )
+    uv = ["--no-cache", "--python", python, "--default-index", index.view()]
+    run(program("uv"), "lock", *uv, cwd=tmp_path)
+    body = {"files": [wheel.name], "reason": "wrong sums & 100% #1"}
+    index.http.post("api/v1/projects/recalled/releases/1.0/recall", json=body).raise_for_status()
+
+    url = index.view().replace("simple/", f"files/recalled/{sha256_of(wheel)}/{wheel.name}")
+    for command in (
+        [program("uv"), "sync", "--locked", *uv],
+        [python, "-m", "pip", "install", url],
+    ):
+        done = run(*command, cwd=tmp_path, check=False)
+        assert (done.returncode > 0, "403" in done.stderr) == (True, True)
+        assert "recalled_(wrong_sums_100_1)" in done.stderr
+    assert "recalled: wrong sums" in tierwheel("list", "recalled", env=index.env).stdout
+
+
+@pytest.mark.slow
+def test_the_commands_print_each_files_state_and_what_its_hosts_get(index, tmp_path):
+    def call(action, tier):
+        done = tierwheel(action, "told==1.0", "--tier", tier, env=index.env)
+        return done.stdout.split()[::2], done.stderr.partition(" get ")[2].rstrip(".\n")
+
+    parts = make_release(tmp_path, "told", tiers=("baseline", "avx2"))
+    index.upload(*parts, make_multi(parts))
+    assert call("yank", "baseline") == (["yanked", "yanked"], "the yanked multi build")
+    assert call("yank", "avx2")[1] == "the yanked multi build or the yanked avx2 build"
+    assert call("unyank", "baseline") == (["unyanked", "yanked"], "")
+    assert call("delete", "avx2") == (["deleted", "deleted"], "baseline")
