@@ -45,7 +45,8 @@ def marked(
 ) -> Path:
     """The wheel under its final name, with the audit's verdict in its marker."""
     job, source, facts = inputs.job, inputs.source, compiled.facts
-    recorded = [name.filename, job.settings.waivers, repr(stock.record)]
+    settings = job.package.fingerprint(job.target)
+    recorded = [name.filename, job.settings.waivers, repr(stock.record), settings]
     key = digest_of(compiled.key, sha256_of(compiled.wheel), recorded)
     if entry := cache.get(key):
         return entry.wheel
@@ -64,6 +65,7 @@ def marked(
         rebuilt=tuple(facts.get("rebuilt", ())),
         trained_on=facts.get("trained_on"),
         toolchain=tuple(facts["toolchain"]),
+        settings=settings,
         stock=stock.record,
         audit=require_code_within_tier(compiled.wheel, job.tier, waivers, facts["binaries"]),
     )

@@ -110,6 +110,7 @@ class _Task:
 @dataclass
 class Pipeline:
     options: BuildOptions
+    # By the source's location: a lock may give each Python another version.
     _sources: dict[str, Source] = field(default_factory=dict)
     _snapshots: dict[str, Tree] = field(default_factory=dict)
     _tasks: list[_Task] = field(default_factory=list)
@@ -161,10 +162,10 @@ class Pipeline:
 
     def _source_of(self, job: Job) -> Source:
         package, cache = job.package, self.options.cache.root
-        if package.name not in self._sources:
+        if (place := str(package.source)) not in self._sources:
             outputs = {cache, self.options.output.resolve()}
-            self._sources[package.name] = fetch(package.source, cache / "sources", outputs)
-        return self._sources[package.name]
+            self._sources[place] = fetch(package.source, cache / "sources", outputs)
+        return self._sources[place]
 
     def _check(self, outcome: JobOutcome) -> _Task:
         job, cache = outcome.job, self.options.cache
@@ -194,7 +195,7 @@ class Pipeline:
     def _frozen_sources(self) -> Iterator[None]:
         """A folder that is edited during the build must not give each tier other code."""
         with tempfile.TemporaryDirectory(prefix="tierwheel-sources-") as scratch:
-            for name in {task.job.package.name for task in self._tasks if not task.compiled}:
+            for name in {str(task.job.package.source) for task in self._tasks if not task.compiled}:
                 tree, copy = self._sources[name].tree, Path(scratch, str(len(self._snapshots)))
                 self._snapshots[name] = tree if tree.is_pristine else tree.copy_to(copy)
             yield
@@ -208,7 +209,7 @@ class Pipeline:
             )
             source = task.inputs.source
             inputs = gather_inputs(replace(job, tier=tier), source, options.cache.root)
-            tree = self._snapshots.get(job.package.name, source.tree)
+            tree = self._snapshots.get(str(job.package.source), source.tree)
             check_overflow(inputs, tree, options.watched, options.cache, task.runner)
 
     def _compile(self, task: _Task) -> None:
@@ -220,7 +221,7 @@ class Pipeline:
             )
             trainings = self._trainings.setdefault(job.family, fresh)
             way = trainings.compile if job.settings.train else compile_wheel
-            tree = self._snapshots[job.package.name]
+            tree = self._snapshots[str(job.package.source)]
             compile_it = partial(way, task.inputs, tree, task.interception, task.runner)
             task.compiled = compile_job(task.inputs, compile_it, options.cache, task.runner)
 

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 
 from tierwheel.ranking import ListedFile
-from tierwheel.tiers import TIERS, Tier, in_order
+from tierwheel.tiers import BASELINE, TIERS, Tier, in_order
 from tierwheel.wheels.tags import Platform, dotted, python_name, python_version
 
 Number = tuple[int, ...]
@@ -22,6 +22,8 @@ Number = tuple[int, ...]
 _LADDERS = {"manylinux": "Linux {}, glibc", "musllinux": "Linux {}, musl", "macosx": "macOS {},"}
 _OTHERS = {"linux": "Linux", "win": "Windows", "win32": "Windows 32-bit", "any": "Any platform"}
 _FIRST_FREE_THREADED = (3, 13)
+# Their sys_platform, platform_system and os_name.
+_SYSTEMS = {"macosx": ("darwin", "Darwin", "posix"), "win": ("win32", "Windows", "nt")}
 # What an sdist is for.
 _ANYWHERE = Tag("py3", "none", "any")
 
@@ -81,8 +83,33 @@ class HostKind:
         """False where the architecture has no such tier, so that there is no such host."""
         return not self.architecture or self.tier.architecture in (None, self.architecture)
 
+    @property
+    def facts(self) -> dict[str, str]:
+        """The values of its environment markers."""
+        tag, full_version = self.system.tag, dotted((*self.python.first, 0)[:3])
+        system = Platform.parse(tag).system.removesuffix("32")
+        machine = tag.rpartition("_")[2].upper() if system == "win" else self.architecture
+        sys_platform, platform_system, os_name = _SYSTEMS.get(system, ("linux", "Linux", "posix"))
+        return {
+            "sys_platform": sys_platform,
+            "platform_system": platform_system,
+            "os_name": os_name,
+            "platform_machine": "arm64" if tag.endswith("arm64") else machine or "",
+            "python_version": dotted(self.python.first[:2]),
+            "python_full_version": full_version,
+            "implementation_version": full_version,
+            "extra": "",
+        }
+
     def __str__(self) -> str:
         return f"{self.tier}, {self.python}, {self.system}"
+
+
+def plain_host(python: str, platform: str) -> HostKind:
+    """One that installs from /simple/, with the last patch level of a Python such as 3.12."""
+    band = patch_levels(python, ())[0]
+    [[system], *_] = systems_for([platform])
+    return HostKind(BASELINE, replace(band, first=(*band.first, 99)), system)
 
 
 def every_host(files: Sequence[ListedFile]) -> Iterator[HostKind]:

@@ -13,12 +13,9 @@ from tierwheel.coverage.hosts import HostKind
 from tierwheel.errors import TierwheelError
 from tierwheel.requirements import PATH_OR_URL, Line
 from tierwheel.tiers import BASELINE, Tier
-from tierwheel.wheels.tags import Platform, dotted
 
 # The options that say where files come from, as pip lets them be abbreviated, and their values.
 _SOURCE = re.compile(r"(?:^|\s)(?:(-i|--i[\w-]*|--pypi[\w-]*)|-f|--(?:ex|f|no-i)[\w-]*)[=\s]*(\S*)")
-_SYSTEM_MARKERS = ("sys_platform", "platform_system", "os_name")
-_SYSTEMS = {"macosx": ("darwin", "Darwin", "posix"), "win": ("win32", "Windows", "nt")}
 
 
 class Needs:
@@ -62,7 +59,7 @@ class Needs:
 
     def asking(self, name: str, kind: HostKind, *, is_wanted_anyway: bool) -> HostKind | None:
         """None where such a host does not ask an index for the project."""
-        facts = _marker_values(kind)
+        facts = kind.facts
         ours = [(r, x) for r, x in self._named[name] if not r.marker or r.marker.evaluate(facts)]
         is_required = is_wanted_anyway or not all(line.is_constraint for _, line in ours)
         if not is_required or any(requirement.url for requirement, _ in ours):
@@ -100,19 +97,3 @@ def _requirement_in(line: Line) -> Requirement:
             f"{line.place} is not a requirement like numpy>=2. Correct it"
         ) from None
     return requirement
-
-
-def _marker_values(kind: HostKind) -> dict[str, str]:
-    system = Platform.parse(kind.system.tag).system.removesuffix("32")
-    machine = kind.system.tag.rpartition("_")[2].upper() if system == "win" else kind.architecture
-    full_version = dotted((*kind.python.first, 0)[:3])
-    return {
-        **dict(
-            zip(_SYSTEM_MARKERS, _SYSTEMS.get(system, ("linux", "Linux", "posix")), strict=True)
-        ),
-        "platform_machine": "arm64" if kind.system.tag.endswith("arm64") else machine or "",
-        "python_version": dotted(kind.python.first[:2]),
-        "python_full_version": full_version,
-        "implementation_version": full_version,
-        "extra": "",
-    }

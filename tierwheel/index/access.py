@@ -32,6 +32,11 @@ class IndexAccess:
         host = parts.netloc.rpartition("@")[2]
         return cls(f"{parts.scheme}://{host}{_ROUTE_SUFFIX.sub('', parts.path)}/", token)
 
+    @property
+    def plain_url(self) -> str:
+        """For any CPU, and so for a lock."""
+        return f"{self.root}simple/"
+
     def view_url(self, tier: Tier) -> str:
         return f"{self.root}{tier}/simple/"
 
@@ -39,7 +44,7 @@ class IndexAccess:
         """The highest tier that an installer's index URL lists. None for another index's."""
         bare = re.sub(r"://[^/]*@", "://", url).rstrip("/") + "/"
         views = {self.view_url(tier): tier for tier in TIERS}
-        views |= {f"{self.root}simple/": BASELINE, f"{self.root}all/simple/": TIERS[-1]}
+        views |= {self.plain_url: BASELINE, f"{self.root}all/simple/": TIERS[-1]}
         return views.get(bare)
 
     @property

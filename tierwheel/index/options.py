@@ -29,3 +29,8 @@ def chosen_index(args: argparse.Namespace) -> IndexAccess:
     if not token and IndexAccess.parse(saved).root == IndexAccess.parse(url).root:
         token = setting("token")
     return IndexAccess.parse(url, token)
+
+
+def index_in_settings() -> IndexAccess | None:
+    """For a command that needs no index, and uses the one that is set."""
+    return chosen_index(argparse.Namespace(index=None, token=None)) if setting("index") else None

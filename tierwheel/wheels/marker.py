@@ -15,7 +15,7 @@ MAX_MARKER_BYTES = 64 * 1024
 UNTRAINED = "none"
 
 _TEXTS = ["source", "source_sha256", "compiler", "math", "trained_on"]
-_TEXTS += ["original_name", "requires_from"]
+_TEXTS += ["original_name", "requires_from", "settings"]
 _T = TypeVar("_T")
 
 
@@ -134,6 +134,8 @@ class Marker:
     toolchain: tuple[str, ...] = ()
     # With `build --train`: the tier whose profile guided the compiler, or UNTRAINED.
     trained_on: str | None = None
+    # A digest of the recipe's settings, by which `release` knows a build again.
+    settings: str | None = None
     audit: AuditRecord | None = None
     # `adopt` sets these: the project that the wheel was before --name, and --requires-from's file.
     original_name: str | None = None
@@ -195,6 +197,7 @@ class Marker:
             "rebuilt": list(self.rebuilt),
             "toolchain": list(self.toolchain),
             "trained_on": self.trained_on,
+            "settings": self.settings,
             "contains": list(map(str, self.contains)),
             "combined_from": self.combined_from,
             "stock": self.stock and self.stock.to_json(),

@@ -10,12 +10,15 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from builder.building.portability.platform_tags import newest_platform_tag
+from builder.inputs.recipes.locking import as_locked
 from builder.inputs.recipes.model import Package, Settings
 from builder.inputs.recipes.placeholders import Values
 from builder.inputs.recipes.targets import Target
 from builder.inputs.recipes.values import nearest
 from builder.inputs.sources.locations import Download
 from builder.toolchain.interpreters import version_of
+from tierwheel.coverage.hosts import plain_host
 from tierwheel.errors import UsageError
 from tierwheel.python.finding import is_version
 from tierwheel.tiers import Tier, tiers_for
@@ -67,12 +70,14 @@ def at_version(packages: Sequence[Package], typed: str) -> list[Package]:
     """`latest` lifts the pin of each package that comes from an index. A range still holds."""
     moved = []
     for package in packages:
-        source = package.source
-        if isinstance(source, Download) and not source.requirement.url:
+        source, locked = package.source, package.lock.named(package.name) if package.lock else ()
+        is_own = any(each.source for each in locked)
+        if isinstance(source, Download) and not source.requirement.url and not is_own:
             newest = source.name if source.is_pinned else str(source)
             text = newest if typed.lower() == "latest" else f"{source.name}=={typed}"
             with suppress(InvalidRequirement):
-                package = replace(package, source=Download(Requirement(text)), version=None)
+                source = Download(Requirement(text))
+                package = replace(package, source=source, version=None, follows_lock=False)
         moved.append(package)
     if typed.lower() != "latest" and (moved[1:] or moved[0] is packages[0]):
         raise UsageError(
@@ -93,8 +98,9 @@ def plan_jobs(packages: Iterable[Package], target: Target) -> list[Job]:
                 f"Build {package.name} for: {', '.join(map(str, available))}"
             )
         programs = (_from_recipe_folder(python, package) for python in settings.python)
-        for python in {version_of(python): python for python in programs}.values():
-            jobs += [Job(package, python, tier, target) for tier in tiers]
+        for version, python in {version_of(python): python for python in programs}.items():
+            if locked := as_locked(package, plain_host(version, newest_platform_tag(target)).facts):
+                jobs += [Job(locked, python, tier, target) for tier in tiers]
     return jobs
 
 

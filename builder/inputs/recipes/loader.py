@@ -1,18 +1,22 @@
 """Reads `tierwheel.toml`, or the `[tool.tierwheel]` table of a `pyproject.toml`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
+from builder.inputs.recipes.locking import find_lock, in_project
 from builder.inputs.recipes.model import Layer, Package
-from builder.inputs.sources.locations import parse_location
+from builder.inputs.sources.locations import Download, Location, parse_location
 from builder.inputs.sources.tree import RECIPE_FILENAME
 from tierwheel.errors import UsageError
+from tierwheel.locks.model import Lock
 
 MAX_RECIPE_BYTES = 1024**2
 
@@ -20,6 +24,7 @@ _Readers = Mapping[str, Callable[[object], Any]]
 _SETTINGS: _Readers = {
     "tiers": values.tiers,
     "python": values.pythons,
+    "platforms": values.platforms,
     "patches": values.texts,
     "requires": values.requirements,
     "env": values.environment,
@@ -56,16 +61,21 @@ _IDENTITY: _Readers = {
     "subdirectory": values.inner_path,
 }
 _PACKAGE: _Readers = {**_IDENTITY, **_SETTINGS, "override": values.tables}
-_TOP_LEVEL: _Readers = {**_PACKAGE, "package": values.tables}
+_TOP_LEVEL: _Readers = {
+    **_PACKAGE,
+    "package": values.tables,
+    "lock": values.text,
+    "root": values.text,
+}
 _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.platforms}
 # These decide which jobs there are, or must be the same in all tiers.
-_NOT_BY_TIER = {"tiers", "python", "glibc", "platform-tag", "train", "bench", "serve"}
+_NOT_BY_TIER = {"tiers", "python", "platforms", "glibc", "platform-tag", "train", "bench", "serve"}
 _NOT_BY_TIER |= {"math", "assume-no-overflow", "modules", "multi", "keep-baseline", "allow-move"}
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}
 _FOR_THE_SYSTEM |= {"steps", "wheel", "repair-exclude", "test", "test-requires", "train", "bench"}
-_FOR_THE_SYSTEM |= {"package-tests", "serve"}
+_FOR_THE_SYSTEM |= {"package-tests", "serve", "lock", "root"}
 
 
 class InvalidRecipe(UsageError):
@@ -80,21 +90,25 @@ def find_recipe(folder: Path) -> Path | None:
 
 
 def load_recipe(path: Path) -> tuple[Package, ...]:
-    """Reads the file alone: nothing is fetched, and nothing is run."""
+    """Reads it and its lock: nothing is fetched, and nothing is run."""
     table = _tool_table(path) if path.name == "pyproject.toml" else _read_toml(path)
     if table is None:
         raise InvalidRecipe(f"{path} has no [tool.tierwheel] table. Add one, or name its folder")
-    folder = path.absolute().parent
     top = _read_table(table, _TOP_LEVEL, str(path))
+    own, lock = path.absolute().parent, None
+    folder = (own / top["root"]).resolve() if "root" in top else own
+    if "lock" in top:
+        # A recipe that was moved to the root goes on working.
+        folder, lock = find_lock(top["lock"], [folder, own])
     if "package" not in top:
-        return (_package(top, (), folder, str(path)),)
+        return (_package(top, (), folder, lock, str(path)),)
     if misplaced := top.keys() & _IDENTITY.keys():
         raise InvalidRecipe(f"{path}: {min(misplaced)!r} belongs under a [[package]] header")
     shared = _layers(top, folder, str(path))
     packages: dict[str, Package] = {}
     for number, entry in enumerate(top["package"], start=1):
         where = f"{path}, package {entry.get('name', number)}"
-        package = _package(_read_table(entry, _PACKAGE, where), shared, folder, where)
+        package = _package(_read_table(entry, _PACKAGE, where), shared, folder, lock, where)
         if packages.setdefault(canonicalize_name(package.name), package) is not package:
             raise InvalidRecipe(f"{where}: {package.name} is listed twice. Give each its own name")
     if not packages:
@@ -119,19 +133,27 @@ def packages_for(source: str | None) -> tuple[Package, ...]:
 
 
 def _package(
-    fields: dict[str, Any], shared: tuple[Layer, ...], folder: Path, where: str
+    fields: dict[str, Any], shared: tuple[Layer, ...], folder: Path, lock: Lock | None, where: str
 ) -> Package:
+    typed = fields.get("source", ".")
     try:
-        location = parse_location(fields.get("source", "."), folder, fields.get("ref"))
+        # A folder of that name may be the project's Python code, and no source tree.
+        if lock and re.fullmatch(r"\w[\w.-]*", typed) and lock.named(typed):
+            location: Location = Download(Requirement(typed))
+        else:
+            location = parse_location(typed, folder, fields.get("ref"))
     except UsageError as error:
         raise InvalidRecipe(f"{where}: {error}") from error
+    is_bare = isinstance(location, Download) and str(location) == location.name
     return Package(
         name=fields.get("name", location.name),
-        source=location,
+        source=in_project(location, folder) if lock else location,
         folder=folder,
         version=fields.get("version"),
         subdirectory=fields.get("subdirectory", "."),
         layers=shared + _layers(fields, folder, where),
+        lock=lock,
+        follows_lock=bool(lock) and is_bare,
     )
 
 

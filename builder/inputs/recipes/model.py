@@ -1,5 +1,7 @@
 """A package to build, and how its layers of settings add up for one tier and platform."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -9,13 +11,18 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes.targets import Target, TargetPattern
+from builder.inputs.sources.git import read_patch
 from builder.inputs.sources.locations import Download, Location
 from tierwheel.arithmetic import Math
-from tierwheel.tiers import TIERS, Tier
+from tierwheel.locks.model import Lock
+from tierwheel.tiers import TIERS, Tier, tiers_for
 
 # A later layer extends these lists and every table. It replaces any other setting.
 _EXTENDED = {"patches", "requires", "flags", "libraries", "repair_exclude", "test_requires"}
 _EXTENDED |= {"keep_baseline", "allow_move"}
+# These make one build of a release another.
+_SHAPING = {"requires", "env", "config_settings", "flags", "math", "assume_no_overflow", "modules"}
+_SHAPING |= {"steps", "glibc", "gcc", "libraries", "platform_tag", "keep_baseline", "allow_move"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Settings:
     tiers: tuple[Tier, ...] = tuple(tier for tier in TIERS if tier.built_by_default)
     # Versions or paths. None stands for the interpreter that runs Tierwheel.
     python: tuple[str | None, ...] = (None,)
+    # Those of the fleet. With none, it has this machine's alone.
+    platforms: tuple[TargetPattern, ...] = ()
     patches: tuple[Path, ...] = ()
     requires: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -89,11 +98,15 @@ class Layer:
 class Package:
     name: str
     source: Location
-    # The recipe's folder, where relative paths start and where `test` and `bench` run.
+    # The project's root, where relative paths start and where `test` and `bench` run.
     folder: Path
     version: str | None = None
     subdirectory: str = "."
     layers: tuple[Layer, ...] = ()
+    # It gives the environment in which those commands run.
+    lock: Lock | None = None
+    # The source is then a bare name, until `as_locked` has looked it up for some host.
+    follows_lock: bool = False
 
     def settings(self, target: Target, tier: Tier | None = None) -> Settings:
         """With no tier, the settings that all tiers share."""
@@ -102,6 +115,19 @@ class Package:
             if layer.applies_to(target, tier):
                 settings = settings.changed_by(layer.changes)
         return settings
+
+    def fingerprint(self, target: Target) -> str:
+        """Of how it is built. Defaults stay out, so that a later release's new keys change none."""
+        chosen: list[object] = []
+        for tier in tiers_for(target.architecture):
+            settings, usual = self.settings(target, tier), vars(Settings())
+            own = {k: v for k, v in vars(settings).items() if k in _SHAPING and v != usual[k]}
+            patches = [hashlib.sha256(read_patch(patch)).hexdigest() for patch in settings.patches]
+            facts = [own, patches, bool(settings.train)]
+            if facts not in chosen:
+                chosen.append(facts)
+        text = json.dumps([str(target), chosen], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Package":
         return replace(self, layers=(*self.layers, Layer(changes)))

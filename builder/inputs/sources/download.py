@@ -12,11 +12,14 @@ from urllib.request import url2pathname
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from builder.inputs.sources.locations import Download
 from tierwheel.errors import TierwheelError
 from tierwheel.http.credentials import keyring_login
 from tierwheel.http.network import Network
 from tierwheel.http.session import Answer, NoAnswer, Request, Session, basic
+from tierwheel.index.options import index_in_settings
 from tierwheel.index.pages import ACCEPT, link_to, read_page
+from tierwheel.locks.model import LockedPackage
 from tierwheel.python.pip_settings import pypi_url, read_pip_settings
 from tierwheel.ranking import ListedFile
 from tierwheel.settings import is_on
@@ -28,14 +31,18 @@ class PipIndexes:
     def __init__(self, logins: Mapping[str, str] | None = None) -> None:
         self.settings = read_pip_settings(downloading=True)
         self._session = Session(Network.from_settings(self.settings))
-        self._session.logins |= logins or {}
+        self._ours = index_in_settings()
+        self._session.logins |= {**(self._ours.logins if self._ours else {}), **(logins or {})}
         # Like pip, this goes on without a place that fails. Then "not found" is not known.
         self.failures: list[str] = []
 
-    def matching(self, requirement: Requirement) -> list[ListedFile]:
-        """Newest first. A yanked file is there only for want of any other."""
+    def matching(self, requirement: Requirement, index: str = "") -> list[ListedFile]:
+        """Newest first. A yanked file is there only for want of any other.
+
+        An `index` is asked in place of pip's own.
+        """
         project, files = canonicalize_name(requirement.name), []
-        for url in self._pages_of(project):
+        for url in [f"{index.rstrip('/')}/{project}/"] if index else self._pages_of(project):
             try:
                 if (answer := self._get(url)).status == 200:
                     files += read_page(project, answer.content_type, answer.body, answer.url).files
@@ -47,6 +54,22 @@ class PipIndexes:
         files = [file for file in files if file.name.version in versions]
         files = [file for file in files if file.yanked is None] or files
         return sorted(files, key=lambda file: file.name.version, reverse=True)
+
+    def release_of(self, locked: LockedPackage) -> list[ListedFile]:
+        """From the lock's index. If it names none, ours comes first: the name may be private."""
+        ours = self._ours.plain_url if self._ours else ""
+        for index in [locked.index] if locked.index else dict.fromkeys([ours, ""]):
+            self.failures.clear()
+            files = self.matching(Requirement(locked.requirement), index and _as_url(index))
+            if any(map(locked.allows, files)):
+                return files
+            if self.failures:
+                break
+        cause = f"cannot be told ({self.failures[0]})" if self.failures else "is not known"
+        raise TierwheelError(
+            f"where to get the locked {locked.requirement} {cause}. "
+            "Check TIERWHEEL_INDEX, TIERWHEEL_TOKEN and pip's index"
+        )
 
     def download(self, url: str, folder: Path, digests: Mapping[str, str] | None = None) -> Path:
         link = link_to(url)
@@ -85,11 +108,14 @@ class PipIndexes:
         return answer
 
 
-def download_sdist(requirement: Requirement, folder: Path) -> Path:
-    indexes = PipIndexes()
+def download_sdist(location: Download, folder: Path) -> Path:
+    indexes, requirement, locked = PipIndexes(), location.requirement, location.locked
     if requirement.url:
         return indexes.download(requirement.url, folder)
-    for file in indexes.matching(requirement):
+    stated = (
+        [file for file in locked.files if file.url and not file.name.is_wheel] if locked else []
+    )
+    for file in stated or (indexes.release_of(locked) if locked else indexes.matching(requirement)):
         if not file.name.is_wheel:
             return indexes.download(file.url, folder, file.digests)
     failure = f" ({indexes.failures[0]})" if indexes.failures else ""

@@ -28,7 +28,7 @@ class Source:
 def fetch(location: Location, cache: Path, outputs: Set[Path] = frozenset()) -> Source:
     match location:
         case Folder(path):
-            return _from_folder(Tree(path.resolve(), outputs=outputs))
+            return _from_folder(Tree(path.resolve(), outputs=location.outputs | outputs))
         case Sdist(path):
             return _from_sdist(path, cache)
         case Download():
@@ -69,10 +69,13 @@ def _download(location: Download, cache: Path) -> Path:
 
         progress(f"{location.name}: downloading {location}")
         draft.mkdir()
-        download_sdist(location.requirement, draft)
+        download_sdist(location, draft)
 
     # Only a pin means the same file tomorrow.
-    folder = filled_once(cache, f"{location} {pip_places()}", fill, refresh=not location.is_pinned)
+    key = f"{location} {pip_places()}"
+    if locked := location.locked:
+        key += f" {locked.index} {sorted(locked.hashes)}"
+    folder = filled_once(cache, key, fill, refresh=not location.is_pinned)
     return next(folder.iterdir())
 
 

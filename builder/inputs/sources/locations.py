@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from tierwheel.errors import UsageError
+from tierwheel.locks.model import LockedPackage
 
 SDIST_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 
@@ -19,6 +20,8 @@ SDIST_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    # Tierwheel's own, where they lie inside it.
+    outputs: frozenset[Path] = frozenset()
 
     @property
     def name(self) -> str:
@@ -45,6 +48,8 @@ class Download:
     """An sdist on an index, or at the requirement's own URL."""
 
     requirement: Requirement
+    # Then only that very release will do, and not another index's of the same name.
+    locked: LockedPackage | None = None
 
     @property
     def name(self) -> str:

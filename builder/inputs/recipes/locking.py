@@ -1,0 +1,58 @@
+"""A recipe with a `lock`: where its project lies, and which source the lock gives a package."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+
+from builder.inputs.recipes.model import Package
+from builder.inputs.sources.locations import Download, Folder, Location, parse_location
+from tierwheel.errors import UsageError
+from tierwheel.locks.model import Facts, Lock, LockedPackage
+from tierwheel.locks.reading import read_lock
+
+# Below the project's root: what `optimize` and `release` write.
+OUTPUT_FOLDER = "optimized"
+
+
+def find_lock(name: str, roots: Sequence[Path]) -> tuple[Path, Lock]:
+    """With the first of the folders that has it."""
+    for root in roots:
+        if (root / name).is_file():
+            return root, read_lock(str(root / name))
+    raise UsageError(f"there is no lock {roots[0] / name}. Lock the project, or correct 'lock'")
+
+
+def location_of(locked: LockedPackage, root: Path) -> Location:
+    if place := locked.source:
+        place = unquote(urlsplit(place).path) if place.startswith("file:") else place
+        return in_project(parse_location(place, root), root)
+    return Download(Requirement(locked.requirement), locked)
+
+
+def in_project(location: Location, root: Path) -> Location:
+    """The project's root may be a package itself, and our output is no part of its source."""
+    outputs = frozenset({root.resolve() / OUTPUT_FOLDER})
+    return replace(location, outputs=outputs) if isinstance(location, Folder) else location
+
+
+def as_locked(package: Package, facts: Facts) -> Package | None:
+    """With the source that the lock has for such a host. None if that host does not install it."""
+    if not (lock := package.lock) or not package.follows_lock:
+        return package
+    if not (named := lock.named(package.name)):
+        raise UsageError(
+            f"{lock.path.name} does not have {package.name}. Take it out of the recipe, or add it "
+            "to the project"
+        )
+    for locked in (each for each in lock.for_host(facts, with_optional=True) if each in named):
+        if not locked.source and not locked.release:
+            raise UsageError(
+                f"{lock.path.name} does not pin {locked.name}. Give it a version with =="
+            )
+        source = location_of(locked, package.folder)
+        inside = locked.subdirectory if locked.source else package.subdirectory
+        return replace(package, source=source, version=locked.version or None, subdirectory=inside)
+    return None
