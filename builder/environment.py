@@ -20,6 +20,7 @@ from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.wheels.archive import open_archive
 
+_TOP_LEVEL = re.compile(r"[^/]+(/__init__\.[^/]+)?")
 _WHEELS_FIRST = """\
 import sys
 from importlib.machinery import PathFinder
@@ -61,18 +62,20 @@ class Environment:
         return next(self.folder.glob("[Ll]ib/**/site-packages"))
 
     def install(self, arguments: Sequence[str], activity: str) -> None:
-        """With no wrapper and no tier flags: what pip compiles lands in its shared cache."""
-        if not arguments:
-            return
-        env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
-        pip = Interpreter(self.python, env).pip
-        assert pip  # The `build` extra brings one.
-        options = ["--no-input", "--no-compile", "--no-warn-script-location"]
+        options = ["--no-compile", "--no-warn-script-location"]
         if shutil.which("pip", path=self.python.parent):
             # An old setuptools came with it, and must not pass for a requirement.
             options.append("--upgrade")
+        if arguments:
+            self.pip(["install", *options, *arguments], activity)
+
+    def pip(self, arguments: Sequence[str], activity: str) -> None:
+        """With no wrapper and no tier flags: what pip compiles lands in its shared cache."""
+        env = inherited_variables() | {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_USER": "0"}
+        pip = Interpreter(self.python, env).pip
+        assert pip  # The `build` extra brings one.
         # The current folder may hold a pip.py, and the pip may be one that is only to be read.
-        self.runner.run(activity, [pip[0], "-IB", *pip[1:], "install", *options, *arguments], env)
+        self.runner.run(activity, [pip[0], "-IB", *pip[1:], "--no-input", *arguments], env)
 
     def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
         """The user's and `more`, with this environment active."""
@@ -104,7 +107,7 @@ class Environment:
                 parked.rename(self.folder)
             else:
                 shutil.copytree(plain, self.folder, symlinks=True, copy_function=os.link)
-                self._replace(wheels)
+                self.put(wheels)
             try:
                 yield
             finally:
@@ -113,14 +116,16 @@ class Environment:
             shutil.rmtree(self.folder, ignore_errors=True)  # One that was left half made.
             plain.rename(self.folder)
 
-    def prefer(self, wheels: Sequence[Path]) -> None:
+    def prefer(self, wheels: Sequence[Path], hook: str = "first") -> None:
         """Python puts a script's folder first on its path, and that may hold the wheels' source."""
         names = set()
         for wheel in wheels:
             with open_archive(wheel) as archive:
-                names |= {name.split("/")[0].split(".")[0] for name in archive.namelist()}
+                # Not a namespace package, whose other parts may lie below.
+                tops = (name for name in archive.namelist() if _TOP_LEVEL.fullmatch(name))
+                names |= {re.split(r"[/.]", name)[0] for name in tops}
         code = _WHEELS_FIRST.format(names=sorted(names), folder=str(self.site_packages))
-        self.at_start_up("first", code)
+        self.at_start_up(hook, code)
 
     def has_program_for(self, command: str) -> bool:
         """Whether it names a compiled program from a wheel, which starts no Python."""
@@ -146,12 +151,15 @@ class Environment:
         for program in interpreter.executable.parent.iterdir():
             self._borrow(program)
 
-    def _replace(self, wheels: Sequence[Path]) -> None:
+    def put(self, wheels: Sequence[Path]) -> None:
+        """In place of other builds of their projects, for good."""
         # pip must not uninstall the copy that lies below.
         is_above = (self.site_packages / "_tierwheel_below.pth").exists()
         how = "--ignore-installed" if is_above else "--force-reinstall"
         if paths := [str(wheel.absolute()) for wheel in wheels]:
             self.install(["--no-index", "--no-deps", how, *paths], f"installing {wheels[0].name}")
+        if is_above:  # An editable install lies there, and may be the current folder too.
+            self.prefer(wheels, "held")
         # Bytecode is checked against its source's date. Equal files get equal dates, or each
         # build that takes its turn at this path would compile the package's Python code anew.
         for source in self.site_packages.rglob("*.py"):

@@ -22,6 +22,7 @@ from builder.environment import Environment
 from builder.inputs.recipes.placeholders import fill_command
 from builder.inputs.recipes.targets import Target
 from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist
+from builder.project.environment import environment_in
 from builder.toolchain.processes import Runner
 from builder.workload import Workload
 from tierwheel.console import printable, progress, warn
@@ -176,7 +177,9 @@ def _public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> L
 def _environment(benchmark: Benchmark, options: BenchOptions, scratch: Path) -> Environment:
     """The tiers of a release declare the same dependencies, and stock gets those too."""
     runner = Runner(scratch / "log", announce=progress, umask=-1)
-    environment = Environment.create(options.interpreter, scratch / "env", runner)
+    environment = environment_in(
+        benchmark.project, options.interpreter, scratch / "env", runner, ()
+    )
     wheel = benchmark.release.lowest.wheel
     assert wheel
     # As constraints, since with --find-links a public project of the same name could win.

@@ -9,7 +9,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from builder.dist import LocalFile
-from builder.inputs.recipes.model import Package, by_project
+from builder.inputs.recipes.model import Package, Project, by_project
 from builder.inputs.recipes.targets import Target
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
@@ -41,6 +41,7 @@ class Benchmark:
     folder: Path
     requires: tuple[str, ...] = ()
     serve: str | None = None
+    project: Project | None = None
 
 
 def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Contenders]:
@@ -92,7 +93,12 @@ def with_recipe(releases: Sequence[Contenders], packages: Sequence[Package]) -> 
         if package and (settings := package.settings(Target.host())).bench:
             chosen.append(
                 Benchmark(
-                    release, settings.bench, package.folder, settings.test_requires, settings.serve
+                    release,
+                    settings.bench,
+                    package.folder,
+                    settings.test_requires,
+                    settings.serve,
+                    package.project,
                 )
             )
         else:

@@ -14,9 +14,9 @@ from builder.building.planning.inputs import Inputs, digest_of, gather_inputs
 from builder.building.planning.preflight import preflight, profiler_for
 from builder.building.portability.contents import binaries_holding
 from builder.building.workspaces import remove_tree
-from builder.environment import Environment
 from builder.inputs.recipes.placeholders import fill_command
 from builder.inputs.sources.tree import Tree
+from builder.project.environment import environment_in
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner
 from builder.toolchain.profile_fit import Fit, compilations, fit_of
@@ -152,7 +152,9 @@ def workload_of(
 ) -> list[Workload]:
     """Some of the recipe's commands, in one environment."""
     job, settings = inputs.job, inputs.job.settings
-    environment = Environment.create(inputs.interpreter, inputs.layout.training, runner, commands)
+    environment = environment_in(
+        job.package.project, inputs.interpreter, inputs.layout.training, runner, commands
+    )
     if settings.test_requires or read_wheel(wheel).metadata.requires_dist:
         environment.install([str(wheel), *settings.test_requires], "installing for the training")
     environment.prefer([wheel])

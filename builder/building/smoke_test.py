@@ -10,9 +10,9 @@ from pathlib import Path
 
 from builder.building.planning.inputs import Inputs, digest_of, digests_of_files, words_of
 from builder.building.planning.jobs import Job
-from builder.environment import Environment
 from builder.inputs.recipes.placeholders import fill_command
 from builder.inputs.recipes.targets import LINUX, Target
+from builder.project.environment import environment_in
 from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.cpu.probes import host_tier
 from tierwheel.files import sha256_of
@@ -42,8 +42,11 @@ def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
         return Tested.NOT_RUN
     with tempfile.TemporaryDirectory(prefix="tierwheel-test-") as scratch:
         test = job.settings.test or ""
-        environment = Environment.create(inputs.interpreter, Path(scratch), runner, [test])
+        project = job.package.project
+        environment = environment_in(project, inputs.interpreter, Path(scratch), runner, [test])
         environment.install([str(wheel), *job.settings.test_requires], "installing for the test")
+        if project:  # pip has left the lock's wheel of that version in place.
+            environment.put([wheel])
         python, sign_of_use = environment.python, environment.sign_of_use()
         command = fill_command(test, job.test_placeholders(python), job.target)
         if emulator:

@@ -131,6 +131,11 @@ class Lock:
     workspace: LockedPackage | None = None
     has_conflicts: bool = False
 
+    @property
+    def states_markers(self) -> bool:
+        """Older locks of Poetry and pdm list a package for Windows like any other."""
+        return self.kind not in (LockKind.POETRY, LockKind.PDM)
+
     def named(self, name: str) -> list[LockedPackage]:
         """A lock may hold one version for some hosts, and another for the rest."""
         return self._by_project.get(canonicalize_name(name), [])

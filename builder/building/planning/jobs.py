@@ -70,8 +70,8 @@ def at_version(packages: Sequence[Package], typed: str) -> list[Package]:
     """`latest` lifts the pin of each package that comes from an index. A range still holds."""
     moved = []
     for package in packages:
-        source, locked = package.source, package.lock.named(package.name) if package.lock else ()
-        is_own = any(each.source for each in locked)
+        source, project = package.source, package.project
+        is_own = project and any(each.source for each in project.lock.named(package.name))
         if isinstance(source, Download) and not source.requirement.url and not is_own:
             newest = source.name if source.is_pinned else str(source)
             text = newest if typed.lower() == "latest" else f"{source.name}=={typed}"

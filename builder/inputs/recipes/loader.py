@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
 from builder.inputs.recipes.locking import find_lock, in_project
-from builder.inputs.recipes.model import Layer, Package
+from builder.inputs.recipes.model import Layer, Package, Project
 from builder.inputs.sources.locations import Download, Location, parse_location
 from builder.inputs.sources.tree import RECIPE_FILENAME
 from tierwheel.errors import UsageError
@@ -100,8 +101,15 @@ def load_recipe(path: Path) -> tuple[Package, ...]:
     if "lock" in top:
         # A recipe that was moved to the root goes on working.
         folder, lock = find_lock(top["lock"], [folder, own])
+    packages = _packages(top, folder, lock, path)
+    names = frozenset(canonicalize_name(package.name) for package in packages)
+    project = Project(folder, lock, names) if lock else None
+    return tuple(replace(package, project=project) for package in packages)
+
+
+def _packages(top: dict[str, Any], folder: Path, lock: Lock | None, path: Path) -> list[Package]:
     if "package" not in top:
-        return (_package(top, (), folder, lock, str(path)),)
+        return [_package(top, (), folder, lock, str(path))]
     if misplaced := top.keys() & _IDENTITY.keys():
         raise InvalidRecipe(f"{path}: {min(misplaced)!r} belongs under a [[package]] header")
     shared = _layers(top, folder, str(path))
@@ -113,7 +121,7 @@ def load_recipe(path: Path) -> tuple[Package, ...]:
             raise InvalidRecipe(f"{where}: {package.name} is listed twice. Give each its own name")
     if not packages:
         raise InvalidRecipe(f"{path} lists no package. Add a [[package]] with a source")
-    return tuple(packages.values())
+    return list(packages.values())
 
 
 def packages_for(source: str | None) -> tuple[Package, ...]:
@@ -152,7 +160,6 @@ def _package(
         version=fields.get("version"),
         subdirectory=fields.get("subdirectory", "."),
         layers=shared + _layers(fields, folder, where),
-        lock=lock,
         follows_lock=bool(lock) and is_bare,
     )
 

@@ -25,11 +25,13 @@ def find_lock(name: str, roots: Sequence[Path]) -> tuple[Path, Lock]:
     raise UsageError(f"there is no lock {roots[0] / name}. Lock the project, or correct 'lock'")
 
 
-def location_of(locked: LockedPackage, root: Path) -> Location:
-    if place := locked.source:
-        place = unquote(urlsplit(place).path) if place.startswith("file:") else place
-        return in_project(parse_location(place, root), root)
-    return Download(Requirement(locked.requirement), locked)
+def own_location(locked: LockedPackage, root: Path) -> Location | None:
+    """The folder or repository of a workspace member, or of a path or git dependency."""
+    place = locked.source
+    if place.startswith("git+"):
+        return parse_location(place, root)
+    folder = root / (unquote(urlsplit(place).path) if place.startswith("file:") else place)
+    return in_project(Folder(folder.resolve()), root) if place and folder.is_dir() else None
 
 
 def in_project(location: Location, root: Path) -> Location:
@@ -40,8 +42,9 @@ def in_project(location: Location, root: Path) -> Location:
 
 def as_locked(package: Package, facts: Facts) -> Package | None:
     """With the source that the lock has for such a host. None if that host does not install it."""
-    if not (lock := package.lock) or not package.follows_lock:
+    if not package.project or not package.follows_lock:
         return package
+    lock, root = package.project.lock, package.folder
     if not (named := lock.named(package.name)):
         raise UsageError(
             f"{lock.path.name} does not have {package.name}. Take it out of the recipe, or add it "
@@ -52,7 +55,9 @@ def as_locked(package: Package, facts: Facts) -> Package | None:
             raise UsageError(
                 f"{lock.path.name} does not pin {locked.name}. Give it a version with =="
             )
-        source = location_of(locked, package.folder)
+        source: Location = Download(Requirement(locked.requirement), locked)
+        if locked.source:
+            source = own_location(locked, root) or parse_location(locked.source, root)
         inside = locked.subdirectory if locked.source else package.subdirectory
         return replace(package, source=source, version=locked.version or None, subdirectory=inside)
     return None

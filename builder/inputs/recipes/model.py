@@ -95,6 +95,16 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Project:
+    """What a recipe with a `lock` speeds up. Its commands run in the lock's environment."""
+
+    root: Path
+    lock: Lock
+    # The names of the recipe's packages.
+    rebuilt: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class Package:
     name: str
     source: Location
@@ -103,8 +113,7 @@ class Package:
     version: str | None = None
     subdirectory: str = "."
     layers: tuple[Layer, ...] = ()
-    # It gives the environment in which those commands run.
-    lock: Lock | None = None
+    project: Project | None = None
     # The source is then a bare name, until `as_locked` has looked it up for some host.
     follows_lock: bool = False
 
