@@ -48,7 +48,7 @@ class Bar:
     @property
     def is_outdated(self) -> bool:
         """Hosts got this wheel once, and do so no longer."""
-        return self.on_index in ("replaced", "yanked", "deleted")
+        return self.on_index in ("replaced", "yanked", "recalled", "deleted")
 
 
 @dataclass(frozen=True)

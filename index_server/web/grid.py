@@ -1,25 +1,17 @@
-"""Lays out what each kind of host gets of a release as a table, with the gaps below it."""
+"""Lays out what each kind of host gets of a release as a table."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
-import msgspec
 from packaging.specifiers import SpecifierSet
 
-from index_server.http.api import details_of
-from index_server.projects import Project
 from index_server.web.releases import ShownRelease
-from tierwheel.coverage.gaps import Fleet, FleetSurvey, Gap, Problem
 from tierwheel.coverage.hosts import Band, every_host, joined, tiers_of
-from tierwheel.coverage.needs import Needs
 from tierwheel.coverage.rule import Delivery, coverage
-from tierwheel.index.published import PublishedProject
 from tierwheel.ranking import ListedFile
-from tierwheel.requirements import Line
-from tierwheel.wheels.tags import Platform, dotted
+from tierwheel.wheels.tags import Platform
 
 # Kinds of host, times the release's files. numpy needs about 20,000.
 MAX_WORK = 300_000
@@ -89,18 +81,3 @@ def _rows(deliveries: Iterator[Delivery]) -> list[GridRow]:
     rows.sort(key=lambda row: row.system.first)
     rows.sort(key=lambda row: row.python.first, reverse=True)
     return sorted(rows, key=lambda row: row.python.family)
-
-
-def gaps_of(project: Project, release: ShownRelease, grid: Grid) -> list[Gap]:
-    """Those that `status` reports for hosts that pin the release, and a newer one with no tiers."""
-    if not release.has_tiers or release.state != "available" or grid.is_too_large:
-        return []
-    published = PublishedProject.from_json(msgspec.to_builtins(details_of(project, None)))
-    # `status` lets a wheel for many Pythons stand for its own Python, and so does this server.
-    free = FleetSurvey(published, project.files(), Fleet(dotted(sys.version_info[:2]), "any"))
-    pinned = replace(free, needs=Needs([Line(f"{project.name}=={release.version}", "")]))
-    gaps = [each.gap for each in pinned.standings() if each.gap]
-    if free.model == pinned.model:
-        found = (each.gap for each in free.standings())
-        gaps += [gap for gap in found if gap and gap.problem is Problem.NEWER_VERSION]
-    return list(dict.fromkeys(gaps))

@@ -8,7 +8,9 @@ import faulthandler
 import re
 import sys
 from email.message import EmailMessage
+from functools import partial
 from html import escape, unescape
+from urllib.parse import quote, unquote
 
 import nh3
 from readme_renderer.clean import ALLOWED_ATTRIBUTES, ALLOWED_TAGS
@@ -17,6 +19,10 @@ _ID_PREFIX = "user-content-"
 _CLASS_PREFIX = "readme-"
 # The page's own headings are h1 and h2.
 _HEADING_SHIFT = 2
+
+# readme_renderer would drop a list's letters, and the targets that <a name> makes.
+ALLOWED_ATTRIBUTES["ol"] |= {"class", "type"}
+ALLOWED_ATTRIBUTES["a"] |= {"name"}
 
 
 def to_html(text: str, content_type: str) -> str:
@@ -39,11 +45,12 @@ def _confine(html: str) -> str:
     """Load nothing, and take no id or style of the page's own. The sanitiser has the last word."""
     html = re.sub(r'<img((?: [a-z]+="[^"]*")*)>', _alternative_text, html)
     html = re.sub(r"(</?h)([1-6])", lambda h: f"{h[1]}{min(int(h[2]) + _HEADING_SHIFT, 6)}", html)
+    targets = {_own(unescape(each)) for each in re.findall(r' (?:id|name)="([^"]*)"', html)}
     return nh3.clean(
         html,
         tags=ALLOWED_TAGS - {"img", "picture"},
         attributes=ALLOWED_ATTRIBUTES,
-        attribute_filter=_confine_attribute,
+        attribute_filter=partial(_confine_attribute, targets),
         link_rel="nofollow noreferrer",
         url_schemes={"http", "https", "mailto"},
     )
@@ -56,16 +63,28 @@ def _alternative_text(image: re.Match[str]) -> str:
     return f'<span class="image">{escape(text) if is_told else "image"}</span>'
 
 
-def _confine_attribute(_tag: str, name: str, value: str) -> str | None:
+def _confine_attribute(targets: set[str], _tag: str, name: str, value: str) -> str | None:
     if name == "class":
         return " ".join(_CLASS_PREFIX + word for word in value.split())
-    if name == "id":
-        return _ID_PREFIX + value.removeprefix(_ID_PREFIX)
+    if name in ("id", "name"):
+        return _own(value)
     if name == "href" and value.startswith("#"):
-        return f"#{_ID_PREFIX}{value[1:].removeprefix(_ID_PREFIX)}"
+        return _link_within(_own(unquote(value[1:])), targets)
     if name == "href" and not re.match(r"https?://|mailto:", value, re.IGNORECASE):
         return None  # A path in the project's repository, which means nothing here.
     return value
+
+
+def _own(target: str) -> str:
+    return _ID_PREFIX + target.removeprefix(_ID_PREFIX)
+
+
+def _link_within(target: str, targets: set[str]) -> str | None:
+    """A heading's id is in lower case, however a link spells it."""
+    for spelling in (target, target.lower()):
+        if spelling in targets:
+            return f"#{quote(spelling)}"
+    return "#description" if target in map(_own, ("", "top", "readme")) else None
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ from index_server.storage.documents import Snapshot
 from index_server.web.browsing import name_in, page_of, search
 from index_server.web.chart import chart_groups
 from index_server.web.descriptions import Description, Descriptions
-from index_server.web.grid import Grid, gaps_of
-from index_server.web.offers import Offers
+from index_server.web.grid import Grid
+from index_server.web.offers import offer_of
 from index_server.web.releases import (
     ShownRelease,
     featured,
@@ -159,10 +159,9 @@ def _answers(
         "preferred": unpinned_choice(releases),
         "is_overlay": bool(project.hosted.value.files and project.mirrored.files),
         "grid": grid,
-        "offers": Offers(grid),
-        "gaps": gaps_of(project, release, grid),
+        "offer": offer_of(grid),
         "workloads": chart_groups((each.results for each in measured), release),
         "page": page_of(files, page_number, FILES_PER_PAGE),
-        "shown": {file.listed: file for file in files},
-        "page_numbers": {file.listed: at // FILES_PER_PAGE + 1 for at, file in enumerate(files)},
+        "shown": {file.listed.filename: file for file in files},
+        "page_numbers": {f.listed.filename: at // FILES_PER_PAGE + 1 for at, f in enumerate(files)},
     }

@@ -1,5 +1,6 @@
 """A project's files, hosted, deleted and upstream's, as releases. Pure functions."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from packaging.version import Version
 from index_server.catalog.manifest import Action, HistoryEntry, HostedFile
 from index_server.projects import Project
 from index_server.storage.repository import METADATA_SUFFIX, Blob
-from tierwheel.coverage.rule import build_of
 from tierwheel.ranking import ListedFile
 from tierwheel.tiers import in_order
 from tierwheel.wheels.marker import InvalidMarker, Marker
@@ -28,7 +28,7 @@ class ShownFile:
     hosted: HostedFile | None = None
     # Where the store has it. A page never asks upstream for a file.
     metadata: Blob | None = None
-    # The latest yank or deletion that names it.
+    # The latest yank, recall or deletion that names it.
     withdrawal: HistoryEntry | None = None
     is_blocked: bool = False
 
@@ -96,17 +96,18 @@ class ShownRelease:
         return any(file.has_marker and file.state != "deleted" for file in self.files)
 
     @property
-    def withdrawals(self) -> dict[tuple[str, str], list[str]]:
-        """The builds that were yanked or deleted, by that state and its reason."""
+    def limits_python(self) -> bool:
+        """Whether a Requires-Python says more than a lower bound."""
+        return any(re.search("<|[=!~]=", file.listed.requires_python) for file in self.files)
+
+    @property
+    def withdrawals(self) -> dict[tuple[str, str], list[ListedFile]]:
+        """The files that were yanked, recalled or deleted, by that state and its reason."""
         found = defaultdict(list)
-        offered = {build_of(file.listed) for file in self.files if file.state == "available"}
-        for file in sorted(self.files, key=lambda file: file.listed.merit):
-            if file.state in ("yanked", "recalled", "deleted"):
-                # Where another Python or system still has that build, only the name tells which.
-                build = build_of(file.listed)
-                name = file.listed.filename if build in offered else build
-                found[file.state, file.reason].append(name)
-        return {why: list(dict.fromkeys(builds)) for why, builds in found.items()}
+        for file in self.files:
+            if file.state not in ("available", "blocked"):
+                found[file.state, file.reason].append(file.listed)
+        return found
 
     @property
     def published_at(self) -> datetime | None:

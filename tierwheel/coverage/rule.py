@@ -1,5 +1,6 @@
 """What each kind of host gets. `status`, the project's page, `build` and `publish` all ask here."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -56,7 +57,13 @@ def coverage(
 ) -> Iterator[Delivery]:
     """`files` are all that the index lists of a project, or of one release, with the yanked."""
     known = [*files, *deleted]
-    platforms = {tag.platform for file in known for tag in file.name.tags}
+    # Each file's place among them, by tag, so that no host needs a look at all of them.
+    places = defaultdict(list)
+    for place, file in enumerate(known):
+        for tag in file.name.tags:
+            places[tag].append(place)
+    sdists = {place for place, file in enumerate(known) if not file.name.is_wheel}
+    platforms = {tag.platform for tag in places}
     offered = {file.filename for file in files if file.yanked is None}
 
     @cache
@@ -65,8 +72,8 @@ def coverage(
 
     @cache
     def fitting(tag: Tag) -> tuple[list[Tag], list[ListedFile]]:
-        taken = set(tags := tags_taken_by(tag, among=platforms))
-        return tags, [f for f in known if not f.name.is_wheel or taken & f.name.tags]
+        tags = [each for each in tags_taken_by(tag, among=platforms) if each in places]
+        return tags, [known[place] for place in sorted(sdists.union(*(places[t] for t in tags)))]
 
     for kind in hosts:
         tags, candidates = fitting(kind.tag)

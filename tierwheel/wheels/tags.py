@@ -3,6 +3,7 @@
 import re
 from collections.abc import Set
 from dataclasses import dataclass
+from functools import lru_cache
 
 from packaging.tags import (
     Tag,
@@ -35,6 +36,7 @@ class Platform:
     oldest: tuple[int, ...] = ()
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def parse(cls, tag: str) -> "Platform":
         oldest: tuple[int, ...]
         if versioned := re.fullmatch(r"([a-z]+)_(\d+)_(\d+)_(.+)", tag):

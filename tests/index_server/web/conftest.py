@@ -1,8 +1,11 @@
 import re
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 from bs4 import BeautifulSoup
 
+from tests.support.servers import start_http, start_index
 from tests.support.wheels import make_wheel
 
 BROWSER = {"accept": "text/html,*/*;q=0.8"}
@@ -26,13 +29,19 @@ def text(page, selector):
 
 def grid(page):
     """The cells of each row, by its heading."""
-    return {text(row, "th"): texts(row, "td") for row in page.select(".grid tbody tr")}
+    return {text(row, "th"): texts(row, "td") for row in page.select(".grid tbody tr:has(th)")}
+
+
+def promise(page):
+    """The program of the page's command, and the file that it is said to get."""
+    link = page.select_one("#install .command p a")
+    return text(page, "#install > .command code").split()[0], link["href"].partition("#")[2]
 
 
 def cells_for(page, python, system, version=()):
     """A host's cells by tier, found from the rows' words as a reader would. Empty with no row."""
     fitting = []
-    for row in page.select(".grid tbody tr"):
+    for row in page.select(".grid tbody tr:has(th)"):
         place = text(row, "th small")
         pythons = text(row, "th").removesuffix(place).strip()
         if re.match(r"C?Python", pythons) and _holds(pythons.partition(" ")[2], python):
@@ -48,7 +57,8 @@ def cells_for(page, python, system, version=()):
 
 def _holds(words, version):
     """`words` are such as 3, 3.9+, 3.9 to 3.11 or up to 3.8."""
-    numbers = [tuple(map(int, each.split("."))) for each in re.findall(r"\d[\d.]*", words)] or [()]
+    found = re.findall(r"\d+(?:\.\d+)*", words)
+    numbers = [tuple(map(int, each.split("."))) for each in found] or [()]
     first, last = () if words.startswith("up") else numbers[0], numbers[-1]
     return first <= version and (words.endswith("+") or version[: len(last)] <= last)
 
@@ -67,3 +77,20 @@ def describe(client, tmp_path):
         return visit(client).select_one("#description")
 
     return publish_and_visit
+
+
+@pytest.fixture(scope="module")
+def overlays(tmp_path_factory):
+    """A running index. Its upstream serves the folder `upstream`."""
+    folder = tmp_path_factory.mktemp("overlays")
+
+    class Upstream(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with (
+        start_http(partial(Upstream, directory=folder / "upstream")) as url,
+        start_index(folder / "store", "--upstream", url) as index,
+    ):
+        index.upstream = folder / "upstream"
+        yield index

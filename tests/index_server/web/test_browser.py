@@ -160,14 +160,13 @@ def test_the_project_page_draws_its_charts_and_leads_to_a_wheel(open_page, site)
 
 def test_a_copied_command_installs_and_holds_no_token(open_page, site, tmp_path):
     signed_in = site.url.replace("://", f"://__token__:{site.token}@")
-    page = open_page(f"{signed_in}project/pure-tool/", http_credentials=None)
-    page.get_by_text("Other ways to install").click()
+    page = open_page(f"{signed_in}project/demo/", http_credentials=None)
     command = copy(page, "With Tierwheel")
-    assert command == f"tierwheel install --index {site.url} pure-tool==1.0"
+    assert command == f"tierwheel install --index {site.url} demo==1.0"
     assert site.token not in page.content()
     python = make_environment(tmp_path / "venv")
     tierwheel(*shlex.split(command)[1:], "--python", python, env={"TIERWHEEL_TOKEN": site.token})
-    run(python, "-c", "import pure_tool")
+    run(python, "-c", "import demo")
 
 
 def test_behind_a_proxy_on_plain_http_commands_have_the_readers_own_url(open_page, proxy):
@@ -178,9 +177,9 @@ def test_behind_a_proxy_on_plain_http_commands_have_the_readers_own_url(open_pag
     page.get_by_role("searchbox").fill("demo")
     page.get_by_role("button", name="Search").click()
     page.get_by_role("link", name="demo").click()
-    page.get_by_text("Other ways to install").click()
     trust = f"--trusted-host {root.split('/')[2]}"
-    assert copy(page, "For avx2") == f"pip install --index-url {root}avx2/simple/ {trust} demo==1.0"
+    assert copy(page, "With Tierwheel") == f"tierwheel install --index {root} {trust} demo==1.0"
+    expect(page.locator("#wheels .url")).to_have_text(f"{root}TIER/simple/")
     expect(page.get_by_text("This address is plain HTTP")).to_be_visible()
     expect(page.locator("[data-host]")).to_have_text("wheels.test")
 

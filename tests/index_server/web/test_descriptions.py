@@ -86,7 +86,18 @@ def test_links_lead_to_other_sites_or_within_the_description():
 PIECES = [
     *("<script>", "</script>", "<style>", "<img src=x onerror=y ", "<svg>", "<form>", "<h1>", ">"),
     *('<a id="install" class="copy" ', 'href="javascript:x" ', 'title="', 'alt="', '"', "<!--"),
-    *("![", "](", ")", "```", "\n\n", "</div>", "<div data-path=x style=y>", "&lt;", "text"),
+    *(
+        '<a name="install">',
+        "![",
+        "](",
+        ")",
+        "```",
+        "\n\n",
+        "</div>",
+        "<div data-path=x style=y>",
+        "&lt;",
+        "text",
+    ),
 ]
 
 
@@ -94,8 +105,9 @@ PIECES = [
 def test_no_markup_loads_runs_or_borrows_from_the_page(source):
     for element in html_of(source).find_all():
         assert element.name not in ("script", "style", "img", "svg", "form", "h1", "h2")
-        assert element.attrs.keys() <= {"id", "class", "href", "rel", "title", "lang"}
-        assert element.get("id", "user-content-").startswith("user-content-")
+        assert element.attrs.keys() <= {"id", "name", "class", "href", "rel", "title", "lang"}
+        for key in ("id", "name"):
+            assert element.get(key, "user-content-").startswith("user-content-")
         assert all(name.startswith("readme-") for name in element.get("class", []))
         assert element.get("href", "#").startswith(("#", "http"))
 

@@ -8,8 +8,7 @@ from packaging.version import Version
 
 from index_server.web.grid import Grid
 from index_server.web.releases import ShownFile, ShownRelease
-from tests.index_server.web.conftest import CLEAN, grid, texts, visit
-from tests.support.multi import make_multi
+from tests.index_server.web.conftest import CLEAN, grid, promise, texts, visit
 from tests.support.wheels import BUILD_TAGS, make_release, make_sdist, make_wheel
 from tierwheel.ranking import Host, ListedFile, pinned_choices, view
 from tierwheel.wheels.name import FileName
@@ -51,13 +50,13 @@ def test_each_host_has_one_row_that_says_what_it_gets(client, tmp_path):
 
 
 def test_a_tier_that_installers_pass_over_is_not_promised(client, tmp_path):
-    client.published(
+    _, avx2 = client.published(
         make_wheel(tmp_path, tier="baseline", tag=TAG, marker=CLEAN),
         make_wheel(tmp_path, tier="avx2", tag=f"cp311-abi3-{LINUX}", marker=CLEAN),
     )
     page = visit(client)
     assert grid(page)[ROW][1] == "baseline outranks avx2"
-    assert any("get baseline and not avx2" in each for each in texts(page, ".caveat"))
+    assert promise(page) == ("tierwheel", avx2.name)
 
 
 def test_withdrawals_show_what_hosts_get_now_and_why(client, tmp_path):
@@ -66,7 +65,7 @@ def test_withdrawals_show_what_hosts_get_now_and_why(client, tmp_path):
     client.withdraw("delete", tier="avx2", reason="wrong sums")
     page = visit(client)
     assert grid(page)[ROW] == [*["baseline yanked, if pinned"] * 2, "avx512 audited"]
-    assert texts(page, "p.notice") == ["Yanked: baseline. crashes", "Deleted: avx2. wrong sums"]
+    assert texts(page, "p.notice q") == ["crashes", "wrong sums"]
 
 
 def test_a_rebuild_takes_the_cell_until_it_is_yanked(client, tmp_path):
@@ -78,7 +77,7 @@ def test_a_rebuild_takes_the_cell_until_it_is_yanked(client, tmp_path):
     page = visit(client)
     assert page.select_one(".cell a")["href"] == f"#{first.name}"
     assert grid(page)[ROW][1] == "avx2 avx2 r2 yanked"
-    assert texts(page, "p.notice") == ["Yanked: avx2 r2. slower"]
+    assert texts(page, "p.notice a") == [second.name]
 
 
 @pytest.mark.parametrize(
@@ -126,23 +125,6 @@ def test_the_patch_level_has_its_say_in_the_rows(condition, pythons):
     assert [str(row.python) for row in rows] == pythons
 
 
-def test_the_gaps_agree_with_the_grid_on_a_yanked_baseline(client, tmp_path):
-    parts = make_release(tmp_path, tag=TAG)
-    client.published(*parts, make_multi(parts, tag=TAG))
-    client.withdraw("yank", tier="baseline", reason="crashes")
-    page = visit(client)
-    assert grid(page)[ROW][0] == "multi yanked, if pinned"
-    [gap] = texts(page, "#gaps li")
-    assert "the yanked multi" in gap
-
-
-def test_a_yank_of_one_pythons_wheel_names_the_file(client, tmp_path):
-    tags = (TAG, f"cp312-cp312-{LINUX}")
-    first, _ = client.published(*(make_wheel(tmp_path, tier="avx2", tag=tag) for tag in tags))
-    client.withdraw("yank", file=first.name, reason="crashes")
-    assert first.name in texts(visit(client), "p.notice")[0]
-
-
 @settings(max_examples=40)
 @given(
     st.dictionaries(
@@ -170,4 +152,5 @@ def test_any_host_has_at_most_one_row_and_it_is_the_rankings_answer(wheels, mino
     tags = tags_taken_by(Tag(f"cp3{minor}", f"cp3{minor}", f"manylinux_2_{glibc}_x86_64"))
     answers = [pinned_choices(view(files, tier), Host(tier, tags)) for tier in table.tiers]
     shown = [[list(cell.taken) for cell in row.cells] for row in rows]
-    assert shown == [answers] * any(answers)
+    # Hosts that get nothing have a row only if it names a wheel that they miss.
+    assert shown == [answers] or not (shown or any(answers))

@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 import pytest
 
 from tests.index_server.conftest import bearer, new_token
-from tests.index_server.web.conftest import BROWSER, CLEAN, grid, text, texts, visit
+from tests.index_server.web.conftest import BROWSER, CLEAN, grid, promise, text, texts, visit
 from tests.support.multi import make_multi
 from tests.support.servers import start_http
 from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
@@ -118,20 +118,16 @@ def test_a_wheel_shows_its_training_and_what_it_lacks(client, tmp_path):
     page = visit(client)
     assert "a profile of the avx2 build" in facts(page, wheel)["Training"]
     assert facts(page, wheel)["Beside stock"].endswith("stock.whl compiled module demo._avif")
-    assert texts(page, "#gaps li") == ["demo 1.0: it lacks stock's demo._avif."]
 
 
-def test_the_first_command_is_the_one_that_suits_most_people(client, tmp_path):
-    def first():
-        return texts(visit(client), "#install .command")[0]
-
+def test_the_command_is_the_one_that_suits_most_people(client, tmp_path):
     parts = make_release(tmp_path)
     client.published(parts[0])
-    assert first().startswith("With pip gets the baseline wheel")
+    assert promise(visit(client)) == ("pip", parts[0].name)
     client.published(*parts[1:])
-    assert first().startswith("With Tierwheel")
+    assert promise(visit(client)) == ("tierwheel", parts[2].name)
     (multi,) = client.published(make_multi(parts))
-    assert first().startswith("With pip gets the multi wheel, which picks baseline, avx2 or avx512")
+    assert promise(visit(client)) == ("pip", multi.name)
     assert facts(visit(client), multi)["Contains"] == "baseline avx2 avx512"
 
 
@@ -139,7 +135,9 @@ def test_with_no_baseline_there_is_no_command_for_any_cpu(client, tmp_path):
     client.published(make_wheel(tmp_path, tier="avx2"))
     page = visit(client)
     assert "testserver/simple/" not in text(page, "#install")
-    assert texts(page, ".caveat") == ["All baseline CPUs get nothing.", "All hosts get nothing."]
+    assert grid(page)[ROW][0] == "nothing no wheel"
+    client.withdraw("yank")
+    assert not visit(client).select("#install")
 
 
 @pytest.mark.parametrize(
@@ -276,7 +274,7 @@ def test_a_multi_wheel_that_names_its_parts_wrongly_still_has_a_page(client, tmp
     parts = make_release(tmp_path)
     marker = {"combined_from": {"not a wheel": "ab" * 32}}
     *_, multi = client.published(*parts, make_multi(parts, marker=marker))
-    assert facts(visit(client), multi)["Combined from"] == "not a wheel"
+    assert facts(visit(client), multi)["Combined from"].startswith("not a wheel")
 
 
 def test_hundreds_of_files_come_in_pages_with_none_lost(client, tmp_path, monkeypatch):
@@ -344,9 +342,6 @@ def test_an_overlay_opens_on_its_own_release_and_names_upstreams_newer_one(mirro
     assert text(page, ".heading") == "demo 1.0 baseline avx2 Overlay"
     assert grid(page)[ROW] == ["stock unaudited", "avx2 audited", "avx2 no avx512 wheel"]
     assert texts(page, ".notice")[0].endswith("can install 2.0 gets that, from upstream.")
-    assert texts(page, "#gaps li") == [
-        "demo 2.0: this newer version has no tiers, so hosts get stock."
-    ]
     assert texts(visit(mirror, "/"), ".projects li") == ["demo 1.0 Overlay avx2"]
 
 

@@ -1,110 +1,42 @@
-"""Each command on a project's page, run as written, gets the wheel that the page promised."""
+"""Each command on a project's page, run as written, gets the file that the page promised.
 
+PROMISE_SEEDS=500 tries that many random projects.
+"""
+
+import os
 import platform
-import random
 import shlex
 import sys
-from collections import defaultdict
-from functools import partial
-from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
+from packaging.tags import sys_tags
+from packaging.utils import parse_wheel_filename
 
 from tests.client_plugin.environments import Environment, drives_installers
-from tests.index_server.web.conftest import cells_for, text, visit
-from tests.support.multi import make_multi
+from tests.index_server.web.conftest import cells_for, promise, text, visit
+from tests.index_server.web.histories import MUSL, OLD, random_history, tier_of
 from tests.support.programs import program, run
-from tests.support.servers import start_http, start_index
-from tests.support.wheels import BUILD_TAGS, PYTHON, make_sdist, make_wheel
+from tests.support.wheels import BUILD_TAGS
 
 pytestmark = drives_installers
 
-OWN, ABI3 = f"{PYTHON}-{PYTHON}", "cp39-abi3"
-OLD, NEW, MUSL = "manylinux_2_17_x86_64", "manylinux_2_28_x86_64", "musllinux_1_2_x86_64"
-PYTHONS = [OWN, OWN, ABI3, "cp39.cp310-none", "py3-none"]
-PLATFORMS = [OLD, OLD, NEW, f"{OLD}.{MUSL}", f"{OLD}.{NEW}"]
-ELSEWHERE = [f"{ABI3}-macosx_10_9_universal2", f"{ABI3}-win_amd64", "py3-none-any"]
-# The cases that pages once got wrong: each build's tag, then what is yanked and deleted.
-KNOWN = [
-    ({"stock": f"{OWN}-{NEW}", "1baseline": f"{OWN}-{OLD}", "3avx2": f"{OWN}-{OLD}"}, [], []),
-    ({"1baseline": f"{OWN}-{OLD}", "3avx2": f"{ABI3}-{OLD}"}, [], []),
-    ({"1baseline": f"{ABI3}-{OLD}", "3avx2": f"{OWN}-{NEW}"}, [], []),
-    ({"3avx2": f"{OWN}-{OLD}"}, [], []),
-    (dict.fromkeys(["1baseline", "3avx2", "4avx512"], f"{OWN}-{OLD}"), ["1baseline"], ["3avx2"]),
-    (dict.fromkeys(["1baseline", "3avx2", "3avx2_r02"], f"{OWN}-{OLD}"), ["3avx2_r02"], []),
-    (dict.fromkeys(["1baseline", "3avx2", "1multi"], f"{ABI3}-{OLD}.{MUSL}"), [], []),
-    ({"sdist": "", "1baseline": f"{OWN}-{OLD}", "3avx2": f"{ABI3}-{OLD}"}, ["1baseline"], []),
-]
-RANDOM_RELEASES = 14
-BACKEND = {
-    "pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'b'\nbackend-path = ['.']\n",
-}
-
-
-def random_release(seed):
-    chance = random.Random(seed)
-    builds = ["stock", "1baseline", "1baseline_r02", "2sse4", "3avx2", "3avx2_r02", "4avx512"]
-    tags = {
-        build: f"{chance.choice(PYTHONS)}-{chance.choice(PLATFORMS)}"
-        for build in sorted(chance.sample(builds, 5), key=builds.index)
-    }
-    ours = [build for build in tags if build != "stock"]
-    *yanked, deleted = chance.sample(ours, 3)
-    return tags | {"other": chance.choice(ELSEWHERE)}, yanked[seed % 3 :], [deleted] * (seed % 2)
-
-
-def make_file(folder, name, build, tag, earlier):
-    """What it installs holds the name of the file that it came from."""
-    if build == "sdist":
-        wheel = make_wheel(folder / "inner", name, files={f"{name}/from": f"{name}-1.0.tar.gz"})
-        backend = (
-            "def build_wheel(folder, *_, **__):\n"
-            f"    open(folder + '/{wheel.name}', 'wb').write({wheel.read_bytes()!r})\n"
-            f"    return {wheel.name!r}\n"
-        )
-        return make_sdist(folder, name, files=BACKEND | {"b.py": backend})
-    if build == "1multi":
-        return make_multi(earlier, tag=tag, files={f"{name}/from": f"{name}-1.0-1multi-{tag}.whl"})
-    tier = next((tier for tier, start in BUILD_TAGS.items() if build.startswith(start)), None)
-    build = build if tier else ""
-    filename = "-".join(filter(None, [name, "1.0", build, tag])) + ".whl"
-    return make_wheel(
-        folder, name, tier=tier, build=build, tag=tag, files={f"{name}/from": filename}
-    )
+SEEDS = int(os.environ.get("PROMISE_SEEDS", "24"))
+TIERS = list(BUILD_TAGS)
+INSTALLERS = {"pip": "pip", "uv": "uv pip"}
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """Overlays on an upstream that has the stock wheels. `pages` are as seen from wheels.test."""
-    folder = tmp_path_factory.mktemp("promises")
-
-    class Upstream(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-    with (
-        start_http(partial(Upstream, directory=folder / "upstream")) as upstream,
-        start_index(folder / "store", "--upstream", upstream) as index,
-    ):
-        index.pages = {}
-        releases = [*KNOWN, *map(random_release, range(RANDOM_RELEASES))]
-        for number, (tags, yanked, deleted) in enumerate(releases):
-            name, ours = f"p{number}", {}
-            for build, tag in tags.items():
-                if build[0].isdigit():
-                    ours[build] = make_file(folder, name, build, tag, list(ours.values()))
-                else:
-                    make_file(folder / "upstream" / name, name, build, tag, [])
-            project = f"api/v1/projects/{name}"
-            index.http.put(f"{project}/overlay", json={"enabled": True}).raise_for_status()
-            index.upload(*ours.values())
-            for action, builds in {"yank": yanked, "delete": deleted}.items():
-                for build in builds:
-                    address, body = f"{project}/releases/1.0/{action}", {"file": ours[build].name}
-                    index.http.post(address, json=body).raise_for_status()
-            index.pages[name] = visit(index.http, f"project/{name}/", host="wheels.test")
-        yield index
+def site(overlays):
+    """`pages` are as seen from wheels.test."""
+    made = [random_history(overlays, overlays.upstream, seed) for seed in range(SEEDS)]
+    overlays.histories = {history.name: history for history in made}
+    overlays.pages = {
+        name: visit(overlays.http, f"project/{name}/", host="wheels.test")
+        for name in overlays.histories
+    }
+    return overlays
 
 
 @pytest.fixture
@@ -129,114 +61,143 @@ def shell(site, tmp_path, monkeypatch):
     def call(command, env=None, **options):
         return run("sh", "-c", command, env=variables | (env or {}), cwd=tmp_path, **options)
 
-    call(text(site.pages["p0"], ".access .terminal code"))
+    call(
+        text(
+            next(page for page in site.pages.values() if page.select(".access")),
+            ".access .terminal code",
+        )
+    )
     call.site_packages = environment.site
     return call
 
 
-def command_on(page, label):
-    """Its words before the requirement, the requirement, and all that is said of it."""
-    for block in page.select("#install .command"):
-        if text(block, "strong") == label and block.select(".terminal"):
-            return *text(block, ".terminal code").rsplit(" ", 1), text(block, "p")
-    return None
+def named_in(cell):
+    return [link["href"].partition("#")[2] for link in cell.select("a")] if cell else []
 
 
-def promised(cell):
-    """The files that a cell names, with what it calls each."""
-    links = cell.select("a") if cell else []
-    return {link["href"].partition("#")[2]: link.text for link in links}
-
-
-def installed(shell):
-    return {path.parent.name: path.read_text() for path in shell.site_packages.glob("p*/from")}
-
-
-def this_host(page):
+def cell_of(page, tier, python=sys.version_info[:3], system="Linux x86-64, glibc", version=None):
+    """This host's by default. A tier with no column of its own fares as the one below it."""
     glibc = tuple(map(int, platform.libc_ver()[1].split(".")))
-    return cells_for(page, sys.version_info[:2], "Linux x86-64, glibc", glibc)
+    cells = cells_for(page, python, system, glibc if version is None else version)
+    return cells.get(tier, cells.get("baseline"))
 
 
-def run_together(shell, site, label, cell_on, in_place_of_pip="", **options):
-    """Runs the pages' commands as one, which takes a twentieth of the time. Returns the cells.
-
-    Of those that are promised nothing, the first is run, and must fail.
-    """
-    groups, cells = defaultdict(list), {}
-    for name, page in site.pages.items():
-        if command := command_on(page, label):
-            groups[command[0], bool(promised(cell_on(page)))].append(command[1])
-            cells |= {name: cell_on(page)} if promised(cell_on(page)) else {}
-    for (words, succeeds), requirements in sorted(groups.items()):
-        words = words.replace("pip install", in_place_of_pip) if in_place_of_pip else words
-        if succeeds:
-            # Some cells promise a yanked file, which `tierwheel install` keeps only if told to.
-            words = words.replace("tierwheel install", "tierwheel install --allow-withdrawn")
-            shell(" ".join([words, *requirements]), **options)
-        else:
-            failure = shell(f"{words} {requirements[0]}", check=False, **options)
-            assert "No matching distribution" in failure.stderr or "No solution" in failure.stderr
-    assert len(cells) >= 3
-    return cells
+def command_on(page):
+    """Its words before the requirement. Empty where the page has none."""
+    return text(page, "#install > .command code").rpartition(" ")[0]
 
 
-@pytest.mark.parametrize(
-    ("label", "tier"),
-    [
-        ("With pip", "baseline"),
-        ("With uv", "baseline"),
-        *((f"For {tier}", tier) for tier in ("sse4", "avx2", "avx512")),
-    ],
-)
-def test_pip_and_uv_get_the_wheel_in_this_hosts_cell(site, shell, label, tier):
-    cells = run_together(shell, site, label, lambda page: this_host(page).get(tier))
-    got = installed(shell)
-    assert got.keys() == cells.keys()
-    for name, filename in got.items():
-        files, said = promised(cells[name]), command_on(site.pages[name], label)[2]
-        assert filename in files, name
-        assert files[filename] in said, name
-        if "Yanked" in text(site.pages[name].find(id=filename).parent, "summary"):
-            assert f"the yanked {files[filename]} build" in said, name
+def from_the_table(site, tier):
+    """The options for the index URL under the table."""
+    (url,) = {text(page, "#wheels .url") for page in site.pages.values()} - {""}
+    return f"--index-url {url.replace('TIER', tier)} --trusted-host wheels.test"
 
 
-@pytest.mark.parametrize("tier", ["baseline", "avx2"])
-def test_tierwheel_also_gets_the_wheels_that_installers_pass_over(site, shell, tier):
-    cells = run_together(
-        shell,
-        site,
-        "With Tierwheel",
-        lambda page: this_host(page).get(tier),
-        env={"TIERWHEEL_TIER": tier, "NETRC": "/dev/null"},
-    )
-    got, passed_over = installed(shell), 0
-    for name, cell in cells.items():
-        _, outranks, best = text(cell, "small").partition("outranks ")
-        passed_over += bool(outranks)
-        if outranks:
-            assert got[name].split("-")[2][1:] == best.replace(" r", "_r0"), name
-        else:
-            assert got[name] in promised(cell), name
-    assert passed_over
+def install(shell, words, names, **options):
+    """All in one command, which takes a twentieth of the time. Returns where each came from."""
+    shell(" ".join([words, *(f"{name}==1.0" for name in names)]), **options)
+    return {name: (shell.site_packages / name / "from").read_text() for name in names}
 
 
-@pytest.mark.parametrize(
-    ("label", "python", "tag", "system", "version"),
-    [
-        ("For avx2", "3.10", OLD, "Linux x86-64, glibc", (2, 17)),
-        ("For avx2", "3.13", MUSL, "Linux x86-64, musl", (1, 2)),
-        ("With pip", "3.12", "macosx_14_0_arm64", "macOS Apple silicon, version", (14,)),
-        ("With pip", "3.9", "win_amd64", "Windows x86-64", ()),
-    ],
-)
-def test_other_systems_get_the_wheel_in_their_cell(
-    site, shell, tmp_path, label, python, tag, system, version
+def good_files(history, tier):
+    """Those that this host can use from that tier's view, by none of the product's rules."""
+    details = history.index.http.get(f"api/v1/projects/{history.name}").json()
+    ours = [f["filename"] for f in details["files"] if not (f["yanked"] or f["deleted"])]
+    return [
+        name
+        for name in [*ours, *(path.name for path in history.stock)]
+        if TIERS.index(tier_of(name) or "baseline") <= TIERS.index(tier)
+        and (name.endswith(".tar.gz") or not parse_wheel_filename(name)[3].isdisjoint(sys_tags()))
+        and platform.python_version() in SpecifierSet(history.requires_python)
+    ]
+
+
+@pytest.mark.parametrize("installer", INSTALLERS)
+@pytest.mark.parametrize("tier", ["baseline", "avx2", "avx512"])
+def test_pip_and_uv_get_the_file_in_the_table_and_no_yanked_one_beside_a_good_one(
+    site, shell, installer, tier
 ):
-    def cell_on(page):
-        cells = cells_for(page, tuple(map(int, python.split("."))), system, version)
-        return cells.get("avx2" if "avx2" in label else "baseline")
+    words = f"{INSTALLERS[installer]} install {from_the_table(site, tier)}"
+    named = {name: named_in(cell_of(page, tier)) for name, page in site.pages.items()}
+    got = install(shell, words, list(filter(named.get, named)))
+    assert got
+    for name, history in site.histories.items():
+        assert named[name] == ([got[name]] if name in got else []), name
+        if good := good_files(history, tier):
+            assert got.get(name) in good, name
+        elif name in got:
+            assert "yanked" in text(cell_of(site.pages[name], tier), "small"), name
 
-    download = f"pip download --no-deps -d got --python-version {python} --platform {tag}"
-    cells = run_together(shell, site, label, cell_on, download)
-    first_named = {next(iter(promised(cell))) for cell in cells.values()}
-    assert {path.name for path in (tmp_path / "got").iterdir()} == first_named
+    unserved = [name for name in named if name not in got]
+    if installer == "uv":  # The page says where it goes by the lower bound alone.
+        unserved = [name for name in unserved if "uv heeds" not in site.pages[name].text]
+    for name in unserved if installer == "uv" else unserved[:1]:
+        failure = shell(f"{words} {name}==1.0", check=False)
+        assert "No matching distribution" in failure.stderr or "No solution" in failure.stderr
+
+
+def is_promised_here(page):
+    """Whether the hosts that the command's promise names are this one's row."""
+    cell = cell_of(page, "baseline")
+    row = text(cell.parent, "th") if cell else ""
+    said = text(page, '#install a[href="#wheels"]')
+    return said.replace(",", "").lower() == row.replace(",", "").lower()
+
+
+@pytest.mark.parametrize("installer", INSTALLERS)
+def test_the_pip_command_gets_the_file_that_it_promises(site, shell, installer):
+    pages = {name: page for name, page in site.pages.items() if command_on(page).startswith("pip")}
+    (words,) = set(map(command_on, pages.values()))
+    named = {name: named_in(cell_of(page, "baseline")) for name, page in pages.items()}
+    words = words.replace("pip", INSTALLERS[installer], 1)
+    got = install(shell, words, list(filter(named.get, named)))
+    assert got == {name: files[0] for name, files in named.items() if files}
+    promised = {name: promise(page)[1] for name, page in pages.items() if is_promised_here(page)}
+    assert promised
+    assert promised.items() <= got.items()
+
+
+@pytest.mark.parametrize("tier", ["baseline", "avx512"])
+def test_the_tierwheel_command_gets_the_file_that_it_promises(site, shell, tier):
+    pages = {n: page for n, page in site.pages.items() if command_on(page).startswith("tierwheel")}
+    (words,) = set(map(command_on, pages.values()))
+    cells = {name: cell_of(page, tier) for name, page in pages.items()}
+    yanked = [name for name, cell in cells.items() if cell and "if pinned" in cell.text]
+    served = [name for name, cell in cells.items() if named_in(cell) and name not in yanked]
+    env = {"TIERWHEEL_TIER": tier, "NETRC": "/dev/null"}
+    got = install(shell, words, served, env=env)
+    for name in served:
+        if better := text(cells[name], "small").partition("outranks ")[2]:
+            assert got[name].split("-")[2][1:] == better.replace(" r", "_r0"), name
+        else:
+            assert [got[name]] == named_in(cells[name]), name
+    promised = {name: promise(page)[1] for name, page in pages.items() if is_promised_here(page)}
+    runnable = {
+        name: file
+        for name, file in promised.items()
+        if TIERS.index(tier_of(file) or "baseline") <= TIERS.index(tier)
+    }
+    assert runnable or tier == "baseline"
+    assert runnable.items() <= got.items()
+    for name in yanked[:1]:
+        assert shell(f"{words} {name}==1.0", env=env, check=False).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("tier", "python", "tag", "system", "version"),
+    [
+        ("avx2", (3, 10, 0), OLD, "Linux x86-64, glibc", (2, 17)),
+        ("avx2", (3, 13, 0), MUSL, "Linux x86-64, musl", (1, 2)),
+        ("baseline", (3, 12, 0), "macosx_14_0_arm64", "macOS Apple silicon, version", (14,)),
+        ("baseline", (3, 9, 0), "win_amd64", "Windows x86-64", ()),
+    ],
+)
+def test_other_systems_get_the_file_in_their_cell(
+    site, shell, tmp_path, tier, python, tag, system, version
+):
+    cells = {name: cell_of(p, tier, python, system, version) for name, p in site.pages.items()}
+    named = {name: files[0] for name, cell in cells.items() if (files := named_in(cell))}
+    host = f"--python-version {'.'.join(map(str, python))} --platform {tag}"
+    pins = " ".join(f"{name}==1.0" for name in named)
+    shell(f"pip download --no-deps -d got {host} {from_the_table(site, tier)} {pins}")
+    assert {path.name for path in (tmp_path / "got").iterdir()} == set(named.values())
