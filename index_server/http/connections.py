@@ -16,6 +16,8 @@ KEEP_ALIVE_SECONDS = 75
 MAX_HEAD_BYTES = 64 * 1024
 SWEEP_SECONDS = 1.0
 
+_HEAD_TOO_LARGE = f"the URL and headers are above the limit of {MAX_HEAD_BYTES:,} bytes. Send less"
+
 logger = logging.getLogger(__name__)
 
 
@@ -102,8 +104,12 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)  # Until the parser finds a head's end, or a body, in them.
         super().data_received(data)
-        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"the headers are above the limit of {MAX_HEAD_BYTES:,} bytes")
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self.send_400_response(_HEAD_TOO_LARGE)
+
+    def send_400_response(self, msg: str) -> None:
+        if not self.transport.is_closing():
+            super().send_400_response(msg)
 
     def resume_writing(self) -> None:
         self.since = monotonic()
@@ -114,6 +120,11 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        # One read can bring a whole head that is several times the limit.
+        lines = (len(name) + len(value) + len(": \r\n") for name, value in self.headers)
+        if len(self.url) + sum(lines) > MAX_HEAD_BYTES:
+            self.send_400_response(_HEAD_TOO_LARGE)
+            raise ValueError(_HEAD_TOO_LARGE)  # This stops the parser.
         self._is_in_body, self._head_bytes, self._patience = True, 0, STALL_SECONDS
         super().on_headers_complete()
 

@@ -106,3 +106,19 @@ def test_only_the_clients_that_get_nowhere_are_dropped(index, connect, tmp_path)
 
 def test_endless_headers_are_refused(connect):
     assert b" 400 " in rest_of(connect(HEALTH[:-2] + b"Cookie: " + b"a" * 66_000))
+
+
+@pytest.mark.parametrize("before", [b"", HEALTH], ids=["first", "after another"])
+@pytest.mark.parametrize(
+    ("extra", "status"),
+    [
+        (b"Cookie: " + b"a" * 65_000 + b"\r\n", b"200"),
+        (b"Cookie: " + b"a" * 65_536 + b"\r\n", b"400"),
+        (b"Cookie: " + b"a" * 100_000 + b"\r\n", b"400"),
+        (b"A: b\r\n" * 11_000, b"400"),
+    ],
+    ids=["within", "just above", "100 kB", "many"],
+)
+def test_headers_that_come_at_once_are_held_to_the_limit(connect, before, extra, status):
+    answers = rest_of(connect(before + HEALTH[:-2] + extra + b"Connection: close\r\n\r\n"))
+    assert answers.rpartition(b"HTTP/1.1 ")[2][:3] == status
