@@ -12,13 +12,16 @@ from tierwheel.ranking import ListedFile
 MAX_NAME_LENGTH = 200
 # Stands in a file's URL for the digest that upstream did not state.
 NO_DIGEST = "upstream"
+# Follows the digest in an understated wheel's URL, since any host may hold the one without it.
+MARKED = "-marked"
 # Hosts install it from the index, so a stranger's project of that name must never stand in.
 CLIENT = NormalizedName("tierwheel")
 
 
 def path_of(file: ListedFile) -> str:
     """From the index's root. It is the same in every view."""
-    return f"files/{file.name.project}/{file.sha256 or NO_DIGEST}/{file.filename}"
+    digest = (file.sha256 or NO_DIGEST) + (MARKED if file.was_understated else "")
+    return f"files/{file.name.project}/{digest}/{file.filename}"
 
 
 @lru_cache(maxsize=4096)

@@ -17,7 +17,7 @@ from index_server.catalog.manifest import HostedFile, Manifest, StoredBlock
 from index_server.errors import Forbidden, NotFound
 from index_server.freshness import FreshProjects
 from index_server.lanes import WRITE
-from index_server.names import NO_DIGEST
+from index_server.names import MARKED, NO_DIGEST
 from index_server.options import Options
 from index_server.storage.documents import Snapshot
 from index_server.storage.interface import Store
@@ -201,9 +201,11 @@ class Projects:
         if not self._mirror or not lost.key.startswith("upstream/"):
             return None
         filename = requested.removesuffix(METADATA_SUFFIX)
-        if not (file := (await self._mirror.recent(name)).value.file(filename)):
+        listing = (await self._mirror.recent(name)).value
+        if not (file := listing.file(filename)):
             return None
-        return self._mirror.download(name, file, requested, lost)
+        knows_marker = filename in listing.understated  # Or `locate` would have refused.
+        return self._mirror.download(name, file, requested, lost, knows_marker=knows_marker)
 
     async def write(self, name: NormalizedName, work: Callable[[], T]) -> T:
         """Run a blocking change of a project, and show it at once in this process."""
@@ -254,13 +256,16 @@ class Projects:
             project = await self._joined(name, hosted, Mirror.current)
             project.refuse_if_blocked(version)
             cached, offered = project.mirrored.cached, project.mirrored.file(filename)
+        knows_marker, digest = digest.endswith(MARKED), digest.removesuffix(MARKED)
         stated = offered and offered.digests.get("sha256")
         if digest not in (cached[filename].sha256 if filename in cached else stated, NO_DIGEST):
             return None
         if offered:
             project.refuse_if_held(offered)
+        if not knows_marker:
+            project.mirrored.refuse_if_understated(filename)
         if requested in cached:
             return cached[requested]
         if not offered or (filename != requested and offered.metadata_digests is None):
             return None
-        return self._mirror.download(name, offered, requested)
+        return self._mirror.download(name, offered, requested, knows_marker=knows_marker)

@@ -38,6 +38,8 @@ class ListedFile:
     contains: tuple[Tier, ...] = ()
     # The URL of its attestations (PEP 740).
     provenance: str = ""
+    # An upstream wheel that was listed below its marker's tier, until the index fetched it.
+    was_understated: bool = False
 
     @property
     def filename(self) -> str:

@@ -36,6 +36,8 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class WantedFile:
+    file: UpstreamFile
+    # The file's own, or that of its metadata.
     name: str
     url: str
     digests: dict[str, str]
@@ -47,13 +49,12 @@ class WantedFile:
     def of(
         cls, file: UpstreamFile, name: str, max_bytes: int, lost: Blob | None = None
     ) -> "WantedFile":
-        """`name` is the file's own, or that of its metadata."""
         url = file.url + name.removeprefix(file.filename)
         if lost:
-            return cls(name, url, {"sha256": lost.sha256}, lost.size, lost)
+            return cls(file, name, url, {"sha256": lost.sha256}, lost.size, lost)
         if name == file.filename:
-            return cls(name, url, file.digests, max_bytes)
-        return cls(name, url, file.metadata_digests or {}, MAX_METADATA_BYTES)
+            return cls(file, name, url, file.digests, max_bytes)
+        return cls(file, name, url, file.metadata_digests or {}, MAX_METADATA_BYTES)
 
     def mismatch(self) -> UpstreamFailed:
         if self.lost:
@@ -107,7 +108,7 @@ class UpstreamDownload(Flight[Blob]):
             )
 
     async def follow(self) -> AsyncGenerator[bytes, None]:
-        """The bytes as they arrive. The last waits for the check, so a bad file is never whole."""
+        """The bytes as they arrive. The last waits for the checks, so a bad file is never whole."""
         sent = 0
         while True:
             is_done = self.task.done()

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 from packaging.version import Version
 
+from index_server.errors import Forbidden
 from index_server.options import Options
 from index_server.storage.documents import Record
 from index_server.storage.interface import Store
@@ -70,10 +71,14 @@ class Listing(ProjectDocument, frozen=True):
     cached: dict[str, Blob] = {}  # noqa: RUF012
     # The tier that each cached wheel's marker states.
     marked: dict[str, str] = {}  # noqa: RUF012
+    # The wheels whose marker proved to be above the tier that they had been listed with.
+    understated: tuple[str, ...] = ()
 
     def validate(self) -> None:
         for blob in self.cached.values():
             blob.validate()
+        if not self.marked.keys() >= set(self.understated):
+            raise ValueError("an understated wheel has no tier")
         for version in {file.version for file in self.files}:
             Version(version)
 
@@ -113,7 +118,16 @@ class Listing(ProjectDocument, frozen=True):
             file.uploaded_at,
             {"sha256": metadata.sha256} if metadata and promised is not None else promised,
             provenance=file.provenance,
+            was_understated=file.filename in self.understated,
         )
+
+    def refuse_if_understated(self, filename: str) -> None:
+        """For a request by the wheel's first URL, which hosts of a lower tier were given."""
+        if filename in self.understated:
+            raise Forbidden(
+                f"{filename} was listed for hosts that may not run it: its marker states the "
+                f"tier {self.marked[filename]}. The pages now say so. Install or lock again"
+            )
 
     def showing(self, page: Page) -> "Listing":
         now = datetime.now(UTC)
@@ -145,14 +159,25 @@ class Listing(ProjectDocument, frozen=True):
         if ours == theirs:  # Both come from format 1, which kept no time.
             later = replace(later, quarantine=other.quarantine or self.quarantine)
         marked = other.marked | self.marked
-        return replace(later, sweeps=self.sweeps, cached=self.cached, marked=marked)
+        understated = tuple(sorted({*self.understated, *other.understated}))
+        return replace(
+            later, sweeps=self.sweeps, cached=self.cached, marked=marked, understated=understated
+        )
 
-    def caching(self, name: str, blob: Blob, lost: Blob | None, tier: str | None) -> "Listing":
+    def caching(self, name: str, blob: Blob, lost: Blob | None) -> "Listing":
         """A name keeps its blob, unless that is `lost`: damaged or evicted, with the same hash."""
         if name in self.cached and not (lost and self.cached[name].key == lost.key):
             return self
-        marked = self.marked | {name: tier} if tier else self.marked
-        return replace(self, cached=self.cached | {name: blob}, marked=marked)
+        return replace(self, cached=self.cached | {name: blob})
+
+    def marking(self, project: str, file: UpstreamFile, tier: str) -> "Listing":
+        """With the tier in a wheel's marker. The first reading stands, as the first bytes do."""
+        if file.filename in self.marked:
+            return self
+        listed = self.listed(project, file).tier
+        is_above = highest([listed, tier_named(tier)]) != listed
+        understated = (*self.understated, file.filename) if is_above else self.understated
+        return replace(self, marked=self.marked | {file.filename: tier}, understated=understated)
 
     def _first_seen(self, page: Page, now: datetime) -> dict[str, datetime]:
         before, times = {file.filename: file.digests for file in self.files}, {}

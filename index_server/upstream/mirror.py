@@ -103,18 +103,27 @@ class Mirror:
         return await self.stored(project)
 
     def download(
-        self, project: NormalizedName, file: UpstreamFile, name: str, lost: Blob | None = None
+        self,
+        project: NormalizedName,
+        file: UpstreamFile,
+        name: str,
+        lost: Blob | None = None,
+        *,
+        knows_marker: bool = False,
     ) -> UpstreamDownload:
-        """Start the download of a file or its metadata, or join the one that is running."""
+        """Start the download of a file or its metadata, or join the one that is running.
+
+        A wheel that proves understated is kept, but only a caller who `knows_marker` gets it.
+        """
         wanted = WantedFile.of(file, name, self._options.max_file_size, lost)
 
         def launch() -> UpstreamDownload:
             if name == file.filename and file.metadata_digests is not None:
                 # The page promises metadata, so in an outage the wheel would need it to install.
                 self.download(project, file, name + METADATA_SUFFIX)
-            return UpstreamDownload(partial(self._download, project, wanted))
+            return UpstreamDownload(partial(self._download, project, wanted, knows_marker))
 
-        return self._downloads.start((project, name, lost), launch)
+        return self._downloads.start((project, name, lost, knows_marker), launch)
 
     def _rest_of(self, project: NormalizedName) -> _Rest | None:
         rest = self._looks.peek(project)
@@ -146,11 +155,18 @@ class Mirror:
             self._has_noted_origin = True
 
     async def _download(
-        self, project: NormalizedName, wanted: WantedFile, download: UpstreamDownload
+        self,
+        project: NormalizedName,
+        wanted: WantedFile,
+        knows_marker: bool,
+        download: UpstreamDownload,
     ) -> Blob:
         try:
             work = partial(self._store_file, project, wanted, download)
-            return await _in_turn(UPSTREAM_FILE, work, wanted.name)
+            listing = await _in_turn(UPSTREAM_FILE, work, wanted.name)
+            if not knows_marker:
+                listing.refuse_if_understated(wanted.name)
+            return listing.cached[wanted.name]
         except Exception as error:
             logger.warning("%s", error)  # Nobody may be waiting for it.
             raise
@@ -159,16 +175,21 @@ class Mirror:
 
     def _store_file(
         self, project: NormalizedName, wanted: WantedFile, download: UpstreamDownload
-    ) -> Blob:
+    ) -> Listing:
         seen, name, lost = self._repository.read(project), wanted.name, wanted.lost
         if (known := seen.value.cached.get(name)) and not (lost and lost.key == known.key):
-            return known  # Another process was quicker.
+            return seen.value  # Another process was quicker.
         with Spool(self._store) as spool:
             download.receive(self._remote, wanted, spool)
             tier = marked_tier(io.FileIO(spool.path)) if name.endswith(".whl") else None
             blob = self._repository.put(project, spool.path, spool.sha256)
-        keep = partial(Listing.caching, name=name, blob=blob, lost=lost, tier=tier)
-        return self._repository.commit(project, seen, keep).cached[name]
+
+        def keep(listing: Listing) -> Listing:
+            listing = listing.caching(name, blob, lost)
+            is_ours = listing.cached[name].sha256 == blob.sha256
+            return listing.marking(project, wanted.file, tier) if tier and is_ours else listing
+
+        return self._repository.commit(project, seen, keep)
 
 
 async def _in_turn(lane: Lane, work: Callable[[], T], subject: str) -> T:

@@ -7,6 +7,8 @@ import httpx2
 import pytest
 
 from index_server.errors import DiskFull
+from index_server.maintenance.copying import Copier
+from index_server.storage.opening import open_store
 from tests.index_server.conftest import JSON
 from tests.support.servers import start_index
 from tests.support.wheels import PYTHON, make_release, make_wheel, sha256_of
@@ -187,13 +189,62 @@ def test_the_tier_that_upstreams_page_states_is_believed(client, upstream, state
         ({"tier": "baseline", "marker": {"format": 2}}, "unreadable"),
     ],
 )
-def test_a_marker_decides_once_the_wheel_is_cached(serve, store, upstream, options, tier):
-    wheel, client = upstream.add(build="", **options), serve(store, upstream=upstream.url)
-    assert client.get(client.link(wheel.name)).content == wheel.read_bytes()
+def test_a_wheel_that_was_listed_below_its_marker_is_never_sent_by_that_link(
+    serve, store, upstream, options, tier
+):
+    wheel = upstream.add(build="", **options)
+    client, stale = (serve(store, upstream=upstream.url) for _ in range(2))
+    first_link = client.link(wheel.name)
+    assert stale.link(wheel.name) == first_link
     restarted = serve(store, upstream=upstream.url)
-    for each in (client, restarted):
+    for each in (client, stale, restarted):
+        for link in (first_link, f"/files/demo/{sha256_of(wheel)}/{wheel.name}"):
+            assert each.get(link).status_code == each.head(link).status_code == 403
         assert each.filenames(view="avx2") == []
         assert [file["_tier"] for file in each.files(view="all")] == [tier]
+        assert each.get(each.link(wheel.name)).content == wheel.read_bytes()
+    assert upstream.requests[wheel.name] == 1
+
+
+def test_an_understated_wheel_keeps_its_links_in_a_backup_and_after_damage(
+    client, serve, store, upstream, tmp_path
+):
+    upstream.link(wheel := upstream.add(tier="avx512", build=""))
+    client.get(first_link := client.link(wheel.name))
+    link = client.link(wheel.name)
+    backup = open_store(str(tmp_path / "backup"), create=True)
+    assert Copier(store, backup).copy().problems == []
+    for entry in list(backup.entries("upstream/files/")):
+        backup.delete(entry.key)
+    for other in (backup, open_store(str(tmp_path / "empty"), create=True)):
+        restored = serve(other, upstream=upstream.url)
+        assert restored.get(link).content == wheel.read_bytes()
+        assert restored.get(first_link).status_code == 403
+
+
+@pytest.mark.parametrize(("build", "stated"), [("3avx2", ""), ("", 'data-tier="avx2"')])
+def test_a_wheel_that_was_listed_with_its_markers_tier_keeps_its_link(
+    client, upstream, build, stated
+):
+    upstream.link(wheel := upstream.add(tier="avx2", build=build), attributes=stated)
+    link = client.link(wheel.name)
+    assert client.get(link).content == wheel.read_bytes()
+    assert client.link(wheel.name) == link
+
+
+@pytest.mark.slow
+def test_an_understated_wheel_that_is_passed_on_as_it_arrives_ends_short(upstream, tmp_path):
+    upstream.link(wheel := upstream.add(tier="avx512", build=""))
+    upstream.may_finish.clear()
+    link = f"files/demo/{sha256_of(wheel)}/{wheel.name}"
+    with start_index(tmp_path / "store", "--upstream", upstream.url) as index:
+        with index.http.stream("GET", link) as response:
+            upstream.may_finish.set()
+            with pytest.raises(httpx2.RemoteProtocolError):
+                response.read()
+        assert response.status_code == 200
+        # As an installer tries again.
+        assert index.http.get(link, headers={"range": "bytes=500-"}).status_code == 403
 
 
 def test_a_wheel_that_upstream_drops_is_not_opened_again_and_keeps_its_tier(
