@@ -44,6 +44,14 @@ def atomic_write(target: Path) -> Iterator[Path]:
         draft.replace(target)
 
 
+def rewrite(path: Path, content: bytes) -> None:
+    """A user's file, whole or not at all. It keeps its mode, and a link to it stays a link."""
+    with atomic_write(target := path.resolve()) as draft:
+        draft.write_bytes(content)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

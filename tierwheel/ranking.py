@@ -68,7 +68,7 @@ class ListedFile:
 
     def suits(self, python: str) -> bool:
         """By its Requires-Python. `python` is a full version, such as 3.12.4."""
-        return _allows(self.requires_python, python)
+        return allows_python(self.requires_python, python)
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ def is_replaced(wheel: ListedFile, release: Iterable[ListedFile]) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _allows(requires_python: str, version: str) -> bool:
+def allows_python(requires_python: str, version: str) -> bool:
     try:
         return version in SpecifierSet(requires_python)
     except InvalidSpecifier:

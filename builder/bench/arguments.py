@@ -2,6 +2,8 @@
 
 import argparse
 
+from builder.inputs.recipes import values
+from builder.inputs.recipes.model import Settings
 from tierwheel.errors import UsageError
 from tierwheel.results import MAX_COMMAND_LENGTH
 
@@ -19,11 +21,9 @@ def checked_command(text: str) -> str:
 
 def add_tolerance_argument(parser: argparse.ArgumentParser) -> None:
     def fraction(text: str) -> float:
-        if not 0 <= float(text) < 1:
-            raise argparse.ArgumentTypeError("give a fraction from 0 to below 1, such as 0.001")
-        return float(text)
+        return values.fraction(float(text))
 
-    meaning = "by which an answer's numbers may differ (default: 0.00001)"
+    meaning = "by which an answer's numbers may differ, below 1 (default: 0.00001)"
     parser.add_argument(
-        "--tolerance", type=fraction, default=1e-5, metavar="FRACTION", help=meaning
+        "--tolerance", type=fraction, default=Settings().tolerance, metavar="FRACTION", help=meaning
     )

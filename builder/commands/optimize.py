@@ -1,6 +1,7 @@
 """`tierwheel optimize`"""
 
 import argparse
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -11,16 +12,20 @@ from builder.bench.report import COMPARED_BY
 from builder.building.cache import WheelCache
 from builder.cache import add_cache_argument, choose_cache
 from builder.environment import Environment
+from builder.inputs.recipes.model import Project
 from builder.inputs.stock.modules import pattern_for
 from builder.optimizing.budget import Budget
 from builder.optimizing.findings import SMALLEST_SHOWN, Fate, Findings, Tuning
 from builder.optimizing.optimize import Search, optimize
 from builder.optimizing.output import Output
+from builder.optimizing.pins import project_here
+from builder.project.environment import locked_environment
 from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
 from tierwheel.arithmetic import Math
 from tierwheel.console import CommandParser, print_json, print_table, printable, warn
 from tierwheel.errors import TierwheelError
-from tierwheel.python.finding import add_python_argument, find_environment
+from tierwheel.locks.model import LockKind
+from tierwheel.python.finding import add_python_argument, find_environment, find_python, is_version
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.quantities import parse_duration
 from tierwheel.results import CONFIDENCE, Compared
@@ -31,7 +36,10 @@ _MAX_FILES_SHOWN = 4
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     budget = Budget(parse_duration("--budget", args.budget).total_seconds())
-    output, python = Output(args.output), find_environment(args.python)
+    output, python = (
+        Output(args.output, project_here(args.requirement or ())),
+        find_environment(args.python),
+    )
     if not args.dry_run:
         output.open()
     cache = WheelCache(choose_cache(args.cache_dir))
@@ -41,6 +49,8 @@ def main(argv: list[str]) -> int:
         try:
             if args.requirement:
                 python = _environment_from(args.requirement, python, budget, Path(scratch))
+            elif output.project:
+                python = _of_project(output.project, python, args.python, budget, Path(scratch))
             findings = optimize(python, search, budget, Path(scratch))
         except CommandFailed as failure:
             failure.show_output()
@@ -58,8 +68,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "tierwheel optimize",
         "Profile a command, rebuild the packages that take its time, and keep the wheels that\n"
         "measure faster. Your environment is not changed.",
-        "tierwheel optimize --python .venv --command 'python app.py'\n"
-        "tierwheel publish optimized/dist",
+        "tierwheel optimize --python .venv --command 'python app.py'\ntierwheel release",
     )
     add = parser.add_argument
     add(
@@ -103,6 +112,21 @@ def _environment_from(
     return Interpreter(environment.python)
 
 
+def _of_project(
+    project: Project, python: Interpreter, named: str | None, budget: Budget, scratch: Path
+) -> Interpreter:
+    """The lock's environment, unless one was named, is active, or holds Tierwheel itself."""
+    is_ours = python.executable == Path(sys.executable) and not os.environ.get("VIRTUAL_ENV")
+    is_unchosen = not named and is_ours and not python.prefix.is_relative_to(project.root)
+    if is_unchosen and (project.root / ".venv").is_dir():
+        python = find_python(str(project.root / ".venv"))
+    is_locked = project.lock.kind is not LockKind.REQUIREMENTS or project.rebuilt
+    if not is_locked or not (is_unchosen or is_version(named or "")):
+        return python
+    runner = Runner(scratch / "lock.log", announce=budget.announce)
+    return locked_environment(project, python, runner).python
+
+
 def _print(findings: Findings, output: Output) -> None:
     used, rows = [each for each in findings.prospects if each.share >= SMALLEST_SHOWN], []
     for each in used:
@@ -128,9 +152,12 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
         yield f"{output.dist} still has the earlier wheels of {', '.join(findings.untouched)}."
     if not findings.is_dry_run:
         yield f"Report: {output.report}"
+    if findings.speedup:
+        recipe = output.root_recipe or output.recipe
+        yield f"Recipe: {recipe}. Its `python`, `glibc` and `platforms` say what your hosts have."
     if gain := findings.speedup:
         interval = f"{CONFIDENCE:.0%} interval: {gain.low:.2f} to {gain.high:.2f}"
-        yield f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.publish_command}"
+        yield f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.release_command}"
     elif findings.having(Fate.CANDIDATE):
         yield "Each candidate would be tried with a tier, a profile and some compiler flags."
         yield f"That can make the command at most {findings.ceiling:.2f}x as fast."

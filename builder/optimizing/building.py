@@ -16,14 +16,17 @@ from builder.building.planning.jobs import plan_jobs
 from builder.building.run import BuildOptions, Pipeline
 from builder.inputs.recipes.model import Layer, Package
 from builder.inputs.recipes.targets import Target
-from builder.inputs.sources.locations import Download
+from builder.inputs.sources.fetch import fetch
+from builder.inputs.sources.locations import Download, Location
 from builder.inputs.stock.comparison import summary
 from builder.inputs.stock.libraries import NeverLinked
 from builder.inputs.stock.reach import GLIBC_TARGETS, oldest_glibc
 from builder.optimizing.findings import Tuning, Unfit
 from builder.optimizing.packages import InstalledPackage
 from builder.optimizing.timing import Timer
-from builder.toolchain.processes import CommandFailed
+from builder.project.own import sdist_of
+from builder.toolchain.processes import CommandFailed, Runner
+from tierwheel.console import progress
 from tierwheel.errors import TierwheelError
 from tierwheel.ranking import Host, ListedFile, installer_choice
 from tierwheel.tiers import Tier
@@ -62,8 +65,10 @@ class Builder:
         changes |= {"math": tuning.math, "assume_no_overflow": tuning.assumes_no_overflow}
         changes |= {"train": self._training.command if tuning.is_trained else None}
         changes |= {"serve": self._training.serve}
-        source = Download(Requirement(package.pin))
-        recipe = Package(package.name, source, Path.cwd(), layers=(Layer(changes),))
+        source = package.own or Download(Requirement(package.pin))
+        recipe = Package(
+            package.name, source, Path.cwd(), None, package.subdirectory, (Layer(changes),)
+        )
         options = BuildOptions(
             Path(tempfile.mkdtemp(dir=self._scratch)),
             self._cache,
@@ -96,6 +101,10 @@ class Builder:
             if taken and taken.is_stock:
                 raise Unfit(f"installers would take {taken.name} in its place", outcome.log)
         return wheels
+
+    def sdist_of(self, own: Location, subdirectory: str) -> Path:
+        runner = Runner(self._scratch / "sdist.log", announce=progress)
+        return sdist_of(fetch(own, self._cache.root / "sources"), subdirectory, runner)
 
 
 def _with_cause(error: Exception | None) -> str:

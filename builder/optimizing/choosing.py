@@ -1,6 +1,7 @@
 """Which modules are worth a build, and the reason for each one that is not."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from builder.inputs.stock.modules import is_bundled, pattern_for
 from builder.optimizing.findings import Prospect, Unfit
 from builder.optimizing.machine_code import built_in_libraries, has_avx_code
 from builder.optimizing.origin import Skipped, public_wheel_of
-from builder.optimizing.packages import HotFile
+from builder.optimizing.packages import HotFile, InstalledPackage
 from builder.optimizing.profiling import Profile
 from tierwheel.errors import TierwheelError
 
@@ -34,42 +35,51 @@ def choose(prospect: Prospect, profile: Profile, cache: Path, scratch: Path) -> 
     package = prospect.package
     if prospect.share < MIN_SHARE:
         raise Skipped(f"its share is too small, under {MIN_SHARE:.0%}")
-    if package.is_from_folder:
-        raise Skipped(
-            "it was installed from a folder or a repository. Give that to `tierwheel build`"
-        )
     binaries = {file.name: elf for file in prospect.hot if (elf := read_elf(Path(file.path)))}
-    prospect.hot = [_judged(file, binaries.get(file.name), profile) for file in prospect.hot]
+    prospect.hot = [
+        _judged(file, binaries.get(file.name), profile, package) for file in prospect.hot
+    ]
     _require_enough_open(prospect)
     own = [file for file in package.libraries if not is_bundled(file.as_posix())]
     largest = read_elf(max(own, key=lambda file: file.stat().st_size)) if own else None
     if largest and has_avx_code(largest, {}):
         raise Skipped(_DISPATCHES)
-    source = _source_of(prospect, cache, scratch)
+    rebuilt = list(filter(None, map(read_elf, own))) or list(binaries.values())
+    if not package.own:
+        rebuilt = (
+            _hot_modules(prospect, binaries, profile, _source_of(prospect, cache, scratch))
+            or rebuilt
+        )
+    code = sum(elf.sections[".text"].size for elf in rebuilt)
+    prospect.build_seconds = code / 1e6 * _SECONDS_A_MEGABYTE / len(os.sched_getaffinity(0))
+    prospect.reason = f"it is worth a try, at about {prospect.build_seconds:.0f} s a build"
+
+
+def _hot_modules(
+    prospect: Prospect, binaries: Mapping[str, Elf], profile: Profile, source: Source
+) -> list[Elf]:
+    """Those to lay over the public wheel. With none, the whole package is built."""
     prospect.hot = [
         part
         for file in prospect.hot
         for part in _without_built_in(file, binaries.get(file.name), profile, source)
     ]
     _require_enough_open(prospect)
-    rebuilt = list(filter(None, map(read_elf, own)))
-    if prospect.stock and not needs_rust(source.tree.root, ()):
-        hot = [each for each in prospect.hot if not each.why_fixed]
-        names = [each.name for each in hot if each.share >= _MIN_MODULE_SHARE or each is hot[0]]
-        prospect.modules = tuple(sorted(map(pattern_for, names)))
-        rebuilt = [binaries[name] for name in names]
-    code = sum(elf.sections[".text"].size for elf in rebuilt)
-    prospect.build_seconds = code / 1e6 * _SECONDS_A_MEGABYTE / len(os.sched_getaffinity(0))
-    prospect.reason = f"it is worth a try, at about {prospect.build_seconds:.0f} s a build"
+    if not prospect.stock or needs_rust(source.tree.root, ()):
+        return []
+    hot = [each for each in prospect.hot if not each.why_fixed]
+    names = [each.name for each in hot if each.share >= _MIN_MODULE_SHARE or each is hot[0]]
+    prospect.modules = tuple(sorted(map(pattern_for, names)))
+    return [binaries[name] for name in names]
 
 
-def _judged(file: HotFile, elf: Elf | None, profile: Profile) -> HotFile:
+def _judged(file: HotFile, elf: Elf | None, profile: Profile, package: InstalledPackage) -> HotFile:
     why = None
     if is_bundled(file.name) or not elf:
         why = f"lib{link_name(Path(file.name).name)} is a library that the sdist does not build"
     elif has_avx_code(elf, profile.samples[file.path]):
         why = _DISPATCHES
-    elif unknown := without_headers(elf):
+    elif not package.own and (unknown := without_headers(elf)):
         why = f"it needs lib{unknown[0]}, whose package a recipe's 'libraries' must name"
     return replace(file, why_fixed=why)
 

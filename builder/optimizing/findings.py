@@ -205,6 +205,7 @@ class Findings:
     train: str | None
     seconds: float
     compared: Compared
+    tolerance: float
     prospects: list[Prospect]
     # The shares that are no package's.
     rest: dict[str, float]

@@ -49,7 +49,7 @@ class Search:
 
 
 def optimize(python: Interpreter, search: Search, budget: Budget, scratch: Path) -> Findings:
-    sampler, packages = build_sampler(scratch), installed_packages(python)
+    sampler, packages = build_sampler(scratch), installed_packages(python, search.output.project)
     workload = workload_above(python, search.command, budget.seconds / 6, scratch)
     budget.announce(f"profiling {workload.command}")
     timer = Timer(workload, search.train, python, search.tolerance)
@@ -62,6 +62,7 @@ def optimize(python: Interpreter, search: Search, budget: Budget, scratch: Path)
         train=search.train and timer.training.command,
         seconds=timer.seconds,
         compared=timer.answer.compared,
+        tolerance=search.tolerance,
         prospects=prospects,
         rest=rest,
         import_seconds=sampled.import_seconds,

@@ -11,31 +11,47 @@ from pathlib import Path
 from builder.bench.measure import cpu_name
 from builder.bench.report import COMPARED_BY
 from builder.dist import LocalFile
+from builder.inputs.recipes.loader import find_recipe
+from builder.inputs.recipes.locking import OUTPUT_FOLDER
+from builder.inputs.recipes.model import Project
 from builder.inputs.sources.tree import RECIPE_FILENAME
 from builder.inputs.stock.modules import pattern_for
 from builder.optimizing import recipe
 from builder.optimizing.findings import Fate, Findings, Prospect
 from builder.optimizing.packages import InstalledPackage
+from builder.optimizing.pins import is_pinned, pins_of
 from builder.saved_results import SUFFIX, gather
 from tierwheel.console import printable, progress
 from tierwheel.errors import UsageError
-from tierwheel.files import atomic_write
+from tierwheel.files import atomic_write, rewrite
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.results import CONFIDENCE
 
+_PINS = "tierwheel-pins.txt"
 _REPORT_SIGNATURE = '<p class="soft">tierwheel optimize · <code>'
 
 
 class Output:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, project: Project | None = None) -> None:
         self.folder, self.recipe, self.dist = folder, folder / RECIPE_FILENAME, folder / "dist"
         self.report, self.notes = folder / "report.html", folder / ".trials"
-        self.publish_command = shlex.join(["tierwheel", "publish", str(self.dist)])
+        self.project = project
+        # The project's own recipe. Another -o is an experiment, and one with no lock is not ours.
+        theirs = find_recipe(Path())
+        is_ours = not theirs or (
+            project and project.rebuilt and b"package]]" in theirs.read_bytes()
+        )
+        is_usual = folder.resolve() == Path(OUTPUT_FOLDER).resolve()
+        self.root_recipe = (theirs or Path(RECIPE_FILENAME)) if is_ours and is_usual else None
+        self.pins = Path(_PINS) if self.root_recipe else folder / _PINS
+        named = [] if self.root_recipe else [str(self.recipe)]
+        self.release_command = shlex.join(["tierwheel", "release", *named])
 
     def open(self) -> None:
         """Before any work: refuses a folder of other work, and reads what an earlier run kept."""
         others = [folder for folder in (self.folder, self.dist) if folder.is_file()]
-        for path, signature in (self.recipe, recipe.SIGNATURE), (self.report, _REPORT_SIGNATURE):
+        signed = dict.fromkeys([self.recipe, self.pins], recipe.SIGNATURE)
+        for path, signature in (signed | {self.report: _REPORT_SIGNATURE}).items():
             if path.exists() and not (path.is_file() and signature.encode() in path.read_bytes()):
                 others.append(path)
         held = [*self.dist.glob("*.whl"), *self.dist.glob(f"*{SUFFIX}")]
@@ -63,9 +79,15 @@ class Output:
         self.open()  # The run may have taken long.
         kept = findings.having(Fate.KEPT)
         changed = [p for p in findings.prospects if p.is_earlier_wrong or (p in kept and p.files)]
-        if changed:
-            text = recipe.updated(self.recipe, findings, changed, packages, python)
-            self._replace(changed, text)
+        if changed or kept:
+            lock = self._lock_of([each.package for each in kept], packages)
+            start = recipe.new(python, is_a_copy=bool(self.root_recipe))
+            if changed:
+                self._replace(changed, recipe.updated(self.recipe, start, findings, changed, lock))
+            if own := self.root_recipe:
+                start, news = recipe.new(python, is_a_copy=False), [*changed, *kept]
+                if text := recipe.updated(own, start, findings, news, lock):
+                    rewrite(own, text.encode())
         dealt_with = {prospect.package.name for prospect in (*changed, *kept)}
         findings.untouched = [
             f"{name} (with {' '.join(tuning.liberties)})" if tuning.liberties else name
@@ -79,6 +101,21 @@ class Output:
             note.unlink()
         with suppress(OSError):
             self.notes.rmdir()
+
+    def _lock_of(
+        self, kept: Sequence[InstalledPackage], packages: Sequence[InstalledPackage]
+    ) -> Path:
+        """The project's, if it pins what was kept. Otherwise one is written."""
+        project = self.project
+        if (
+            project
+            and project.lock.path.name != _PINS
+            and (project.rebuilt or all(is_pinned(package, project) for package in kept))
+        ):
+            return project.lock.path
+        lines = [f"{recipe.SIGNATURE}, for want of a lock.", *pins_of(packages), ""]
+        rewrite(self.pins, "\n".join(lines).encode())
+        return self.pins
 
     def _replace(self, changed: Sequence[Prospect], recipe_text: str | None) -> None:
         """All is copied before anything moves, so a full disk leaves the folder as it was."""

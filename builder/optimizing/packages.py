@@ -6,19 +6,22 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from builder.inputs.recipes.locking import own_location
+from builder.inputs.recipes.model import Project
+from builder.inputs.sources.locations import Location
 from builder.inputs.stock.modules import SHARED_LIBRARY
 from builder.optimizing.profiling import Profile
+from tierwheel.locks.model import LockedPackage
 from tierwheel.processes import ask
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.wheels.tags import tags_in_wheel_file
@@ -32,6 +35,9 @@ class InstalledPackage:
     name: str
     version: str
     distribution: Distribution
+    # The folder or repository of the team's own package, and its place in there.
+    own: Location | None = None
+    subdirectory: str = "."
 
     @property
     def pin(self) -> str:
@@ -61,10 +67,6 @@ class InstalledPackage:
             return dict(json.loads(self.distribution.read_text("direct_url.json") or "{}"))
         return {}
 
-    @property
-    def is_from_folder(self) -> bool:
-        return not self.direct_url.keys().isdisjoint({"dir_info", "vcs_info"})
-
 
 @dataclass(frozen=True)
 class HotFile:
@@ -78,13 +80,28 @@ class HotFile:
     why_fixed: str | None = None
 
 
-def installed_packages(python: Interpreter) -> list[InstalledPackage]:
+def installed_packages(
+    python: Interpreter, project: Project | None = None
+) -> list[InstalledPackage]:
     """As in an import, an earlier folder hides a later one."""
     found: dict[str, InstalledPackage] = {}
     for each in distributions(path=list(map(str, python.path))):
         if name := canonicalize_name(each.metadata["Name"] or ""):
             found.setdefault(name, InstalledPackage(name, each.version, each))
-    return [found[name] for name in sorted(found)]
+    return [_with_origin(found[name], project) for name in sorted(found)]
+
+
+def _with_origin(package: InstalledPackage, project: Project | None) -> InstalledPackage:
+    """An environment that was made from a lock has such a package from a wheel."""
+    stated, origin = package.direct_url, LockedPackage(package.name, package.version)
+    if "dir_info" in stated or stated.get("vcs_info", {}).get("vcs") == "git":
+        commit = stated.get("vcs_info", {}).get("commit_id")
+        source = f"git+{stated['url']}@{commit}" if commit else stated["url"]
+        origin = replace(origin, source=source, subdirectory=stated.get("subdirectory", "."))
+    elif project and stated:
+        origin = next(iter(project.lock.named(package.name)), origin)
+    own = own_location(origin, project.root if project else Path.cwd())
+    return replace(package, own=own, subdirectory=origin.subdirectory)
 
 
 def hot_files(
@@ -93,10 +110,10 @@ def hot_files(
     """Of each compiled package, the hottest first. Python code runs in the interpreter."""
     unclaimed = set(profile.samples)
     # A checkout may hold the environment itself, so it gets only what no other package owns.
-    for package in sorted(packages, key=lambda package: package.is_from_folder):
+    for package in sorted(packages, key=lambda package: bool(package.own)):
         paths = sorted(set(_owned_by(package, unclaimed)), key=lambda p: (-profile.share_of(p), p))
         unclaimed -= set(paths)
-        site = os.path.realpath(str(package.distribution.locate_file("")))
+        site = _checkout_of(package) or os.path.realpath(str(package.distribution.locate_file("")))
         if paths or package.libraries:
             yield (
                 package,
@@ -127,6 +144,11 @@ def is_unoptimized(python: Interpreter) -> bool:
 def _owned_by(package: InstalledPackage, sampled: set[str]) -> Iterator[str]:
     names = {os.path.basename(path) for path in sampled}  # noqa: PTH119
     yield from sampled & {os.path.realpath(file) for file in package.files if file.name in names}
-    if package.direct_url.get("dir_info", {}).get("editable"):
-        folder = os.path.realpath(unquote(urlsplit(package.direct_url["url"]).path))
+    if folder := _checkout_of(package):
         yield from (path for path in sampled if path.startswith(f"{folder}/") and ".so" in path)
+
+
+def _checkout_of(package: InstalledPackage) -> str | None:
+    """Where an editable install has its code."""
+    is_editable = package.direct_url.get("dir_info", {}).get("editable")
+    return str(package.own) if is_editable and package.own else None

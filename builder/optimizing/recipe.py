@@ -8,23 +8,35 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes.loader import load_recipe
+from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.placeholders import TEST_PLACEHOLDERS
 from builder.inputs.recipes.targets import Target
+from builder.inputs.sources.locations import Folder
 from builder.optimizing.findings import Fate, Findings, Prospect, Tuning
 from builder.optimizing.packages import InstalledPackage
+from builder.optimizing.pins import relative
 
 SIGNATURE = "# Written by `tierwheel optimize`"
-_TOOLS = ("pip", "setuptools", "wheel", "tierwheel")
+_NEW = """\
+{signature}, which updates it on its next run.
+{remark}
+lock = ""
+
+# These three keys are the fleet. Without `glibc`, it has this machine's or a later one.
+python = ["{python}"]
+# glibc = "2.28"
+platforms = ["{platform}"]
+
+"""
 
 
 def winners_in(recipe: Path) -> dict[str, Tuning]:
     """By project, in the recipe's order."""
     winners: dict[str, Tuning] = {}
-    for package in load_recipe(recipe) if recipe.exists() else ():
+    for package in load_recipe(recipe, follows_lock=False) if recipe.exists() else ():
         found = package.settings(Target.host())
         winners[canonicalize_name(package.name)] = Tuning(
             found.modules,
@@ -37,52 +49,61 @@ def winners_in(recipe: Path) -> dict[str, Tuning]:
     return winners
 
 
+def new(python: str, *, is_a_copy: bool) -> str:
+    remark = "# `tierwheel release` builds what it lists, at the versions of the lock."
+    if is_a_copy:
+        remark = "# This one goes with dist/. Edit the project's own, which lies at its root."
+    return _NEW.format(signature=SIGNATURE, remark=remark, python=python, platform=Target.host())
+
+
 def updated(
-    recipe: Path,
-    findings: Findings,
-    changed: Sequence[Prospect],
-    packages: Sequence[InstalledPackage],
-    python: str,
+    recipe: Path, start: str, findings: Findings, changed: Sequence[Prospect], lock: Path
 ) -> str | None:
-    """Its new text, or None where no package is left in it."""
-    comments = [f"{SIGNATURE}, which updates it and dist/ on its next run."]
-    comments += (
-        f"# {each.name} did not come from an index. Add it to test-requires, if it is needed."
-        for each in packages
-        if each.direct_url
-    )
-    text = recipe.read_text("utf-8-sig") if recipe.exists() else "\n".join([*comments, ""])
-    document: dict[str, Any] = tomlkit.parse(text)
-    entries = dict(zip(winners_in(recipe), document.pop("package", ()), strict=False))
+    """Its new text, or None where no package is left in it. A new recipe begins as `start`."""
+    way_back = os.path.relpath(Path.cwd(), recipe.parent.resolve())
+    text = recipe.read_bytes().decode("utf-8-sig") if recipe.exists() else start
+    # Before recipes had a root, their commands went there themselves.
+    document = tomlkit.parse(text.replace(f"cd {shlex.quote(way_back)} && ", ""))
+    top: dict[str, Any] = document
+    if recipe.name == "pyproject.toml":
+        top = top["tool"]["tierwheel"]
+    entries = dict(zip(winners_in(recipe), top.pop("package", ()), strict=False))
+    if "lock" not in top:
+        top.pop("test-requires", None)
+    top["lock"] = relative(lock).removeprefix("./")
+    if way_back != ".":
+        top["root"] = way_back
 
-    shared = {"python": [python], "bench": _from_here(findings.command, recipe)}
-    for key, value in shared.items():
-        for entry in entries.values() if document.get(key, value) != value else ():
-            entry.setdefault(key, document[key])  # An earlier winner goes on as it was found.
-        document[key] = value
-    pins = {p.name: p.pin for p in packages if not p.direct_url and p.name not in _TOOLS}
-    listed = {canonicalize_name(Requirement(r).name): r for r in document.get("test-requires", ())}
-    document["test-requires"] = tomlkit.item([*(listed | pins).values()]).multiline(True)
-
+    shared = {"serve": findings.serve, "bench": findings.command}
+    for key, value in ((key, _literal(command)) for key, command in shared.items()):
+        for entry in entries.values() if top.get(key, value) != value else ():
+            entry.setdefault(key, top[key])  # An earlier winner goes on as it was found.
+        _set(top, key, value)
+    if findings.tolerance != Settings().tolerance:
+        top["tolerance"] = findings.tolerance
     for prospect in changed:
         entry = entries.pop(prospect.package.name, tomlkit.table())
         if prospect.fate is Fate.KEPT:
-            train = _from_here(findings.train or findings.command, recipe)
+            train = _literal(findings.train or findings.command)
             for key, setting in (dict.fromkeys(shared) | _settings(prospect, train)).items():
-                entry.pop(key, None)
-                if setting:
-                    entry[key] = setting
+                _set(entry, key, setting)
             entries[prospect.package.name] = entry
-    document["package"] = list(entries.values())
+    top["package"] = list(entries.values())
     return tomlkit.dumps(document) if entries else None
 
 
-def _settings(prospect: Prospect, train: str) -> dict[str, object]:
+def _set(table: dict[str, Any], key: str, value: object) -> None:
+    if value:
+        table[key] = value
+    else:
+        table.pop(key, None)
+
+
+def _settings(prospect: Prospect, train: str | None) -> dict[str, object]:
     assert prospect.best
     tuning = prospect.best.tuning
-    return {
-        "source": prospect.package.pin,
-        "multi": any(path.match("*-1multi*.whl") for path in prospect.files),
+    return _identity(prospect.package) | {
+        "multi": prospect.delivered and prospect.delivered.match("*-1multi*.whl"),
         "modules": list(tuning.modules),
         "math": tuning.math.value,
         "assume-no-overflow": tuning.assumes_no_overflow,
@@ -92,8 +113,14 @@ def _settings(prospect: Prospect, train: str) -> dict[str, object]:
     }
 
 
-def _from_here(command: str, recipe: Path) -> str:
-    """A recipe's commands run in its own folder, and fill in some names in braces."""
-    command = re.sub(rf"(?<!\$)\{{({'|'.join(TEST_PLACEHOLDERS)})\}}", r"{\g<0>}", command)
-    way_back = os.path.relpath(Path.cwd(), recipe.parent.resolve())
-    return f"cd {shlex.quote(way_back)} && {command}"
+def _identity(package: InstalledPackage) -> dict[str, object]:
+    """A requirements file has no name for a folder."""
+    if not isinstance(package.own, Folder):
+        return {"source": package.name}
+    return {"name": package.name, "source": relative(package.own.path / package.subdirectory)}
+
+
+def _literal(command: str | None) -> str | None:
+    """A recipe's commands fill in some names in braces."""
+    placeholder = rf"(?<!\$)\{{({'|'.join(TEST_PLACEHOLDERS)})\}}"
+    return command and re.sub(placeholder, r"{\g<0>}", command)

@@ -140,8 +140,8 @@ def _from_path(command: str, python: Interpreter, folder: Path) -> str:
     """`.venv/bin/python` becomes `python`, so that it starts whichever environment is on trial."""
 
     def shorten(found: re.Match[str]) -> str:
-        is_theirs = (folder / os.path.expanduser(found[2])).resolve() == programs  # noqa: PTH111
+        is_theirs = (folder / os.path.expanduser(found[2])).resolve() in programs  # noqa: PTH111
         return found[1] if is_theirs else found[0]
 
-    programs = python.executable.parent.resolve()
+    programs = (python.executable.parent.resolve(), (folder / ".venv/bin").resolve())
     return re.sub(r"""(["']?)((?:(?<=["'])[^"']*|[^\s"';&|=(]*)\bbin)/""", shorten, command)

@@ -14,7 +14,7 @@ from builder.inputs.sources.download import PipIndexes
 from builder.inputs.sources.fetch import fetch
 from builder.project.own import plain_wheel
 from builder.toolchain.processes import Runner
-from tierwheel.errors import TierwheelError
+from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.locks.model import LockedPackage, LockKind
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.ranking import Host, ListedFile, installer_choice
@@ -70,6 +70,11 @@ def downloaded(file: ListedFile, indexes: PipIndexes) -> Path:
 def _make(project: Project, python: Interpreter, runner: Runner) -> LockedEnvironment:
     """Tierwheel fetches the files itself, so that no token comes near a package's code."""
     lock, indexes, host = project.lock, PipIndexes(), Host(BASELINE, python.tags)
+    if not lock.allows_python(version := python.markers["python_full_version"]):
+        raise UsageError(
+            f"{lock.path.name} is for Python {lock.requires_python}, and not for {version}. "
+            "Choose another Python"
+        )
     runner.announce(f"making the environment of {lock.path.name} for Python {python.version}")
     own, fetched, for_pip = [], [], []
     for locked in lock.for_host(python.markers, with_optional=True):
@@ -81,8 +86,8 @@ def _make(project: Project, python: Interpreter, runner: Runner) -> LockedEnviro
             for_pip.append(str(project.root / locked.source) if is_path else locked.line)
         elif file := _stock_of(locked, host, indexes, project.rebuilt):
             fetched.append(downloaded(file, indexes))
-            # The line may ask for extras.
-            for_pip += filter(None, [not locked.source and locked.line])
+            if "[" in locked.line and not locked.source:  # Extras may need more.
+                for_pip.append(locked.line)
         elif lock.states_markers:
             raise TierwheelError(
                 f"{lock.path.name} has no file of {locked} for Python {python.version} on this "

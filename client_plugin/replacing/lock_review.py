@@ -1,7 +1,6 @@
 """`check --lock`: what an installer would take from a lock file, and what is wrong with that."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from client_plugin.replacing.catalogue import Catalogue, in_parallel
@@ -59,7 +58,7 @@ def faults_in_itself(package: LockedPackage, limit: Tier) -> Iterator[LockFault]
 
 def faults_by_index(lock: Lock, catalogue: Catalogue, is_strict: bool) -> list[LockFault]:
     def faults(package: LockedPackage) -> list[LockFault]:
-        return list(_faults(package, lock.requires_python, catalogue, is_strict))
+        return list(_faults(package, lock, catalogue, is_strict))
 
     # A package with neither is the project's own, comes from a repository, or takes any file.
     with_files = (package for package in lock.packages if package.files or package.hashes)
@@ -67,7 +66,7 @@ def faults_by_index(lock: Lock, catalogue: Catalogue, is_strict: bool) -> list[L
 
 
 def _faults(
-    package: LockedPackage, pythons: str, catalogue: Catalogue, is_strict: bool
+    package: LockedPackage, lock: Lock, catalogue: Catalogue, is_strict: bool
 ) -> Iterator[LockFault]:
     name = package.project
     project = catalogue.published(name) if name in catalogue.known else PublishedProject(name)
@@ -81,7 +80,7 @@ def _faults(
     package = package.named_by([*page, *project.deleted])
     listed = {file.filename: file.yanked for file in page}
     deleted = {file.filename: file.yanked for file in project.deleted}
-    better = dict(_missed(package, pythons, page))
+    better = dict(_missed(package, lock, page))
     # uv also locks a yanked wheel that stands behind its rebuild, where it does no harm.
     for file in package.taken_files:
         if file in deleted:
@@ -95,7 +94,7 @@ def _faults(
 
 
 def _missed(
-    package: LockedPackage, pythons: str, page: Sequence[ListedFile]
+    package: LockedPackage, lock: Lock, page: Sequence[ListedFile]
 ) -> Iterator[tuple[str, str]]:
     """Each locked file whose hosts could have a better wheel of ours, with the best one last."""
     locked = [file for file in package.files if BASELINE.runs(file.tier)]
@@ -103,14 +102,14 @@ def _missed(
         is_for_any_cpu = ours.name.claim.tier == BASELINE and ours.yanked is None
         if is_for_any_cpu and ours.name.version == package.release and not package.allows(ours):
             rivals = [file for file in locked if overlap(file.name.tags, ours.name.tags)]
-            if not rivals and _is_for_some(ours, pythons):
+            if not rivals and _is_for_some(ours, lock):
                 rivals = [file for file in locked if not file.name.is_wheel]
             if all(file.merit < ours.merit for file in rivals):
                 yield from ((file.filename, ours.filename) for file in rivals)
 
 
-def _is_for_some(wheel: ListedFile, pythons: str) -> bool:
-    """`pythons` is the lock's Requires-Python."""
+def _is_for_some(wheel: ListedFile, lock: Lock) -> bool:
+    """Whether the lock is for a Python that takes it."""
     oldest = min(python_version(tag) for tag in wheel.name.tags)
     is_for_later_too = any(not tag.abi.startswith("cp") for tag in wheel.name.tags)
-    return is_for_later_too or replace(wheel, requires_python=pythons).suits(f"{dotted(oldest)}.99")
+    return is_for_later_too or lock.allows_python(f"{dotted(oldest)}.99")

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from tierwheel.errors import InvalidDistribution, TierwheelError
-from tierwheel.ranking import ListedFile
+from tierwheel.ranking import ListedFile, allows_python
 from tierwheel.tiers import BASELINE, Tier, highest
 from tierwheel.wheels.name import FileName, WheelName
 
@@ -135,6 +135,9 @@ class Lock:
     def states_markers(self) -> bool:
         """Older locks of Poetry and pdm list a package for Windows like any other."""
         return self.kind not in (LockKind.POETRY, LockKind.PDM)
+
+    def allows_python(self, full_version: str) -> bool:
+        return allows_python(self.requires_python, full_version)
 
     def named(self, name: str) -> list[LockedPackage]:
         """A lock may hold one version for some hosts, and another for the rest."""

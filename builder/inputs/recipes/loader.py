@@ -4,7 +4,6 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
-from builder.inputs.recipes.locking import find_lock, in_project
-from builder.inputs.recipes.model import Layer, Package, Project
+from builder.inputs.recipes.locking import find_lock, joining
+from builder.inputs.recipes.model import Layer, Package, Project, Settings
 from builder.inputs.sources.locations import Download, Location, parse_location
 from builder.inputs.sources.tree import RECIPE_FILENAME
 from tierwheel.errors import UsageError
@@ -50,6 +49,7 @@ _SETTINGS: _Readers = {
     "train-timeout": values.timeout,
     "bench": values.text,
     "serve": values.text,
+    "tolerance": values.fraction,
     "multi": values.switch,
     "keep-baseline": values.texts,
     "allow-move": values.texts,
@@ -72,6 +72,7 @@ _OVERRIDE: _Readers = {**_SETTINGS, "tier": values.tiers, "platform": values.pla
 # These decide which jobs there are, or must be the same in all tiers.
 _NOT_BY_TIER = {"tiers", "python", "platforms", "glibc", "platform-tag", "train", "bench", "serve"}
 _NOT_BY_TIER |= {"math", "assume-no-overflow", "modules", "multi", "keep-baseline", "allow-move"}
+_NOT_BY_TIER |= {"tolerance"}
 
 # These become arguments, variables and paths.
 _FOR_THE_SYSTEM = {"source", "ref", "subdirectory", "python", "patches", "requires", "env", "flags"}
@@ -90,7 +91,7 @@ def find_recipe(folder: Path) -> Path | None:
     return pyproject if pyproject.is_file() and _tool_table(pyproject) is not None else None
 
 
-def load_recipe(path: Path) -> tuple[Package, ...]:
+def load_recipe(path: Path, *, follows_lock: bool = True) -> tuple[Package, ...]:
     """Reads it and its lock: nothing is fetched, and nothing is run."""
     table = _tool_table(path) if path.name == "pyproject.toml" else _read_toml(path)
     if table is None:
@@ -98,13 +99,15 @@ def load_recipe(path: Path) -> tuple[Package, ...]:
     top = _read_table(table, _TOP_LEVEL, str(path))
     own, lock = path.absolute().parent, None
     folder = (own / top["root"]).resolve() if "root" in top else own
-    if "lock" in top:
+    if "lock" in top and follows_lock:
         # A recipe that was moved to the root goes on working.
         folder, lock = find_lock(top["lock"], [folder, own])
     packages = _packages(top, folder, lock, path)
+    if not lock:
+        return tuple(packages)
     names = frozenset(canonicalize_name(package.name) for package in packages)
-    project = Project(folder, lock, names) if lock else None
-    return tuple(replace(package, project=project) for package in packages)
+    project = Project(folder, lock, names, Settings().changed_by(_changes(top, folder)))
+    return tuple(joining(project, package) for package in packages)
 
 
 def _packages(top: dict[str, Any], folder: Path, lock: Lock | None, path: Path) -> list[Package]:
@@ -155,7 +158,7 @@ def _package(
     is_bare = isinstance(location, Download) and str(location) == location.name
     return Package(
         name=fields.get("name", location.name),
-        source=in_project(location, folder) if lock else location,
+        source=location,
         folder=folder,
         version=fields.get("version"),
         subdirectory=fields.get("subdirectory", "."),

@@ -6,8 +6,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
-from builder.inputs.recipes.model import Package
+from builder.inputs.recipes.model import Package, Project
+from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.locations import Download, Folder, Location, parse_location
 from tierwheel.errors import UsageError
 from tierwheel.locks.model import Facts, Lock, LockedPackage
@@ -23,6 +25,14 @@ def find_lock(name: str, roots: Sequence[Path]) -> tuple[Path, Lock]:
         if (root / name).is_file():
             return root, read_lock(str(root / name))
     raise UsageError(f"there is no lock {roots[0] / name}. Lock the project, or correct 'lock'")
+
+
+def joining(project: Project, package: Package) -> Package:
+    """A package may be built for an older glibc than the fleet's, and never for a newer one."""
+    ours, fleets = package.settings(Target.host()).glibc, project.settings.glibc
+    if ours and fleets and Version(ours) > Version(fleets):
+        package = package.with_changes({"glibc": fleets})
+    return replace(package, project=project, source=in_project(package.source, project.root))
 
 
 def own_location(locked: LockedPackage, root: Path) -> Location | None:

@@ -62,6 +62,8 @@ class Settings:
     bench: str | None = None
     # Starts a server, for which `bench` and `train` are the load.
     serve: str | None = None
+    # By which the numbers in its answer may differ from stock's, as a fraction.
+    tolerance: float = 1e-5
     multi: bool = False
     keep_baseline: tuple[str, ...] = ()
     allow_move: tuple[str, ...] = ()
@@ -94,7 +96,7 @@ class Layer:
         return on_target and (not self.tiers or tier in self.tiers)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Project:
     """What a recipe with a `lock` speeds up. Its commands run in the lock's environment."""
 
@@ -102,6 +104,8 @@ class Project:
     lock: Lock
     # The names of the recipe's packages.
     rebuilt: frozenset[str] = frozenset()
+    # Those above its packages, which say what the fleet is.
+    settings: Settings = field(default_factory=Settings)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,12 @@ def switch(value: object) -> bool:
     return value
 
 
+def fraction(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+        raise ValueError(f"must be a number from 0 to below 1, such as 0.001, not {value!r}")
+    return value
+
+
 def _choices(value: object) -> tuple[str, ...]:
     if not (choices := texts(value)):
         raise ValueError("is empty. Name at least one, or remove the key")
