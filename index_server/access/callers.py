@@ -42,7 +42,8 @@ class Caller:
             scope = Scope.PUBLISH if scope is Scope.UPLOAD else scope
             raise Forbidden(
                 f"the token {self.token.name} has the scope {self.token.scope}, and this needs "
-                f"{scope}. Make one with: tierwheel token create NAME --scope {scope}"
+                f"{scope}. An admin makes one with: tierwheel token create NAME --scope {scope} "
+                "--index URL"
             )
         if project and self.token.projects and not matches(project, self.token.projects):
             raise Forbidden(
@@ -70,7 +71,7 @@ class Authenticator:
         token = (await tables.get(key)).value.token(digest)
         token = token or (await tables.recheck(key)).value.token(digest)
         if token is None or token.state != "active":
-            way_out = "Make a new one with: tierwheel token create"
+            way_out = "An admin makes a new one with `tierwheel token create`"
             raise Unauthorized(
                 f"this token is {token.state if token else 'unknown'}. "
                 + ("Run the job again" if is_minted else way_out)

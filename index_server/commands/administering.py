@@ -7,12 +7,11 @@ import argparse
 import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from index_server.commands.values import operator, store_location
 from index_server.errors import NameInUse, NotFound
-from tierwheel.console import CommandParser, progress
+from tierwheel.console import CommandParser, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.client import IndexClient, Json, connect
 from tierwheel.index.options import add_token_argument, chosen_index
@@ -62,21 +61,32 @@ def administration(
         raise UsageError("--token is for an index. Add --index URL")
     try:
         from index_server.access.administration import Administration
-        from index_server.storage.opening import open_store
+        from index_server.storage.opening import NoStore, first_token_command, open_store
     except ModuleNotFoundError as error:
         raise TierwheelError(
             f"working on a store needs the 'server' extra ({error.name} is missing). "
             "Pass --index URL, or run: pip install 'tierwheel[server]'"
         ) from error
     location = store_location(args)
-    if not setting("store", args.store) and (index := setting("index")):
-        if not Path(location).exists():
+    # Where an index is set and a store is not, the index is more likely what was meant.
+    index = None if setting("store", args.store) else setting("index")
+    try:
+        store = open_store(location)
+    except NoStore as error:
+        if index or not create:
             raise UsageError(
-                f"there is no store here. To ask the index, add --index {shlex.quote(index)}; "
-                f"to make a new store, add --store {location}"
-            )
+                f"there is no store at {location}. To ask a running index, add --index "
+                f"{shlex.quote(index or 'URL')}, or pass --store with the place that `serve` "
+                f"printed. A new index begins with: {first_token_command(location)}"
+            ) from error
+        store = open_store(location, create=True)
+        warn(
+            "this token is for that new store alone. For an index that is already running, "
+            "pass --index URL, or --store with the place that `serve` printed"
+        )
+    if index:
         progress(f"working on the store ./{location}")
-    return Administration(open_store(location, create=create), operator())
+    return Administration(store, operator())
 
 
 def parse_expiry(typed: str | None) -> str | None:

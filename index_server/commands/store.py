@@ -148,7 +148,7 @@ def _copy(args: argparse.Namespace) -> Report:
 def _import(args: argparse.Namespace) -> Report:
     if not args.folder.is_dir():
         raise TierwheelError(f"{args.folder} is not a folder. Name one that holds wheels or sdists")
-    store = open_store(store_location(args), create=True)
+    store = open_store(store_location(args))
     options = Options(
         upstream=setting("upstream", args.upstream) or origin_of(store),
         upstream_403_means_absent=switch("upstream-403-means-absent", False),
@@ -162,7 +162,7 @@ def _import(args: argparse.Namespace) -> Report:
 
 
 def _add_client(args: argparse.Namespace) -> Report:
-    found = add_client(open_store(store_location(args), create=True), operator())
+    found = add_client(open_store(store_location(args)), operator())
     lines = [f"added {name}" for name in found.added]
     return asdict(found), lines + [f"already there: {name}" for name in found.existing]
 

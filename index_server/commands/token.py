@@ -59,7 +59,9 @@ def _create(args: argparse.Namespace) -> None:
         "projects": args.project or [],
         "expires_at": parse_expiry(args.expires),
     }
-    print(administration(args, create=True).create_token(fields)["token"])
+    # Any other token is surely meant for an index that exists, and a new store would hide that.
+    may_be_first = args.scope == "admin" or (args.scope == "publish" and bool(args.store))
+    print(administration(args, create=may_be_first).create_token(fields)["token"])
 
 
 def _list(args: argparse.Namespace) -> None:

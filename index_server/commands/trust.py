@@ -74,7 +74,7 @@ def _add(args: argparse.Namespace) -> None:
         "projects": args.project,
         "expires_at": parse_expiry(args.expires),
     }
-    added = administration(args, create=bool(args.store)).add_rule(fields)
+    added = administration(args).add_rule(fields)
     if args.json:
         print_json(added)
     else:

@@ -30,20 +30,24 @@ class Format(Record, frozen=True, forbid_unknown_fields=False):
             )
 
 
+class NoStore(TierwheelError):
+    """Nothing at that place says that it is a store."""
+
+
 def open_store(location: str, *, create: bool = False) -> Store:
     store = _connect(location)
     if not stored_format(store):
         if not create:
-            raise TierwheelError(
-                f"there is no store at {store}. Check that it is mounted, or pass its place with "
-                f"--store. A new index begins with: {first_token_command(store)}"
+            raise NoStore(
+                f"there is no store at {store}. Check that it is mounted, or pass --store with the "
+                f"place that `serve` printed. A new index begins with: {first_token_command(store)}"
             )
         _create(store)
         progress(f"made a new, empty store at {store}")
     return store
 
 
-def first_token_command(store: Store) -> str:
+def first_token_command(store: Store | str) -> str:
     return f"tierwheel token create admin --scope admin --store {shlex.quote(str(store))}"
 
 

@@ -120,7 +120,7 @@ def test_an_installed_tierwheel_does_the_main_job(tmp_path, sources, offline, or
     tiers = ["--tier", "baseline", "--tier", best]
     run(command, "build", "speedy", *tiers, "-o", "dist", cwd=tmp_path, env=offline)
 
-    token = run(command, "token", "create", "ci", "--scope", "publish", cwd=tmp_path).stdout
+    token = run(command, "token", "create", "ci", "--scope", "admin", cwd=tmp_path).stdout
     serve = [command, "serve", "--port", "0"]
     with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True, cwd=tmp_path) as server:
         try:

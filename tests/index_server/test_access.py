@@ -222,7 +222,7 @@ def test_open_reading_allows_shared_caches(serve, store, wheel):
 def test_the_token_command_stores_hashes_alone(tmp_path):
     env = {"TIERWHEEL_STORE": tmp_path / "store"}
     options = ["--scope", "Publish", "--project", "Acme_*,tools", "--expires", "2999-01-31"]
-    token = tierwheel("token", "create", "ci", *options, env=env).stdout
+    token = tierwheel("token", "create", "ci", *options, "--store", tmp_path / "store").stdout
     assert re.fullmatch(r"tw_[0-9a-f]{64}\n", token)
     assert token[3:-1] not in (tmp_path / "store" / "tokens.json").read_text()
     assert "token revoke ci" in refusal("token", "create", "ci", "--scope", "read", env=env)

@@ -15,8 +15,10 @@ from index_server.access.rules import Rule, is_private_channel
 from index_server.access.tokens import Tokens
 from index_server.access.trust import TRUST_KEY, Trust
 from index_server.errors import Unauthorized
+from index_server.storage.opening import open_store
 from tests.index_server.conftest import bearer, new_token
 from tests.support.issuer import GITHUB_JOB, GITLAB_JOB, rule_for
+from tests.support.wheels import make_wheel
 from tierwheel import cli
 
 ISSUER = "https://issuer.invalid"
@@ -285,10 +287,39 @@ def test_damaged_rules_are_not_taken_for_none(store, capsys):
     assert [token.state for token in Tokens(store).all()] == ["revoked"]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "token create ci --scope read",
+        "token create ci --scope publish",
+        "token create ci --scope read --store typo",
+        "trust add wheels --github 1 --any-branch --project demo --store typo",
+        "store import ../dist --store typo",
+        "store add-client",
+    ],
+)
+def test_a_command_that_adds_to_a_store_makes_none(tmp_path, monkeypatch, capsys, command):
+    make_wheel(tmp_path / "dist")
+    (folder := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(folder)
+    assert cli.main(command.split()) in (1, 2)
+    assert list(folder.iterdir()) == []
+    # The message ends with the command that begins an index, after which this one works.
+    assert cli.main(shlex.split(capsys.readouterr().err.rpartition(": tierwheel ")[2])) == 0
+    assert cli.main(command.split()) == 0
+
+
+@pytest.mark.parametrize("options", ["--scope admin", "--scope publish --store tierwheel-store"])
+def test_a_first_token_makes_its_store(tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["token", "create", "me", *options.split()]) == 0
+    assert [token.name for token in Tokens(open_store("tierwheel-store")).all()] == ["me"]
+
+
 def test_no_stray_store_is_made_where_an_index_is_set(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TIERWHEEL_INDEX", "https://index.invalid")
-    command = ["token", "create", "ci", "--scope", "read"]
+    command = ["token", "create", "ci", "--scope", "admin"]
     assert (cli.main(command), list(tmp_path.glob("tierwheel-store"))) == (2, [])
     assert cli.main([*command, *capsys.readouterr().err.split()[-2:]]) == 0
 

@@ -189,6 +189,7 @@ def test_import_takes_a_pypiserver_folder_and_can_be_repeated(serve, location, c
     make_wheel(folder, "broken").write_bytes(b"not a zip")
     (folder / "old-1.0.egg").touch()
     (folder / "._demo-1.0.tar.gz").touch()
+    open_store(location, create=True)
     for expected in ("added", "existing"):
         code, report = command("import", folder, "--store", location)
         assert code == 1
