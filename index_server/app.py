@@ -59,7 +59,7 @@ def routes(projects: Projects, authenticator: Authenticator, recorder: Recorder)
     api = Api(projects)
     access = Access(projects, authenticator)
     operations = Operations(projects.store, authenticator, recorder)
-    web = WebPages(projects)
+    web = WebPages(projects, recorder)
     project = "/api/v1/projects/{name}"
     release = project + "/releases/{version}"
     tokens, token = "/api/v1/tokens", "/api/v1/tokens/{name}"

@@ -1,7 +1,7 @@
 """How a server is set up. Each worker process gets a copy."""
 
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from packaging.utils import NormalizedName
 
@@ -30,6 +30,7 @@ class Options:
     access_log: bool = True
     # Where several workers pool their metrics.
     metrics_folder: str | None = None
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
     def audience(self) -> str:

@@ -194,6 +194,10 @@ class Manifest(ProjectDocument, frozen=True):
         ]
 
     @property
+    def is_tiered(self) -> bool:
+        return any(file.marker and not file.deleted for file in self.files)
+
+    @property
     def live_files(self) -> list[HostedFile]:
         return [file for file in self.served_files if not file.deleted]
 

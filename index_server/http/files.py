@@ -3,13 +3,16 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
 from functools import partial
 
+from packaging.utils import NormalizedName
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from index_server.errors import Forbidden
+from index_server.errors import Forbidden, NotFound
+from index_server.http.downloads import Download, is_download
 from index_server.http.headers import matches_etag, requested_range
 from index_server.lanes import within
 from index_server.names import parse_project
@@ -47,6 +50,8 @@ class Files:
             if request["query_string"] or not agent.startswith(("pip/", "uv/")):
                 raise
             return _spelled_in_url(refusal)
+        if is_download(request):
+            await self._note_download(request, project, filename)
         if isinstance(found, Blob):
             if found.key.startswith("upstream/"):
                 self._usage.note(project, filename.removesuffix(METADATA_SUFFIX))
@@ -59,6 +64,13 @@ class Files:
         if not await found.ends_within(PATIENCE_SECONDS) and found.size is not None:
             return _arriving(request, found)
         return await self._stored(request, await found.result(), filename)
+
+    async def _note_download(self, request: Request, name: NormalizedName, filename: str) -> None:
+        """The recorder counts it, if it is sent."""
+        with suppress(NotFound):
+            if (manifest := await self._projects.manifest(name, request["caller"])).files:
+                agent = request["header_map"].get(b"user-agent", b"")
+                request.scope["download"] = Download(name, manifest.is_tiered, filename, agent)
 
     async def _stored(self, request: Request, blob: Blob, filename: str) -> Response:
         etag = f'"{blob.sha256}"'

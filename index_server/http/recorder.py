@@ -6,12 +6,15 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPMethod
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import Scope
 
+from index_server.http.downloads import Download, DownloadCounters, Exported, Row, rows_of
+from index_server.lanes import WEB
 from index_server.options import Options
 from tierwheel.console import printable
 
@@ -19,13 +22,15 @@ FLUSH_SECONDS = 0.2
 
 
 class Recorder:
-    """No metric names a project or a token."""
+    """No exported metric names a project or a token."""
 
     def __init__(self, options: Options) -> None:
         self._logs = options.access_log
         self._lines: list[str] = []
         self._batch: dict[tuple[str, str, int], list[tuple[int, float]]] = defaultdict(list)
+        self._sent: dict[Download, int] = defaultdict(int)
         self._registry = own = CollectorRegistry()
+        self._downloads = DownloadCounters(own)
         self._requests = Counter(
             "tierwheel_requests", "Requests answered", ["route", "method", "status"], registry=own
         )
@@ -45,6 +50,8 @@ class Recorder:
 
     def record(self, scope: Scope, status: int, sent: int, seconds: float) -> None:
         self._batch[scope["label"], scope["method"], status].append((sent, seconds))
+        if "download" in scope and status in (200, 302):
+            self._sent[scope["download"]] += 1
         if self._logs:
             client, caller = scope["client"], scope["caller"]
             # The path as it was sent has no line breaks. The query is left out: it may be secret.
@@ -56,7 +63,12 @@ class Recorder:
 
     async def metrics(self) -> bytes:
         self._count()
-        return await asyncio.to_thread(generate_latest, self._registry)
+        return await asyncio.to_thread(generate_latest, Exported(self._registry))
+
+    async def downloads(self, project: str) -> list[Row]:
+        """By all of this server's workers, since it started."""
+        self._count()
+        return await WEB.run(partial(rows_of, project, self._registry))
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -85,6 +97,9 @@ class Recorder:
             histogram = self._seconds.labels(route)
             for _, seconds in answers:
                 histogram.observe(seconds)
+        downloads, self._sent = self._sent, defaultdict(int)
+        for download, times in downloads.items():
+            self._downloads.add(download, times)
 
 
 def _write(lines: list[str]) -> None:

@@ -8,7 +8,12 @@ from typing import Generic, TypeVar
 
 from packaging.utils import NormalizedName
 
+from index_server.names import matches
+
 T = TypeVar("T")
+
+# With all that follows it. The number in `iso-639` is none.
+_VERSION = re.compile(r"(\s+v?\d|[-_]v?\d+[.!]|-.*\.whl$).*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,14 +33,29 @@ def page_of(items: Sequence[T], typed_number: str, size: int) -> Slice[T]:
 
 
 def name_in(query: str) -> str:
-    """People paste requirements, such as `demo[fast]>=1.0`."""
-    return re.split(r"[=<>!~\[(;@]", query)[0].strip() or query
+    """People paste `"demo[fast]>=1.0"`, `demo 1.0`, or a file's name or path."""
+    return _VERSION.sub("", _before_specifiers(query))
 
 
 def search(names: Sequence[NormalizedName], query: str) -> list[NormalizedName]:
-    """Names that hold every word: the very name first, then those that start with the query."""
-    words = re.findall(r"[^\s._-]+", name_in(query).lower())
+    """What looks like a version may be part of a name, so the query is read both ways."""
+    readings = dict.fromkeys([_before_specifiers(query), name_in(query)])
+    return list(dict.fromkeys(name for each in readings for name in _matching(names, each)))
+
+
+def _before_specifiers(query: str) -> str:
+    unquoted = re.sub(r"[\"'`\u2018\u2019\u201c\u201d]", "", query)
+    # The ! of an epoch, as in a file's name, is no operator.
+    name = re.split(r"[=<>~\[(;@#]|!=", unquoted)[0].strip().rstrip("/").rpartition("/")[2]
+    return name or query
+
+
+def _matching(names: Sequence[NormalizedName], typed: str) -> list[NormalizedName]:
+    """Names that hold every word: the very name first, then those that start with the words."""
+    words = re.findall(r"[^\s._-]+", typed.lower())
     whole, joined = "-".join(words), "".join(words)
+    if "*" in whole or "?" in whole:
+        return [name for name in names if matches(name, [whole])]
     letters = {name: name.replace("-", "") for name in names}
     return sorted(
         (name for name in names if all(word in letters[name] for word in words)),

@@ -8,13 +8,15 @@ from functools import partial
 from packaging.utils import NormalizedName
 from packaging.version import Version
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from index_server.access.callers import Caller
 from index_server.access.tokens import Scope
 from index_server.catalog.results import results_of
-from index_server.errors import Damaged, NotFound
+from index_server.errors import Damaged, NotFound, Unauthorized
+from index_server.http.recorder import Recorder
 from index_server.lanes import WEB
+from index_server.maintenance.client import PROJECTS as CLIENT_PROJECTS
 from index_server.names import CLIENT, MAX_NAME_LENGTH, parse_project
 from index_server.projects import Project, Projects
 from index_server.storage.documents import Snapshot
@@ -32,6 +34,7 @@ from index_server.web.releases import (
     unpinned_choice,
 )
 from index_server.web.rendering import render
+from tierwheel.ranking import ListedFile, best_first
 
 PROJECTS_PER_PAGE = 25
 FILES_PER_PAGE = 100
@@ -51,34 +54,49 @@ class ProjectEntry:
             return None
         return featured(releases_of(self.project))
 
+    @property
+    def is_setup(self) -> bool:
+        """It is here from `store add-client`, or for a block or a setting: nobody published it."""
+        has_no_files = self.project is not None and not self.project.hosted.value.files
+        return has_no_files or self.name in CLIENT_PROJECTS
+
+    @property
+    def best_file(self) -> ListedFile | None:
+        files = best_first(self.project.files() if self.project else ())
+        return next((file for file in files if file.yanked is None), None)
+
 
 class WebPages:
-    def __init__(self, projects: Projects) -> None:
-        self._projects, self._options = projects, projects.options
+    def __init__(self, projects: Projects, recorder: Recorder) -> None:
+        self._projects, self._options, self._recorder = projects, projects.options, recorder
         self._descriptions = Descriptions(projects.store)
 
     async def front(self, request: Request) -> Response:
         caller = request["caller"]
+        if unwanted := request.query_params.get("other-than"):
+            return _change_token(caller, unwanted)
         query = request.query_params.get("q", "").strip()[:MAX_NAME_LENGTH]
         names = await self._projects.names(caller)
         found = await WEB.run(partial(search, names, query))
         page = page_of(found, request.query_params.get("page", ""), PROJECTS_PER_PAGE)
+        entries = await asyncio.gather(*(self._entry(name, caller) for name in page.items))
+        client = await self._entry(CLIENT, caller) if CLIENT in names else None
         return await self._render(
             request,
             "front.html",
             query=query,
             page=page,
-            entries=await asyncio.gather(*(self._entry(name, caller) for name in page.items)),
+            entries=entries,
+            is_new=not query and page.last == 1 and all(entry.is_setup for entry in entries),
             upstream_name=self._upstream_name(query, found, caller),
-            has_client=CLIENT in names,
-            token=caller.token,
-            may_publish=caller.has(Scope.PUBLISH),
-            sees_everything=caller.sees_everything,
+            client_wheel=client and client.best_file,
+            may_publish=not caller.token or caller.has(Scope.PUBLISH),
         )
 
     async def project(self, request: Request) -> Response:
         name = parse_project(request.path_params["name"])
         project = await self._find(name, request["caller"])
+        request.scope["project"] = name  # An error's page links to it.
         releases = await WEB.run(partial(releases_of, project))
         version = request.path_params.get("version") or request.query_params.get("version", "")
         held = await WEB.run(partial(held_versions, project))
@@ -88,6 +106,8 @@ class WebPages:
         release = await WEB.run(partial(_chosen, project, releases, version))
         metadata = release.metadata_file.metadata
         description = await self._descriptions.of(metadata) if metadata else Description()
+        about["downloads"] = await self._recorder.downloads(name)
+        about["started_at"] = self._options.started_at
         number = request.query_params.get("page", "")
         answers = await WEB.run(partial(_answers, project, releases, release, number))
         return await self._render(
@@ -115,7 +135,7 @@ class WebPages:
         """A name to offer a link for. A search itself never goes upstream."""
         with suppress(NotFound):
             name = parse_project(name_in(query))
-            if self._options.has_upstream(name) and caller.sees(name) and name not in found[:1]:
+            if self._options.has_upstream(name) and caller.sees(name) and name not in found:
                 return name
         return None
 
@@ -123,6 +143,13 @@ class WebPages:
         context["is_private"] = not self._options.anonymous_read
         context["has_upstream"] = bool(self._options.upstream)
         return await WEB.run(partial(render, request, template, 200, **context))
+
+
+def _change_token(caller: Caller, unwanted: str) -> Response:
+    """A browser forgets its password, and asks for another, only when that one is refused."""
+    if caller.token and caller.token.name == unwanted:
+        raise Unauthorized(f"sign in with another token than {unwanted}")
+    return RedirectResponse("./", 303, {"cache-control": "no-store"})
 
 
 def _chosen(project: Project, releases: list[ShownRelease], typed: str) -> ShownRelease:

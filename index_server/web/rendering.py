@@ -56,7 +56,8 @@ def render(request: Request, template: str, status: int = 200, **context: object
     # Relative, like every link, so that it holds behind any proxy.
     root = "../" * (_depth(request) - 1) or "./"
     page = _environment().get_template(template)
-    body = page.render(context, status=status, root=root, address=_guess_address(request)).encode()
+    context |= {"root": root, "address": _guess_address(request), "visitor": request["caller"]}
+    body = page.render(context, status=status).encode()
     headers = {
         "content-security-policy": _POLICY,
         "x-content-type-options": "nosniff",
@@ -72,10 +73,11 @@ def render(request: Request, template: str, status: int = 200, **context: object
 
 
 def error_page(request: Request, status: int, message: str) -> Response:
-    """It offers to search for the name in the address, if there is one."""
+    """It leads to the project in the address if that exists, and else to a search for it."""
     named = re.search(r"/(?:project|simple)/([^/]+)", request["path"])
     query = named[1][:MAX_NAME_LENGTH] if named and status == HTTPStatus.NOT_FOUND else ""
-    return render(request, "error.html", status, message=message, query=query)
+    project = request.get("project")
+    return render(request, "error.html", status, message=message, query=query, project=project)
 
 
 def _depth(request: Request) -> int:

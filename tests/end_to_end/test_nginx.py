@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.index_server.test_downloads import counted
 from tests.support.programs import make_environment, program, run, tierwheel
 from tests.support.servers import create_token
 
@@ -36,6 +37,15 @@ def test_a_cached_file_reaches_only_those_who_may_read_it_now(front):
     log = (front.folder / "tierwheel.log").read_text()
     assert path in log
     assert "tw_" not in log
+
+
+def test_a_download_is_counted_once_whether_or_not_it_is_cached(front):
+    _, path = front.publish("demo")
+    assert [front.http.get(path).headers["x-cache"] for _ in range(3)] == ["MISS", "HIT", "HIT"]
+    front.http.head(path)
+    front.http.get(path, headers={"range": "bytes=-10"})
+    front.http.get(path, auth=None)
+    assert sum(counted(replica.http, "sent")["stock",] for replica in front.replicas) == 3
 
 
 def test_pip_installs_over_tls_while_a_replica_is_down(front, tmp_path):

@@ -4,12 +4,32 @@ from http.server import SimpleHTTPRequestHandler
 
 import pytest
 from bs4 import BeautifulSoup
+from playwright.sync_api import sync_playwright
 
+from tests.support.programs import program
 from tests.support.servers import start_http, start_index
 from tests.support.wheels import make_wheel
 
 BROWSER = {"accept": "text/html,*/*;q=0.8"}
 CLEAN = {"audit": {"verdict": "clean"}}
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    # No name resolves but this one, which browsers do not trust as they do 127.0.0.1.
+    "--host-resolver-rules=MAP wheels.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 def visit(client, path="/project/demo/", status=200, **headers):

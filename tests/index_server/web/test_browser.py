@@ -5,27 +5,16 @@ from http.server import BaseHTTPRequestHandler
 
 import httpx2
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.index_server.web.conftest import CLEAN, described
-from tests.support.programs import make_environment, program, run, tierwheel
+from tests.support.programs import make_environment, run, tierwheel
 from tests.support.results import make_results, post_results
 from tests.support.servers import start_http, start_index
 from tests.support.wheels import make_release, make_wheel
 
 pytestmark = pytest.mark.slow
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-    "--no-proxy-server",
-    # No name resolves but this one, which browsers do not trust as they do 127.0.0.1.
-    "--host-resolver-rules=MAP wheels.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 MARKUP = '"></q></code><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 LONG = "w" * 150
 
@@ -57,13 +46,6 @@ def site(tmp_path_factory):
             yank = f"api/v1/projects/{name}/releases/1.0/yank"
             index.http.post(yank, json={"reason": words}).raise_for_status()
         yield index
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
@@ -199,7 +181,7 @@ def test_markup_stays_text_and_a_page_is_one_request(open_page, site):
 
     page.get_by_role("searchbox").fill(MARKUP)
     page.keyboard.press("Enter")
-    expect(page.locator(".summary")).to_contain_text(f"0 projects with “{MARKUP}”")
+    expect(page.locator(".summary")).to_contain_text(f"0 projects for “{MARKUP}”")
     assert page.locator("img, script").count() == 1
     assert page.complaints == []
 

@@ -14,20 +14,19 @@ from tests.support.wheels import make_release, make_wheel
 NAMES = ".projects a"
 
 
-def test_an_empty_index_says_how_to_connect_and_publish(client):
-    commands = texts(visit(client, "/"), ".terminal code")
-    assert "tierwheel configure --index http://testserver/" in commands
-    assert "tierwheel publish --index http://testserver/ dist/" in commands
-    assert "tierwheel build annoy==1.17.3" in commands
+def test_the_first_steps_stay_until_something_is_published(client, tmp_path):
+    client.block("", "shut")
+    client.published(make_wheel(tmp_path, "tierwheel", tag="py3-none-any"))
+    assert "tierwheel release" in texts(visit(client, "/"), "#first-steps .terminal code")
+    client.published(make_wheel(tmp_path))
+    assert not visit(client, "/").select("#first-steps")
 
 
-@pytest.mark.parametrize(
-    ("projects", "heading"), [((), "No projects yet"), (("acme-*",), "No projects for this token")]
-)
-def test_a_reader_is_offered_no_command_that_it_may_not_run(client, store, projects, heading):
+@pytest.mark.parametrize("projects", [(), ("acme-*",)])
+def test_a_reader_is_offered_no_command_that_it_may_not_run(client, store, projects):
     page = visit(client, "/", **bearer(new_token(store, "team", "read", projects=projects)))
-    assert text(page, ".empty h2") == heading
-    assert not page.select(".empty .command")
+    assert page.select("#first-steps a[href$='other-than=team']")
+    assert not page.select("#first-steps .command")
 
 
 def test_the_client_is_offered_once_the_index_has_it(client, tmp_path):
@@ -68,6 +67,17 @@ def test_a_project_shows_its_current_version_tiers_and_summary(client, tmp_path)
         ("acmecore", ["acme-core"]),
         ("annoy==1.0", ["annoy"]),
         ("Annoy[fast] >= 1", ["annoy"]),
+        ("acme-core 1.0", ["acme-core"]),
+        ("acme-core v2", ["acme-core"]),
+        ("acme_core-1.0rc1", ["acme-core"]),
+        ("acme_core-1-3avx2-cp311-cp311-linux_x86_64.whl", ["acme-core"]),
+        ("dist/acme_core-1!2.0.tar.gz", ["acme-core"]),
+        ("https://wheels.test/project/annoy/", ["annoy"]),
+        ("'annoy>=1'", ["annoy"]),
+        ("\u201cacme-core\u201d", ["acme-core"]),
+        ("Acme_*", ["acme-core"]),
+        ("*core", ["acme-core", "core"]),
+        ("ann?y 1.*", ["annoy"]),
         ("cöre", []),
         ("co.*", []),
     ],

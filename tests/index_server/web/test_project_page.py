@@ -204,7 +204,10 @@ def test_every_link_works_under_a_prefix(serve, store, tmp_path, path):
         target = urljoin(address, link)
         assert not link.startswith("/")
         assert target.startswith("/team/wheels/")
-        assert page.find(id=link[1:]) if link[0] == "#" else client.get(target).status_code == 200
+        status = 401 if "other-than" in link else 200
+        assert (
+            page.find(id=link[1:]) if link[0] == "#" else client.get(target).status_code == status
+        )
     for url in texts(page, ".url"):
         assert url.startswith("http://testserver/team/wheels/")
 
@@ -234,7 +237,7 @@ def test_a_mistake_gets_a_page_in_a_browser_and_a_line_elsewhere(client, tmp_pat
 
 def test_an_unknown_address_is_a_page_that_says_what_other_clients_are_told(client):
     line = client.get("/nowhere/at/all").text.strip()
-    assert text(visit(client, "/nowhere/at/all", 404), ".sentence") == f"{line}."
+    assert line in text(visit(client, "/nowhere/at/all", 404), "main")
 
 
 def test_a_hidden_project_answers_exactly_as_an_absent_one(client, store, tmp_path):
