@@ -10,9 +10,9 @@ def make_results(wheels, seconds, *, differs=(), **fields):
 
     `differs` names the tiers whose results differ, and `fields` replace top-level ones.
     """
-    tier_of = {tag: tier for tier, tag in BUILD_TAGS.items()}
+    tier_of = {tag: tier for tier, tag in BUILD_TAGS.items()} | {"1multi": "multi"}
     paths = {tier_of.get(path.name.split("-")[2].split("_")[0], "stock"): path for path in wheels}
-    names = [name for name in ("stock", *BUILD_TAGS) if name in paths]
+    names = [name for name in ("stock", *BUILD_TAGS, "multi") if name in paths]
     builds = []
     for position, name in enumerate(names):
         build = {"name": name, "filename": paths[name].name, "sha256": sha256_of(paths[name])}
