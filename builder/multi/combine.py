@@ -27,6 +27,7 @@ from builder.multi.families import (
 from builder.multi.layout import MultiLayout, Placed
 from builder.repack import repack
 from builder.saved_results import gather
+from tierwheel.arithmetic import Math
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
 from tierwheel.files import atomic_write
@@ -186,9 +187,13 @@ def _write(
         with open_archive(part.wheel.path) as archive:
             for member in filter(ADDED_RECORDS.match, archive.namelist()):
                 files[member] = Path(archive.extract(member, scratch / "records"))
+    maths = [part.marker.math for part in parts]
     marker = replace(
         parts[0].marker,
         flags=(),
+        # Some host runs each part, so the loosest one speaks for the wheel.
+        math=next((m.value for m in reversed(Math) if m in maths), parts[0].marker.math),
+        assume_no_overflow=any(part.marker.assume_no_overflow for part in parts),
         rebuilt=tuple(sorted({path for part in parts for path in part.marker.rebuilt})),
         contains=tuple(part.tier for part in parts),
         combined_from={part.name.filename: part.sha256 for part in parts},

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +29,13 @@ def folders_with_code(wheel):
 
 def with_file(name, content_of):
     return lambda tier: with_module(tier) | {name: content_of(tier)}
+
+
+def test_it_states_the_loosest_arithmetic_of_its_parts(tmp_path):
+    make_tiers(tmp_path, tiers=["baseline"], marker={"math": "strict"})
+    make_tiers(tmp_path, tiers=["avx2"], marker={"math": "relaxed", "assume_no_overflow": True})
+    marker = read_wheel(Path(tierwheel("combine", tmp_path).stdout.strip())).marker
+    assert (marker.math, marker.assume_no_overflow) == ("relaxed", True)
 
 
 def test_the_wheel_appears_beside_its_tiers_and_says_what_it_holds(tmp_path):
