@@ -10,7 +10,6 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from builder.building.portability.platform_tags import newest_platform_tag
 from builder.inputs.recipes.locking import as_locked
 from builder.inputs.recipes.model import Package, Settings
 from builder.inputs.recipes.placeholders import Values
@@ -99,7 +98,7 @@ def plan_jobs(packages: Iterable[Package], target: Target) -> list[Job]:
             )
         programs = (_from_recipe_folder(python, package) for python in settings.python)
         for version, python in {version_of(python): python for python in programs}.items():
-            if locked := as_locked(package, plain_host(version, newest_platform_tag(target)).facts):
+            if locked := as_locked(package, plain_host(version, target.newest_platform_tag).facts):
                 jobs += [Job(locked, python, tier, target) for tier in tiers]
     return jobs
 

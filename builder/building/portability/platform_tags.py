@@ -1,7 +1,6 @@
 """Gives all tiers one platform tag, because installers rank it above the build tag."""
 
 import json
-import platform
 import re
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
@@ -10,9 +9,8 @@ from pathlib import Path
 from packaging.tags import Tag
 
 from builder.building.portability.contents import elf_files
-from builder.building.portability.repair import apple_architecture
 from builder.elf import read_elf
-from builder.inputs.recipes.targets import GLIBC_VERSIONS, MACOS, WINDOWS, Target
+from builder.inputs.recipes.targets import GLIBC_VERSIONS, Target
 from builder.toolchain.fetched import Toolchain
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64
@@ -32,23 +30,13 @@ def common_platforms(wheels: Iterable[WheelName]) -> tuple[str, ...]:
     return max(choices, key=lambda platforms: (oldest_host(platforms).oldest, platforms))
 
 
-def newest_platform_tag(target: Target) -> str:
-    """The tag of a host that installs every wheel made for `target`."""
-    if target.system == WINDOWS:
-        return "win_amd64" if target.architecture == X86_64 else "win_arm64"
-    if target.system == MACOS:
-        return f"macosx_99_0_{apple_architecture(target)}"
-    is_musl = target == Target.host() and platform.libc_ver()[0] != "glibc"
-    return f"{'musllinux' if is_musl else 'manylinux'}_99_0_{target.architecture}"
-
-
 def host_tag(python_version: str, target: Target) -> Tag:
     abi = "cp" + python_version.replace(".", "")
-    return Tag(abi.removesuffix("t"), abi, newest_platform_tag(target))
+    return Tag(abi.removesuffix("t"), abi, target.newest_platform_tag)
 
 
 def check_fits_target(tag: str, target: Target) -> None:
-    asked, newest = Platform.parse(tag), Platform.parse(newest_platform_tag(target))
+    asked, newest = Platform.parse(tag), Platform.parse(target.newest_platform_tag)
     if not asked.covers(newest) or asked.architectures != newest.architectures:
         raise TierwheelError(
             f"the platform-tag {tag} is not for {target}, where this build runs. "
@@ -62,7 +50,7 @@ def macos_variables(tag: str | None, target: Target, env: Mapping[str, str]) -> 
     if tag:
         oldest = ".".join(map(str, Platform.parse(tag).oldest))
     oldest += "" if "." in oldest else ".0"
-    architecture = apple_architecture(target)
+    architecture = target.apple_architecture
     return {
         "MACOSX_DEPLOYMENT_TARGET": oldest,
         "ARCHFLAGS": f"-arch {architecture}",

@@ -12,13 +12,8 @@ from builder.building.portability.contents import elf_files, replace_members
 from builder.elf import ORIGIN, PATCHELF, Elf, patchelf, set_search_path
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS, Target
 from builder.toolchain.processes import Runner
-from tierwheel.tiers import X86_64
 
 _ACTIVITY = "making the wheel portable"
-
-
-def apple_architecture(target: Target) -> str:
-    return X86_64 if target.architecture == X86_64 else "arm64"
 
 
 def repair_command(target: Target, wheel: str, folder: str, exclude: Sequence[str]) -> list[str]:
@@ -26,7 +21,7 @@ def repair_command(target: Target, wheel: str, folder: str, exclude: Sequence[st
     tool = {
         # auditwheel takes the ISA note for a mistake. The result is compressed by `repack`.
         LINUX: ["auditwheel", "repair", "--plat=auto", "--disable-isa-ext-check", "-z1"],
-        MACOS: ["delocate.cmd.delocate_wheel", "--require-archs", apple_architecture(target)],
+        MACOS: ["delocate.cmd.delocate_wheel", "--require-archs", target.apple_architecture],
         WINDOWS: ["delvewheel", "repair"],
     }[target.system]
     excluded = [word for library in exclude for word in ("--exclude", library)]

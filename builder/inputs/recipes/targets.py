@@ -31,6 +31,20 @@ class Target:
         system = _SYSTEMS.get(sys.platform, sys.platform)
         return cls(system, normalise_architecture(platform.machine()))
 
+    @property
+    def apple_architecture(self) -> str:
+        return "arm64" if self.architecture == "aarch64" else self.architecture
+
+    @property
+    def newest_platform_tag(self) -> str:
+        """The tag of a host that installs every wheel made for it."""
+        if self.system == WINDOWS:
+            return "win_amd64" if self.architecture == X86_64 else "win_arm64"
+        if self.system == MACOS:
+            return f"macosx_99_0_{self.apple_architecture}"
+        is_musl = self == Target.host() and platform.libc_ver()[0] != "glibc"
+        return f"{'musllinux' if is_musl else 'manylinux'}_99_0_{self.architecture}"
+
     def __str__(self) -> str:
         return f"{self.system}-{self.architecture}"
 
