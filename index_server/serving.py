@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import gc
 import logging
 import os
 import resource
@@ -33,6 +34,8 @@ LISTENER_COPIES = 16
 SHUTDOWN_SECONDS = 60
 # Each connection needs one, and half of them are kept for the store and for upstream.
 MAX_OPEN_FILES = 65536
+# New objects between two looks for garbage. At Python's 700, a large page is walked many times.
+GC_THRESHOLD = 50_000
 _M_ARENA_MAX = -8
 
 
@@ -102,4 +105,5 @@ def _open_app(location: str, options: Options) -> ASGIApp:
     # With a heap for each thread, glibc unmaps every chunk of a download and faults it in again.
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    gc.set_threshold(GC_THRESHOLD)
     return create_app(open_store(location), options)

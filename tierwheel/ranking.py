@@ -52,7 +52,8 @@ class ListedFile:
     @cached_property
     def tier(self) -> Tier:
         """Where the build tag and the stated tier disagree, the one that asks more."""
-        return highest([self.stated_tier, self.name.claim.tier or BASELINE])
+        claimed = self.name.claim.tier
+        return highest([self.stated_tier, claimed]) if claimed else self.stated_tier
 
     @property
     def is_stock(self) -> bool:

@@ -50,7 +50,7 @@ class Tier:
         """For sorting: 1 is baseline, and 0 an unknown tier."""
         return len(self.steps)
 
-    @property
+    @cached_property
     def features(self) -> tuple[str, ...]:
         """All that a CPU needs for this tier, beyond its architecture's minimum."""
         return tuple(feature for tier in self.steps for feature in tier.added_features)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.index_speed import growth, peers, s3_requests, scale, servers, soak
+from benchmarks.index_speed import growth, peers, s3_requests, scale, servers, soak, upstream
 from tests.support.downloads import tool
 from tests.support.programs import run
 from tests.support.s3 import BUCKET, start_s3
@@ -19,6 +19,7 @@ PARTS = {
     "pages": peers.pages,
     "soak": soak.compare,
     "large-projects": growth.large_projects,
+    "upstream-page": upstream.first_request,
     "maintenance": growth.maintenance,
     "scale": scale.compare,
     "s3-requests": s3_requests.compare,

@@ -96,12 +96,13 @@ def _accepts(port):
 
 
 @contextmanager
-def tierwheel(folder, name, store, token=None, core=SERVER_CORE, workers=1):
+def tierwheel(folder, name, store, token=None, core=SERVER_CORE, workers=1, options=()):
     """With its defaults: private, and with the access log on. Several workers get both cores."""
     core = core if workers == 1 else f"{SERVER_CORE},{CLIENT_CORE}"
     (port,) = free_ports(1)
     token = token or create_token(store, "benchmark")
     command = [*TIERWHEEL, "serve", "--store", store, "--port", port, "--workers", workers]
+    command += options
     root = f"http://127.0.0.1:{port}"
     with _listening(command, port, folder / "tierwheel.log", core=core) as process:
         yield Server(name, process, f"{root}/avx512/simple/", f"{root}/legacy/", ("x", token), True)

@@ -31,6 +31,8 @@ from tierwheel.tiers import BASELINE, TIER_BY_NAME, parse_tier
 
 ALL = "all"
 MAX_CACHED_BYTES = 64 * 1024**2
+# From here on, the last tenth of a page's size is not worth the first requester's wait.
+_QUICK_GZIP_BYTES = 8 * 1024**2
 
 _ROUTE = re.compile(r"/(?:(?P<view>[^/]+)/)??simple(?:/(?P<project>[^/]+))?/?")
 # A project may be named "simple".
@@ -132,7 +134,8 @@ class SimplePages:
 
     def _prepare(self, plain: bytes, variant: Variant) -> RenderedPage:
         media_type, compress = variant.media_type, variant.compress
-        body = gzip.compress(plain, compresslevel=6, mtime=0) if compress else plain
+        level = 6 if len(plain) < _QUICK_GZIP_BYTES else 1
+        body = gzip.compress(plain, level, mtime=0) if compress else plain
         # From the content alone, so that every replica gives the same tag.
         digest = hashlib.sha256(f"{media_type} {compress} ".encode() + plain).hexdigest()
         etag = f'"{digest[:32]}"'.encode()

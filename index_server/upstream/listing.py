@@ -105,7 +105,7 @@ class Listing(ProjectDocument, frozen=True):
         content = self.cached.get(file.filename)
         metadata = self.cached.get(file.filename + METADATA_SUFFIX)
         promised = file.metadata_digests
-        tier = tier_named(file.tier or BASELINE.name)
+        tier = tier_named(file.tier) if file.tier else BASELINE
         if marked := self.marked.get(file.filename):
             tier = highest([tier, tier_named(marked)])
         return ListedFile(

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -30,6 +31,14 @@ _MAX_TEXT_LENGTH = 1000
 _STATUSES = (ACTIVE, "archived", "deprecated", QUARANTINED)
 _DIGEST_LENGTHS = {"md5": 32, "sha1": 40, "sha224": 56, "sha256": 64, "sha384": 96, "sha512": 128}
 _SDIST = re.compile(r"(.{1,240})\.(?:zip|t[gbxl]z|tar(?:\.(?:gz|bz2|xz|lz|lzma))?)")
+_HEX = re.compile("[0-9a-fA-F]+")
+_SIZE = re.compile("[0-9]{1,18}")
+# Nearly every link: a start that many share, then a path that joining leaves as it is.
+_PLAIN_LINK = re.compile(
+    r"(?P<start>https?://[\w.:-]+/|/|(?:\.\./){0,20})"
+    r"(?P<rest>(?:\w[\w.+%!~-]*/){0,20}(?P<filename>\w[\w.+%!~-]*)(?:\?[\w.+%~=&/-]+)?)",
+    re.ASCII,
+)
 
 
 class PageTooLarge(ValueError):
@@ -63,12 +72,13 @@ def read_page(project: str, content_type: str, body: bytes, url: str) -> Page:
 def link_to(url: str) -> dict[str, Any]:
     """A bare link, as JSON would list it."""
     address, fragment = urldefrag(url)
-    return {"filename": _filename_in(address), "url": address, "hashes": _digest_in(fragment)}
+    digests = _checkable(_digest_in(fragment))
+    return {"filename": _filename_in(address), "url": address, "hashes": digests}
 
 
 def listed_name(filename: str, project: str) -> FileName:
     """As pip reads it: an old sdist may have another suffix, and a dash in its version."""
-    if not (sdist := _SDIST.fullmatch(filename)):
+    if filename.endswith(".whl") or not (sdist := _SDIST.fullmatch(filename)):
         return FileName.parse(filename)
     name, version = sdist[1], ""
     while "-" in name and canonicalize_name(name) != project:
@@ -98,7 +108,7 @@ def _read_json(project: str, body: bytes, url: str) -> Page:
 def _read_html(project: str, body: bytes, url: str) -> Page:
     from tierwheel.index.anchors import Anchors  # A Tierwheel answers its own client in JSON.
 
-    anchors = Anchors()
+    anchors = Anchors(url)
     links = anchors.read(body.decode(errors="replace"))
     files = list(_files(project, (_entry(link, anchors.base) for link in links), url))
     keys = ("repository-version", "project-status", "project-status-reason")
@@ -107,14 +117,18 @@ def _read_html(project: str, body: bytes, url: str) -> Page:
 
 def _entry(link: dict[str, str], base: str) -> dict[str, Any]:
     """As JSON would list it."""
-    data = {key.removeprefix("data-"): value for key, value in link.items()}
-    metadata = data.get("core-metadata", data.get("dist-info-metadata"))
+    address, _, fragment = link["href"].strip().partition("#")
+    metadata = link.get("data-core-metadata", link.get("data-dist-info-metadata"))
     return {
-        **link_to(urljoin(base, link["href"].strip())),
-        **{key: data.get(key) for key in ("requires-python", "upload-time", "provenance")},
-        "_tier": data.get("tier"),
-        "_contains": data.get("contains", "").split(),
-        "yanked": data.get("yanked") or "yanked" in data,
+        "filename": "",
+        "url": _resolve(base, address)[0] if base else address,
+        "hashes": _digest_in(fragment),
+        "requires-python": link.get("data-requires-python"),
+        "upload-time": link.get("data-upload-time"),
+        "provenance": link.get("data-provenance"),
+        "_tier": link.get("data-tier"),
+        "_contains": link.get("data-contains", "").split(),
+        "yanked": link.get("data-yanked") or "data-yanked" in link,
         "core-metadata": None if metadata is None else _digest_in(metadata),
     }
 
@@ -131,39 +145,54 @@ def _files(project: str, entries: Iterable[dict[str, Any]], url: str) -> Iterato
     # A short link can unfold into a long URL and many tags, so those are counted too.
     size = 0
     for count, entry in enumerate(entries, start=1):
-        size += len(url) + len(entry["url"])
-        if name := _name_of(entry, project):
+        address, filename = _resolve(url, entry["url"])
+        size += len(address)
+        # By its URL, as in pip: a link's text may be cut short, or have a folder in front.
+        if name := _name_of(filename, project) or _name_of(entry["filename"], project):
             size += _TAG_BYTES * len(name.tags) + len(url) * bool(entry.get("provenance"))
-            yield _file(name, entry, url)
+            yield _file(name, address, entry, url)
         if count > MAX_LINKS or size > MAX_PAGE_BYTES:
             raise PageTooLarge
 
 
-def _name_of(entry: dict[str, Any], project: str) -> FileName | None:
-    """By its URL, as in pip: a link's text may be cut short, or have a folder in front."""
-    for filename in (_filename_in(entry["url"]), entry["filename"]):
-        with suppress(InvalidDistribution):
-            if (name := listed_name(filename, project)).project == project:
-                return name
-    return None
+def _resolve(base: str, link: str) -> tuple[str, str]:
+    """A link's URL and file name. For a large page, urljoin alone would take a second."""
+    if plain := _PLAIN_LINK.fullmatch(link):
+        return _folder(base, plain["start"]) + plain["rest"], unquote(plain["filename"])
+    address = urldefrag(urljoin(base, link)).url
+    return address.encode(errors="replace").decode(), _filename_in(link)
 
 
-def _file(name: FileName, entry: dict[str, Any], page_url: str) -> ListedFile:
-    yanked, size = entry.get("yanked"), entry.get("size")
+@lru_cache(maxsize=16)
+def _folder(base: str, start: str) -> str:
+    return urljoin(base, f"{start}file").removesuffix("file")
+
+
+def _name_of(filename: str, project: str) -> FileName | None:
+    try:
+        name = listed_name(filename, project)
+    except InvalidDistribution:
+        return None
+    return name if name.project == project else None
+
+
+def _file(name: FileName, url: str, entry: dict[str, Any], page_url: str) -> ListedFile:
+    yanked, size, time = entry.get("yanked"), entry.get("size"), entry.get("upload-time")
+    tier, contains = _text(entry.get("_tier")), entry.get("_contains")
     metadata = entry.get("core-metadata", entry.get("dist-info-metadata", False))
     provenance = (link := _text(entry.get("provenance"))) and urljoin(page_url, link)
     return ListedFile(
         name,
-        tier_named(_text(entry.get("_tier")) or BASELINE.name),
+        tier_named(tier) if tier else BASELINE,
         _checkable(entry["hashes"]),
         yanked="" if yanked is True else _text(yanked) if yanked else None,
         requires_python=_text(entry.get("requires-python")),
-        size=int(str(size)) if re.fullmatch("[0-9]{1,18}", str(size)) else None,
-        uploaded_at=_time(entry.get("upload-time")),
+        size=int(str(size)) if size is not None and _SIZE.fullmatch(str(size)) else None,
+        uploaded_at=_time(time) if time else None,
         metadata_digests=None if metadata in (None, False) else _checkable(metadata),
-        url=urldefrag(urljoin(page_url, entry["url"])).url.encode(errors="replace").decode(),
-        contains=tuple(tier_named(_text(tier)) for tier in (entry.get("_contains") or ())[:16]),
-        provenance=provenance if is_web_url(provenance) else "",
+        url=url,
+        contains=tuple(tier_named(_text(each)) for each in contains[:16]) if contains else (),
+        provenance=provenance if provenance and is_web_url(provenance) else "",
     )
 
 
@@ -172,7 +201,9 @@ def _filename_in(url: str) -> str:
 
 
 def _text(stated: object) -> str:
-    text = str(stated or "")[:_MAX_TEXT_LENGTH]
+    if not stated:
+        return ""
+    text = str(stated)[:_MAX_TEXT_LENGTH]
     return text if text.isprintable() else one_line(text)
 
 
@@ -184,13 +215,19 @@ def _time(stated: object) -> datetime | None:
 
 
 def _digest_in(text: str) -> dict[str, str]:
-    return _checkable(dict(re.findall(r"\b(\w+)=(\w+)", text)))
+    digests = {}
+    for pair in text.split("&", 16):
+        algorithm, _, digest = pair.strip().partition("=")
+        digests[algorithm] = digest
+    return digests
 
 
-def _checkable(digests: Mapping[str, str] | bool) -> dict[str, str]:
-    stated = digests if isinstance(digests, Mapping) else {}
+def _checkable(digests: dict[str, str] | bool) -> dict[str, str]:
+    stated = digests if isinstance(digests, dict) else {}
     return {
-        algorithm: stated[algorithm].lower()
-        for algorithm, length in _DIGEST_LENGTHS.items()
-        if algorithm in stated and re.fullmatch(f"[0-9a-fA-F]{{{length}}}", stated[algorithm])
+        algorithm: digest.lower()
+        for algorithm, digest in stated.items()
+        if algorithm in _DIGEST_LENGTHS
+        and len(digest) == _DIGEST_LENGTHS[algorithm]
+        and _HEX.fullmatch(digest)
     }

@@ -4,6 +4,7 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.tags import Tag
@@ -60,6 +61,7 @@ class Claim(NamedTuple):
     is_multi: bool = False
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def parse(cls, build_tag: str) -> "Claim":
         exact = re.fullmatch(r"(.+?)(?:_r(\d\d))?", build_tag)
         if exact and exact[1] in _TIER_BY_TAG:
@@ -114,14 +116,13 @@ class WheelName(FileName):
     def parse(cls, filename: str) -> "WheelName":
         with suppress(ValueError):
             if _SAFE_FILENAME.fullmatch(filename):
-                # Counted first, since a short name can spell tens of thousands.
-                count = math.prod(part.count(".") + 1 for part in filename[:-4].split("-")[-3:])
-                if count > MAX_TAGS:
+                start, python, abi, platform = filename.rsplit("-", 3)
+                if not (tags := _parse_tags(python, abi, platform)):
                     raise InvalidDistribution(
-                        f"{filename} has {count:,} tags; the limit is {MAX_TAGS}. "
+                        f"{filename} has more than the limit of {MAX_TAGS} tags. "
                         "Give it those that it needs"
                     )
-                return cls(filename, *parse_wheel_filename(filename))
+                return cls(filename, *_parse_start(start), tags)
         raise InvalidDistribution(
             f"{filename!r} is not a wheel's name. Keep the name that its build gave it: "
             "NAME-VERSION[-BUILD]-PYTHON-ABI-PLATFORM.whl"
@@ -159,3 +160,18 @@ class WheelName(FileName):
 
     def _joined(self, *parts: str) -> "WheelName":
         return self.parse("-".join(parts) + ".whl")
+
+
+# The names on a page repeat both their halves, so each half is parsed once.
+@lru_cache(maxsize=1024)
+def _parse_start(start: str) -> tuple[NormalizedName, Version, BuildTag]:
+    return parse_wheel_filename(f"{start}-py3-none-any.whl")[:3]
+
+
+@lru_cache(maxsize=1024)
+def _parse_tags(python: str, abi: str, platform: str) -> frozenset[Tag] | None:
+    """None for too many. They are counted first, since a short name can spell tens of thousands."""
+    parts = (python, abi, platform.removesuffix(".whl"))
+    if math.prod(part.count(".") + 1 for part in parts) > MAX_TAGS:
+        return None
+    return parse_wheel_filename(f"any-0-{python}-{abi}-{platform}")[3]
