@@ -1,16 +1,17 @@
 """python -m benchmarks.profiler: how right `optimize`'s shares are, and what sampling costs."""
 
+import shlex
 import shutil
 import statistics
 import sys
 import tempfile
-import time
-from functools import partial
 from pathlib import Path
 
 from builder.optimizing.profiling import build_sampler, profile
+from builder.optimizing.timing import workload_above
 from tests.builder.optimizing.conftest import SOURCE
 from tests.support.programs import run
+from tierwheel.python.finding import find_python
 
 # The milliseconds of CPU time that each library takes.
 TRUTH = {"main": 1800, "threads": 1200, "child": 1000}
@@ -31,16 +32,8 @@ sum(range(10**7))
 ROUNDS = 40
 
 
-def seconds_of(code, folder, variables=None):
-    started = time.perf_counter()
-    run(sys.executable, "-c", code, cwd=folder, env=variables)
-    return time.perf_counter() - started
-
-
-def cost(folder, sampler):
-    sampled = []
-    profile(lambda variables: sampled.append(seconds_of(FIXED_WORK, folder, variables)), sampler)
-    return sampled[0] / seconds_of(FIXED_WORK, folder)
+def cost(workload, sampler):
+    return profile(workload, sampler).run.seconds / workload.time(()).seconds
 
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -49,9 +42,11 @@ with tempfile.TemporaryDirectory() as scratch:
     run("cc", "-O2", "-fPIC", "-shared", SOURCE, "-o", folder / "work.so")
     for name in TRUTH:
         shutil.copy(folder / "work.so", folder / f"{name}.so")
-    found = profile(partial(seconds_of, KNOWN_SHARES, folder), sampler)
+    known, fixed = (shlex.join(["python", "-c", code]) for code in (KNOWN_SHARES, FIXED_WORK))
+    workload = workload_above(find_python(sys.executable), known, 60, folder, folder=folder)
+    found = profile(workload, sampler)
     for name, milliseconds in TRUTH.items():
         truth = milliseconds / 1000 / found.cpu_seconds
         print(f"{name}: {found.share_of(str(folder / f'{name}.so')):.1%}, truly {truth:.1%}")
-    ratio = statistics.median(cost(folder, sampler) for _ in range(ROUNDS))
+    ratio = statistics.median(cost(workload.doing(fixed), sampler) for _ in range(ROUNDS))
     print(f"with the sampler, a run takes {ratio:.3f}x as long")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from time import monotonic
 from typing import IO, Self
 
 from builder.environment import Environment
@@ -36,6 +37,8 @@ class Run:
     # Of the server under load, or else of the command and its children. Windows does not tell.
     cpu_seconds: float = 0
     is_served: bool = False
+    # With a server's start, warm-up and end.
+    whole_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Workload:
         runner = self.environment.runner
         runner.start_log()
         with tempfile.TemporaryFile() as stdout, self.environment.holding(wheels):
-            descendants, before = Descendants(), _childrens_seconds()
+            descendants, before, started = Descendants(), _childrens_seconds(), monotonic()
             try:
                 seconds, servers_seconds = self._run(variables or {}, stdout, under_load)
             except CommandFailed as failure:
@@ -90,7 +93,8 @@ class Workload:
             cpu_seconds = servers_seconds if self.serve else _childrens_seconds() - before
             tail = f"{tail_of(stdout)}\n{runner.tail()}".strip()
             stdout.seek(0)
-            return Run(seconds, stdout.read(), tail, cpu_seconds, bool(self.serve))
+            whole = monotonic() - started if self.serve else seconds
+            return Run(seconds, stdout.read(), tail, cpu_seconds, bool(self.serve), whole)
 
     def _run(
         self, variables: Mapping[str, str], stdout: IO[bytes] | None, under_load: UnderLoad

@@ -3,8 +3,9 @@
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
+from typing import NamedTuple
 
 from builder.bench.answers import RightAnswer
 from builder.bench.readings import Reading
@@ -12,6 +13,11 @@ from builder.bench.speedups import MIN_ROUNDS, compare
 from builder.bench.variations import Setting, describe
 from builder.toolchain.processes import CommandFailed
 from tierwheel.results import Comparison, TimedBy, Timing
+
+
+class Seconds(NamedTuple):
+    cpu: float
+    wall: float
 
 
 class Rounds:
@@ -48,14 +54,15 @@ class Rounds:
             self.count += 1
 
     def run_until(
-        self, is_settled: Callable[[Comparison], bool], checkpoints: Iterable[int], seconds: float
+        self, is_settled: Callable[[Comparison], bool], checkpoints: Sequence[int], seconds: float
     ) -> bool:
         """Whether all were settled in time. To look after each round would favour lucky streaks."""
         deadline, round_seconds = time.monotonic() + seconds, 0.0
+        fewest = min(checkpoints[0], MIN_ROUNDS)
         for checkpoint in checkpoints:
             while self.count < checkpoint:
                 started = time.monotonic()
-                if self.count >= MIN_ROUNDS and started + 2 * round_seconds > deadline:
+                if self.count >= fewest and started + 2 * round_seconds > deadline:
                     break
                 self.run(self.count + 1)
                 round_seconds = time.monotonic() - started
@@ -69,6 +76,9 @@ class Rounds:
             Timing(dict(setting), float(f"{median(self._seconds[name, setting]):.6g}"))
             for setting in self._fastest_first(name)
         )
+
+    def medians(self, name: str) -> Seconds:
+        return Seconds(median(self.cpu_seconds[name]), median(self.wall_seconds[name]))
 
     def comparisons(self, name: str) -> tuple[Comparison, ...]:
         return tuple(self.compare(name, other) for other in self.names[: self.names.index(name)])

@@ -118,7 +118,7 @@ class Trainings:
             command = str(inputs.job.settings.train)
             workload = self.trainer or workload_of(inputs, wheel, runner, [command])[0]
             runner.announce("training")
-            workload.train(wheel, variables)
+            workload.train(wheel, variables, profiler.under_load)
             if lost := _lost_processes(profiler, workload.environment.runner):
                 self.say(
                     f"warning: {inputs.job}: {lost} of the training's processes were killed or "

@@ -19,7 +19,7 @@ from builder.bench.releases import (
     with_command,
     with_recipe,
 )
-from builder.bench.speedups import MIN_ROUNDS
+from builder.bench.speedups import FEWEST_ROUNDS
 from builder.bench.variations import parse_variations
 from builder.dist import collect
 from builder.inputs.recipes.loader import find_recipe, load_recipe
@@ -97,8 +97,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_tolerance_argument(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
-    if args.rounds is not None and not MIN_ROUNDS <= args.rounds <= MAX_ROUNDS:
-        parser.error(f"--rounds is from {MIN_ROUNDS}, which an interval needs, to {MAX_ROUNDS}")
+    if args.rounds is not None and not FEWEST_ROUNDS <= args.rounds <= MAX_ROUNDS:
+        parser.error(f"--rounds is from {FEWEST_ROUNDS}, which an interval needs, to {MAX_ROUNDS}")
     if not 0 < args.timeout < math.inf:
         parser.error("--timeout is a number of seconds above 0")
     return args

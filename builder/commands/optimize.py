@@ -15,12 +15,13 @@ from builder.environment import Environment
 from builder.inputs.recipes.model import Project
 from builder.inputs.stock.modules import pattern_for
 from builder.optimizing.budget import Budget
-from builder.optimizing.findings import SMALLEST_SHOWN, Fate, Findings, Tuning
+from builder.optimizing.findings import SERVE_ADVICE, SMALLEST_SHOWN, Fate, Findings, Tuning
 from builder.optimizing.optimize import Search, optimize
 from builder.optimizing.output import Output
 from builder.optimizing.pins import project_here
 from builder.project.environment import locked_environment
 from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
+from builder.workload import PORT, require_ports
 from tierwheel.arithmetic import Math
 from tierwheel.console import CommandParser, print_json, print_table, printable, warn
 from tierwheel.errors import TierwheelError
@@ -44,7 +45,9 @@ def main(argv: list[str]) -> int:
         output.open()
     cache = WheelCache(choose_cache(args.cache_dir))
     ceiling = Tuning(math=Math(args.math), assumes_no_overflow=args.assume_no_overflow)
-    search = Search(args.command, args.train, args.tolerance, ceiling, cache, output, args.dry_run)
+    search = Search(
+        args.command, args.train, args.tolerance, ceiling, cache, output, args.dry_run, args.serve
+    )
     with ending_like_ctrl_c(), tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         try:
             if args.requirement:
@@ -68,11 +71,18 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "tierwheel optimize",
         "Profile a command, rebuild the packages that take its time, and keep the wheels that\n"
         "measure faster. Your environment is not changed.",
-        "tierwheel optimize --python .venv --command 'python app.py'\ntierwheel release",
+        "tierwheel optimize --python .venv --command 'python app.py'\n"
+        "tierwheel optimize --serve 'uvicorn app:app --port {port}' "
+        "--command 'python load.py {port}'\n"
+        "tierwheel release",
     )
     add = parser.add_argument
+    add("--command", metavar="CMD", type=checked_command, required=True, help="a job, or a load")
     add(
-        "--command", metavar="CMD", type=checked_command, required=True, help="best near one second"
+        "--serve",
+        metavar="CMD",
+        type=checked_command,
+        help="a server to measure, with --command as its load. Both take {port}",
     )
     add("--train", metavar="CMD", type=checked_command, help="for profiles (default: --command)")
     add_python_argument(parser)
@@ -98,6 +108,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if not parse_duration("--budget", args.budget):
         parser.error("--budget is a time above 0, such as 30m")
+    if PORT in args.command and not args.serve:
+        parser.error(f"{PORT} is a server's port. Give the server's command as --serve")
+    require_ports(args.command, args.serve)
     if sys.platform != "linux":
         parser.error("it profiles on Linux alone. Elsewhere, use `tierwheel build` and `bench`")
     return args
@@ -155,13 +168,15 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
     if findings.speedup:
         recipe = output.root_recipe or output.recipe
         yield f"Recipe: {recipe}. Its `python`, `glibc` and `platforms` say what your hosts have."
+    if findings.load:
+        yield str(findings.load)
     if gain := findings.speedup:
         interval = f"{CONFIDENCE:.0%} interval: {gain.low:.2f} to {gain.high:.2f}"
         yield f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.release_command}"
     elif findings.having(Fate.CANDIDATE):
         yield "Each candidate would be tried with a tier, a profile and some compiler flags."
         yield f"That can make the command at most {findings.ceiling:.2f}x as fast."
-    elif not findings.undecided:
+    elif not findings.undecided and not findings.is_mostly_waiting:
         has_offers = any(each.offers for each in findings.prospects)
         yield "Nothing would gain without another flag." if has_offers else "Nothing would gain."
 
@@ -178,3 +193,7 @@ def _name_what_is_open(findings: Findings) -> None:
         if not findings.speedup and not findings.having(Fate.CANDIDATE):
             raise TierwheelError(message)
         warn(message)
+    elif findings.is_mostly_waiting and not (findings.speedup or findings.is_dry_run):
+        raise TierwheelError(
+            f"could not tell what would gain, since the command mostly waits. {SERVE_ADVICE}"
+        )

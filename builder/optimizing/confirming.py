@@ -1,26 +1,25 @@
 """Builds every tier of a winner and times it afresh: the best of many trials is flattered."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from builder.bench.measure import results_of
 from builder.bench.releases import Contenders, releases_among
-from builder.bench.speedups import is_precise
+from builder.bench.rounds import Rounds
 from builder.dist import LocalFile, collect
 from builder.multi.combine import combine
+from builder.optimizing.budget import OutOfTime
 from builder.optimizing.building import Builder
-from builder.optimizing.findings import Fate, Findings, Prospect
-from builder.optimizing.timing import Timer, require_same_answers
+from builder.optimizing.findings import Fate, Findings, Load, Prospect
+from builder.optimizing.timing import Timer, is_decided
 from builder.saved_results import save
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.objections import Entrant, Objection, held_back
 from tierwheel.results import STOCK, Comparison, Results, SpeedVerdict
-from tierwheel.tiers import Tier
-
-# The reported figure gets more rounds until its interval's ends are this near to each other.
-FINAL_ROUNDS, _WIDEST_INTERVAL = (15, 25, 40, 60), 1.15
+from tierwheel.tiers import BASELINE, Tier
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class TimedTiers:
     # Of the best of the others that this CPU runs, against what is installed.
     best: Path | None
     gain: Comparison | None
+    rounds: Rounds
 
 
 def time_tiers(
@@ -40,17 +40,16 @@ def time_tiers(
     """`files` are the tiers of one release. Raises for one that changes the answer."""
     [release] = releases_among(files, timer.python.tags)
     wheels = {tier.name: file for tier, file in release.tiers.items() if host_tier().runs(tier)}
-    for file in wheels.values():
-        timer.check([file.path])
-    builds = {STOCK: (), **{name: [file.path] for name, file in wheels.items()}}
-    rounds = timer.race(builds, seconds, list(wheels))
+    rounds = _race_tiers(wheels, timer, seconds)
+    wheels = {name: file for name, file in wheels.items() if name in rounds.names}
     # Results name each wheel by its hash, and a package that pip compiled has no wheel to name.
     named = {STOCK: stock, **wheels} if stock else wheels
     results = results_of(release, named, rounds, timer.workload.command, timer.python)
     held = held_back([Entrant(f.name, f.sha256) for f in release.tiers.values()], [results])
     if not (fit := [name for name, file in wheels.items() if file.sha256 not in held]):
-        return TimedTiers(release, results, held, None, None)
-    return TimedTiers(release, results, held, wheels[fit[-1]].path, rounds.compare(fit[-1], STOCK))
+        return TimedTiers(release, results, held, None, None, rounds)
+    gain = rounds.compare(fit[-1], STOCK)
+    return TimedTiers(release, results, held, wheels[fit[-1]].path, gain, rounds)
 
 
 def confirm_package(
@@ -66,6 +65,9 @@ def confirm_package(
         files = collect(each.path for each in built)
     timed = time_tiers(files, prospect.stock, timer, seconds)
     release, held, prospect.gain = timed.release, timed.held, timed.gain
+    prospect.rounds = timed.rounds
+    if prospect.gain and not is_decided(prospect.gain):
+        raise _too_noisy(timed.rounds)
     if not prospect.gain or prospect.gain.verdict is not SpeedVerdict.FASTER:
         prospect.settle(Fate.NO_GAIN, "its gain did not show again in fresh rounds")
         return
@@ -95,20 +97,51 @@ def confirm_package(
         prospect.remarks.append(f"It has no multi wheel, so only a tier's URL gives it: {why_none}")
 
 
+def _race_tiers(wheels: Mapping[str, LocalFile], timer: Timer, seconds: float) -> Rounds:
+    """By tier, from the lowest. Of a long job's, there may be time to race the highest alone."""
+    builds = {name: [file.path] for name, file in wheels.items()}
+    if timer.is_long and timer.cost(len(builds) + 1) + timer.cost(2) > seconds:
+        deadline, (*lower, highest) = time.monotonic() + seconds, builds
+        for name in lower:
+            if not _is_stocks_code(wheels[name]):
+                timer.check(builds[name])
+        return timer.race_for_a_figure(builds[highest], highest, deadline - time.monotonic())
+    for build in () if timer.is_long else builds.values():
+        timer.check(build)  # It also warms up.
+    return timer.race({STOCK: (), **builds}, seconds, list(builds))
+
+
 def confirm_all(findings: Findings, timer: Timer, seconds: float) -> None:
     """The one figure that is reported. If it shows no gain, nothing is kept."""
-    wheels = [each.delivered for each in findings.having(Fate.KEPT) if each.delivered]
+    kept, deadline = findings.having(Fate.KEPT), time.monotonic() + seconds
+    wheels = [each.delivered for each in kept if each.delivered]
     timer.check(wheels)
-    rounds = timer.rounds({STOCK: (), "all the kept wheels": wheels})
-    rounds.run_until(_is_narrow, FINAL_ROUNDS, seconds)
-    require_same_answers(rounds)
-    [speedup] = rounds.comparisons(rounds.names[-1])
-    if speedup.verdict is SpeedVerdict.FASTER:
-        findings.speedup, findings.rounds = speedup, rounds.count
-    else:
-        for prospect in findings.having(Fate.KEPT):
+    rounds, speedup = kept[0].rounds, kept[0].gain
+    assert rounds
+    assert speedup
+    # A long job's rounds are too dear to repeat, where they timed the very same.
+    if not timer.is_long or kept[1:] or rounds.names[2:]:
+        rounds = timer.race_for_a_figure(wheels, "all the kept wheels", deadline - time.monotonic())
+        [speedup] = rounds.comparisons(rounds.names[-1])
+    if not is_decided(speedup):
+        raise _too_noisy(rounds)
+    if speedup.verdict is not SpeedVerdict.FASTER:
+        for prospect in kept:
             prospect.settle(Fate.NO_GAIN, "its gain did not show in the last, fresh rounds")
+        return
+    findings.speedup, findings.rounds = speedup, rounds.count
+    if findings.serve:
+        findings.load = Load(*(rounds.medians(name) for name in rounds.names))
 
 
-def _is_narrow(found: Comparison) -> bool:
-    return is_precise(found) and found.high / found.low <= _WIDEST_INTERVAL
+def _is_stocks_code(file: LocalFile) -> bool:
+    """As the baseline of a build of single modules is."""
+    marker = file.wheel and file.wheel.marker
+    return bool(marker and marker.tier == BASELINE and marker.stock and marker.stock.sha256)
+
+
+def _too_noisy(rounds: Rounds) -> OutOfTime:
+    return OutOfTime(
+        f"{rounds.count} rounds were too few for timings so noisy. "
+        "Use a quieter machine, or raise --budget"
+    )

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from builder.bench.rounds import Rounds, Seconds
 from builder.dist import LocalFile
 from builder.optimizing.budget import OutOfTime
 from builder.optimizing.packages import HotFile, InstalledPackage
@@ -18,6 +19,9 @@ from tierwheel.wheels.marker import Marker
 
 # A large environment has many binaries that the command barely touches.
 SMALLEST_SHOWN = 0.005
+SERVE_ADVICE = (
+    "If it sends load to a server, give the server's command as --serve, with {port} in both"
+)
 
 
 class Fate(StrEnum):
@@ -156,6 +160,7 @@ class Prospect:
     obstacle: Obstacle | None = None
     # Of the whole workload with this package alone replaced, from rounds that chose nothing.
     gain: Comparison | None = None
+    rounds: Rounds | None = None
     # What it would publish, and the wheel of those that this host gets.
     files: list[Path] = field(default_factory=list)
     delivered: Path | None = None
@@ -198,6 +203,21 @@ class Prospect:
         return self.fate is Fate.CANDIDATE and bool(self.best and self.best.is_faster)
 
 
+@dataclass(frozen=True)
+class Load:
+    """The server's CPU time for one load, and the load's wall time."""
+
+    before: Seconds
+    after: Seconds
+
+    def __str__(self) -> str:
+        return (
+            f"For one load, the server's CPU time went from {self.before.cpu:.2f} to "
+            f"{self.after.cpu:.2f} s, and the wall time from {self.before.wall:.2f} to "
+            f"{self.after.wall:.2f} s."
+        )
+
+
 @dataclass
 class Findings:
     command: str
@@ -215,6 +235,11 @@ class Findings:
     is_dry_run: bool
     # Starts the server, for which the commands are the load.
     serve: str | None = None
+    load: Load | None = None
+    # Then what was profiled may be the client of the program that does the work.
+    is_mostly_waiting: bool = False
+    # Set where a long job needs more than it was given.
+    budget_advice: str | None = None
     # With every kept package replaced. None where nothing is kept.
     speedup: Comparison | None = None
     rounds: int = 0
@@ -243,6 +268,10 @@ class Findings:
                         f"With {flag}, {prospect.package.name} made it {trial.speedup:.2f}x as "
                         f"fast in a trial, with the same answer. The risk: {risk}."
                     )
+        if self.is_mostly_waiting:
+            yield f"The command mostly waits. {SERVE_ADVICE}."
+        if self.budget_advice:
+            yield f"{self.budget_advice}."
         if self.is_python_slow:
             yield (
                 "This Python was built without --enable-optimizations. One that has them, such as "
@@ -254,6 +283,10 @@ class Findings:
         keys = ("speedup", "low", "high")
         return {key: getattr(self.speedup, key, unchanged) for key in keys} | {
             "compared": self.compared.value,
+            "rounds": self.rounds,
+            "mostly_waits": self.is_mostly_waiting,
+            "load": self.load
+            and {"before": self.load.before._asdict(), "after": self.load.after._asdict()},
             "packages": [
                 {
                     "name": each.package.name,

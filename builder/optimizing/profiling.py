@@ -1,14 +1,19 @@
 """Runs the workload under a sampler, and says how much CPU time each file's code took."""
 
 import os
-import resource
 import shutil
 import struct
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
+from builder.toolchain.servers import is_working
+from builder.workload import Run, Workload
 from tierwheel.errors import TierwheelError
 from tierwheel.processes import ask
 
@@ -17,14 +22,18 @@ _PERIOD_SECONDS = 0.002
 _HEADER, _REGION, _SAMPLE = map(struct.Struct, ("=II", "=QQQ1000s", "=IIQ"))
 _REGIONS, _SHUTTING_DOWN = 1024, 2**64 - 1
 
+_GLANCE_SECONDS = 0.05
+
 
 @dataclass(frozen=True)
 class Profile:
+    run: Run
     # Of every thread and child process, without Python's start-up, imports and shutdown.
     cpu_seconds: float
     import_seconds: float
     # By file: the seconds that were spent at each offset in it.
     samples: Mapping[str, Mapping[int, float]]
+    is_mostly_waiting: bool
 
     def share_of(self, file: str) -> float:
         return sum(self.samples.get(file, {}).values()) / self.cpu_seconds
@@ -44,20 +53,34 @@ def build_sampler(scratch: Path) -> Path:
     return library
 
 
-def profile(run: Callable[[Mapping[str, str]], object], sampler: Path) -> Profile:
-    """`run` runs the workload once, with some more variables."""
+def profile(workload: Workload, sampler: Path) -> Profile:
+    """Runs it once, as it is installed."""
     (folder := sampler.with_name("samples")).mkdir()
-    (imports := folder.with_suffix(".imports")).touch()
-    # The loader splits LD_PRELOAD at spaces and colons, which a temporary folder may hold.
-    with sampler.open("rb") as file:
-        preload = f"/proc/{os.getpid()}/fd/{file.fileno()} {os.environ.get('LD_PRELOAD', '')}"
-        before = _childrens_seconds()
-        run({"LD_PRELOAD": preload.strip(), "TIERWHEEL_SAMPLES": str(folder)})
-        spent = _childrens_seconds() - before
+    (imports := folder.with_suffix(".imports")).write_text("")
     samples: dict[str, Counter[int]] = defaultdict(Counter)
-    for table in folder.iterdir():
-        for path, offset, periods in _read(table):
-            samples[path][offset] += periods
+    imported: list[float] = []
+
+    def collect() -> None:
+        imported.extend(map(float, imports.read_text().split()))
+        for table in folder.iterdir():
+            for path, offset, periods in _read(table):
+                samples[path][offset] += periods
+
+    @contextmanager
+    def under_load() -> Iterator[None]:
+        imports.write_text("")
+        for table in folder.iterdir():
+            _forget_samples(table)
+        yield
+        collect()
+
+    # The loader splits LD_PRELOAD at spaces and colons, which a temporary folder may hold.
+    with sampler.open("rb") as file, _glancing() as was_working:
+        preload = f"/proc/{os.getpid()}/fd/{file.fileno()} {os.environ.get('LD_PRELOAD', '')}"
+        variables = {"LD_PRELOAD": preload.strip(), "TIERWHEEL_SAMPLES": str(folder)}
+        run = workload.time((), variables, under_load)
+    if not run.is_served:
+        collect()
     shutil.rmtree(folder)
     ending = sum(found.pop(_SHUTTING_DOWN, 0) for found in samples.values()) * _PERIOD_SECONDS
     seconds = {
@@ -67,8 +90,35 @@ def profile(run: Callable[[Mapping[str, str]], object], sampler: Path) -> Profil
     }
     # What a static program or a process's last moment took is in the kernel's count alone.
     sampled = sum(sum(found.values()) for found in seconds.values())
-    importing = ending + sum(map(float, imports.read_text().split()))
-    return Profile(max(spent - importing, sampled, _PERIOD_SECONDS), importing, seconds)
+    importing = ending + sum(imported)
+    cpu_seconds = max(run.cpu_seconds - importing, sampled, _PERIOD_SECONDS)
+    # A busy machine also gives a command little CPU time, but there it is ready to run.
+    waits = run.cpu_seconds < run.seconds / 2 and sum(was_working) < len(was_working) / 2
+    return Profile(run, cpu_seconds, importing, seconds, waits and not run.is_served)
+
+
+@contextmanager
+def _glancing() -> Iterator[list[bool]]:
+    """Notes, many times a second, whether any process that we started has work to do."""
+    found: list[bool] = []
+    done = threading.Event()
+
+    def glance() -> None:
+        while not done.wait(_GLANCE_SECONDS):
+            if started := psutil.Process().children(recursive=True):
+                found.append(any(map(is_working, started)))
+
+    threading.Thread(target=glance, daemon=True).start()
+    try:
+        yield found
+    finally:
+        done.set()
+
+
+def _forget_samples(table: Path) -> None:
+    with table.open("r+b") as file:
+        file.seek(_HEADER.size // 2)
+        file.write(bytes(_HEADER.size // 2))
 
 
 def _read(table: Path) -> Iterator[tuple[str, int, int]]:
@@ -79,8 +129,3 @@ def _read(table: Path) -> Iterator[tuple[str, int, int]]:
         file.seek(_HEADER.size + _REGIONS * _REGION.size)
         for region, periods, offset in _SAMPLE.iter_unpack(file.read(samples * _SAMPLE.size)):
             yield paths[region], offset, periods
-
-
-def _childrens_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime

@@ -19,7 +19,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-enum { PERIOD_NS = 2000000, REGIONS = 1024, SAMPLES = 1 << 20 };
+enum { PERIOD_NS = 2000000, REGIONS = 1024, SAMPLES = 1 << 23 };
 
 struct region { uint64_t start, end, offset; char path[1000]; };
 struct sample { uint32_t region, periods; uint64_t offset; };

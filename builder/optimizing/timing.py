@@ -2,19 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from statistics import median
 
 from builder.bench.answers import RightAnswer
-from builder.bench.readings import read
+from builder.bench.readings import Reading, read
 from builder.bench.rounds import Rounds
-from builder.bench.speedups import MIN_ROUNDS, SMALLEST_DIFFERENCE
+from builder.bench.speedups import FEWEST_ROUNDS, MIN_ROUNDS, SMALLEST_DIFFERENCE, is_precise
 from builder.environment import Environment
 from builder.toolchain.processes import CommandFailed, Runner
-from builder.workload import Wheels, Workload
+from builder.workload import Run, Wheels, Workload
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.results import STOCK, Comparison, SpeedVerdict
 
@@ -22,6 +21,12 @@ from tierwheel.results import STOCK, Comparison, SpeedVerdict
 MIN_SECONDS = 0.2
 # And of the part that the command times by itself.
 MIN_OWN_SECONDS = 0.01
+# A job that takes this long is timed in as few rounds as will tell.
+LONG_SECONDS = 10
+# The counts of rounds after which a race may end.
+_SHORT_ROUNDS, _LONG_ROUNDS = range(MIN_ROUNDS, 10_000, MIN_ROUNDS), (FEWEST_ROUNDS, 5, 9)
+# A reported figure gets more rounds until its interval's ends are this near to each other.
+_FINAL_ROUNDS, _WIDEST_INTERVAL = (15, 25, 40, 60), 1.15
 # A race that is still open goes on for this many rounds, within these bounds.
 _OPEN_RACE_ROUNDS, _OPEN_RACE_SECONDS = 25, (75, 150)
 # Noise must not hide a gain of this size.
@@ -67,23 +72,30 @@ class Timer:
     """What is installed counts as stock."""
 
     def __init__(
-        self, workload: Workload, train: str | None, python: Interpreter, tolerance: float
+        self,
+        workload: Workload,
+        train: str | None,
+        python: Interpreter,
+        tolerance: float,
+        first: Run | None = None,
     ) -> None:
-        """Runs the commands as they are installed, and refuses one that cannot be measured."""
+        """Runs the commands as they are installed, and refuses one that cannot be measured.
+
+        `first` is a run of the workload that was already made.
+        """
+        self.answer = RightAnswer(STOCK, lambda: read(self.workload.time(())), tolerance)
+        self.answer.learn(reading := read(first or workload.time(())))
+        # The first run also fills caches, which matters less the longer it is.
+        if reading.run.whole_seconds < 3 * LONG_SECONDS:
+            self.answer.learn(reading := read(workload.time(())))
+        _require_enough_work(reading)
+        # Of one whole run, however the command times itself.
+        self.seconds = reading.run.whole_seconds
+        self.is_long = self.seconds >= LONG_SECONDS
         train = _from_path(train, python, workload.folder) if train else workload.command
         training = replace(workload.doing(train), name="the training command")
-        if train != workload.command:
+        if train != workload.command and not self.is_long:
             training.time(())
-        self.answer = RightAnswer(STOCK, lambda: read(self.workload.time(())), tolerance)
-        for _ in range(2):
-            self.answer.learn(reading := read(workload.time(())))
-        # Of one whole run, however the command times itself.
-        self.seconds = reading.run.seconds
-        if self.seconds < MIN_SECONDS or reading.seconds < MIN_OWN_SECONDS:
-            raise CommandFailed(
-                f"the command took {min(self.seconds, reading.seconds):.2g} s, which is too short "
-                "to measure. Give it enough work for about a second"
-            )
         self.python = python
         self.workload: Workload = replace(workload, timeout=10 * self.seconds + 30)
         self.training = replace(training, timeout=_TRAINING_SLOWDOWN * self.workload.timeout)
@@ -110,19 +122,58 @@ class Timer:
         def is_settled(found: Comparison) -> bool:
             return is_decided(found) or any(_beats_all(rounds, name) for name in eligible)
 
-        wanted = median([_OPEN_RACE_ROUNDS * len(builds) * self.seconds, *_OPEN_RACE_SECONDS])
-        rounds.run_until(is_settled, count(MIN_ROUNDS, MIN_ROUNDS), min(seconds, wanted))
-        require_same_answers(rounds)
-        return rounds
+        if not self.is_long:
+            wanted = median([_OPEN_RACE_ROUNDS * len(builds) * self.seconds, *_OPEN_RACE_SECONDS])
+            seconds = min(seconds, wanted)
+        return self._run(rounds, is_settled, _SHORT_ROUNDS, seconds)
+
+    def race_for_a_figure(self, wheels: Wheels, name: str, seconds: float) -> Rounds:
+        """Against what is installed, and within `seconds` until the interval is narrow."""
+        return self._run(self.rounds({STOCK: (), name: wheels}), _is_narrow, _FINAL_ROUNDS, seconds)
 
     def cost(self, builds: int) -> float:
         """Of a short race, in seconds: with a margin, and with installing and checking each."""
-        return builds * (1.2 * (MIN_ROUNDS + 1) * self.seconds + 2)
+        rounds = FEWEST_ROUNDS if self.is_long else MIN_ROUNDS
+        return builds * (1.2 * (rounds + 1) * self.seconds + 2)
+
+    def _run(
+        self,
+        rounds: Rounds,
+        is_settled: Callable[[Comparison], bool],
+        checkpoints: Sequence[int],
+        seconds: float,
+    ) -> Rounds:
+        rounds.run_until(
+            lambda found: bool(rounds.differences) or is_settled(found),
+            _LONG_ROUNDS if self.is_long else checkpoints,
+            seconds,
+        )
+        require_same_answers(rounds)
+        return rounds
 
 
 def require_same_answers(rounds: Rounds) -> None:
     for name, found in rounds.differences.items():
         raise WrongAnswer(f"with {name}, the result changed on some runs: {found}")
+
+
+def _require_enough_work(reading: Reading) -> None:
+    run = reading.run
+    if run.is_served and run.cpu_seconds < MIN_SECONDS:
+        raise CommandFailed(
+            f"the load took {run.cpu_seconds:.2g} s of the server's CPU time, which is too little "
+            "to measure. Send enough requests for about a second",
+            run.tail,
+        )
+    if not run.is_served and (run.seconds < MIN_SECONDS or reading.seconds < MIN_OWN_SECONDS):
+        raise CommandFailed(
+            f"the command took {min(run.seconds, reading.seconds):.2g} s, which is too short "
+            "to measure. Give it enough work for about a second"
+        )
+
+
+def _is_narrow(found: Comparison) -> bool:
+    return is_precise(found) and found.high / found.low <= _WIDEST_INTERVAL
 
 
 def _beats_all(rounds: Rounds, name: str) -> bool:

@@ -3,11 +3,13 @@
 import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
+from builder.bench.speedups import FEWEST_ROUNDS
 from builder.building.planning.inputs import digest_of
 from builder.building.portability.contents import code_digests
 from builder.optimizing.budget import Budget, OutOfTime
@@ -37,6 +39,8 @@ class Tuner:
     ceiling: Tuning
     # A folder for the races that are run, so that an interrupted run can go on.
     notes: Path
+    # Whether a build's answer is checked at once, or only in its rounds.
+    checks_each_build: bool = True
 
     def try_earlier(self, prospect: Prospect, tuning: Tuning) -> None:
         """An earlier winner runs as it is. One of another version or arithmetic is built anew."""
@@ -104,13 +108,53 @@ class Tuner:
         if trials:
             self._race(prospect, {best.label: [best.wheel]}, trials, reserve)
         winners = sorted((each for each in trials if each.is_faster), key=lambda t: -t.speedup)
-        if winners[1:] and self._affords(prospect, 6, reserve + self.timer.cost(2)):
+        # Other flags would need another training.
+        is_too_dear = self.timer.is_long and any(each.tuning.is_trained for each in winners)
+        if (
+            winners[1:]
+            and not is_too_dear
+            and self._affords(prospect, 6, reserve + self.timer.cost(2))
+        ):
             # What wins alone can lose beside another, so the two together must win too.
             joined, first = self._build(prospect, _joined(winners)), winners[0]
             if first.wheel and not joined.fault:
                 self._race(prospect, {first.label: [first.wheel]}, [joined], reserve)
                 winners = [joined] if joined.is_faster else winners
         prospect.best = winners[0] if winners else best
+
+    def try_once(self, prospect: Prospect, earlier: Tuning | None, reserve: float) -> None:
+        """With no time for a search: this CPU's tier, the liberties if they win, and a profile."""
+        with self.budget.leaving(0):
+            if earlier:
+                self.try_earlier(prospect, earlier)
+            standing = (trial for trial in prospect.trials if not trial.fault)
+            if best := next(standing, None):
+                prospect.best = best
+                return
+            prospect.best = best = self.try_tier(prospect)
+        # What overruns is left out, and the best so far still gets its rounds.
+        with suppress(OutOfTime), self.budget.leaving(reserve):
+            allowed = filter(self.ceiling.allows, self._liberties(best))
+            loosest = functools.reduce(Tuning.joined, allowed, best.tuning)
+            race_seconds = 2 * FEWEST_ROUNDS * self.timer.seconds
+            if loosest != best.tuning and self._affords(prospect, 1, reserve + race_seconds):
+                prospect.best = best = self._faster_of(prospect, best, loosest)
+            is_own_training = self.timer.training.command != self.timer.workload.command
+            if self._affords(prospect, 2, reserve + (0 if is_own_training else self.timer.seconds)):
+                trained = self._build(prospect, replace(best.tuning, is_trained=True))
+                prospect.best = best if trained.fault else trained
+
+    def _faster_of(self, prospect: Prospect, strict: Trial, tuning: Tuning) -> Trial:
+        assert strict.wheel
+        if not (loose := self._build(prospect, tuning)).fault:
+            try:
+                # With no time to spare, that is the fewest rounds.
+                self._race(prospect, {strict.label: [strict.wheel]}, [loose], self.budget.left)
+            except WrongAnswer as error:
+                loose.fault = error
+        # Only now has it shown whether the output holds an answer.
+        has_won = loose.is_faster and self.timer.answer.compared is not Compared.NOTHING
+        return loose if has_won and self._is_safe(prospect, loose) else strict
 
     def _liberties(self, plain: Trial) -> Iterator[Tuning]:
         """With no answer to compare, nothing would show that one does no harm."""
@@ -170,7 +214,8 @@ class Tuner:
                 trial.fault = f"it gives the same code as {other.label}"
                 return
         try:
-            self.timer.check([trial.wheel])
+            if self.checks_each_build or trial.is_earlier:
+                self.timer.check([trial.wheel])
         except OutOfSpace:
             raise
         except CommandFailed as error:
@@ -187,7 +232,8 @@ class Tuner:
     ) -> _Race:
         builds = {**rival, **{trial.label: [trial.wheel] for trial in trials if trial.wheel}}
         hashes = {name: list(map(sha256_of, wheels)) for name, wheels in builds.items()}
-        note = self.notes / digest_of(self.timer.workload.command, hashes)[:32]
+        workload = self.timer.workload
+        note = self.notes / digest_of(workload.command, workload.serve, hashes)[:32]
         if note.is_file():
             race = msgspec.json.decode(note.read_bytes(), type=_Race)
         else:

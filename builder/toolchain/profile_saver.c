@@ -2,9 +2,13 @@
    of multiprocessing end by _exit() or by SIGTERM. This writes it then too.
 
    It leaves notes in the folder $PROFILE_NOTES: "loaded" once any process has loaded instrumented
-   code, and a process's id for as long as it has counts to write. */
+   code, and a process's id for as long as it has counts to write.
+
+   For a server, SIGURG has it look there for ID.reset or ID.write, do that, and remove the file. */
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
@@ -32,6 +36,16 @@ static void note(const char *name, int is_present) {
     else unlink(path);
 }
 
+static void write_all(void) {
+    for (int slot = 0; slot < count; slot++)
+        if (libraries[slot].write) libraries[slot].write();
+}
+
+static void reset_all(void) {
+    for (int slot = 0; slot < count; slot++)
+        if (libraries[slot].reset) libraries[slot].reset();
+}
+
 static void write_counts(void) {
     sigset_t all;
     sigfillset(&all);
@@ -41,8 +55,7 @@ static void write_counts(void) {
     signal(SIGALRM, SIG_DFL);
     alarm(SECONDS_TO_WRITE);
     while (__sync_lock_test_and_set(&is_writing, 1)) pause(); /* That thread ends the process. */
-    for (int slot = 0; slot < count; slot++)
-        if (libraries[slot].write) libraries[slot].write();
+    write_all();
 }
 
 __attribute__((destructor)) static void finished(void) { note(NULL, 0); }
@@ -64,19 +77,48 @@ static void terminated(int number) {
     raise(number);
 }
 
+/* uvicorn handles SIGTERM, puts the default back, and sends itself the signal again. */
+int sigaction(int number, const struct sigaction *action, struct sigaction *before) {
+    static __typeof__(sigaction) *real;
+    struct sigaction ours = {.sa_handler = terminated};
+    if (!real) real = dlsym(RTLD_NEXT, "sigaction");
+    if (count && number == SIGTERM && action && action->sa_handler == SIG_DFL) action = &ours;
+    return real(number, action, before);
+}
+
+static void do_if_asked(const char *request, void (*action)(void)) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%d.%s", folder, (int)getpid(), request);
+    if (access(path, F_OK)) return;
+    action();
+    /* Counts are written once, so what the server's shutdown adds stays out. */
+    if (action == write_all || !count) finished();
+    unlink(path);
+}
+
+static void asked(int number) {
+    static int is_answering; /* The signal is repeated, and may reach another thread. */
+    int saved = errno;
+    if (__sync_lock_test_and_set(&is_answering, 1)) return;
+    do_if_asked("reset", reset_all);
+    do_if_asked("write", write_all);
+    __sync_lock_release(&is_answering);
+    errno = saved;
+}
+
 static void exiting(void) { is_exiting = 1; }
 
 /* What was counted before the fork is the parent's to write. */
 static void forked(void) {
     owner = getpid();
-    for (int slot = 0; slot < count; slot++)
-        if (libraries[slot].reset) libraries[slot].reset();
+    reset_all();
     note(NULL, 1);
 }
 
 __attribute__((constructor)) static void started(void) {
     const char *notes = getenv("PROFILE_NOTES");
     snprintf(folder, sizeof folder, "%s", notes ? notes : "");
+    signal(SIGURG, asked);
 }
 
 int tierwheel_add_library(void (*write)(void), void (*reset)(void)) {

@@ -3,8 +3,11 @@
 import os
 import re
 import shutil
+import signal
 import sys
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from tierwheel.compilers.instruction_sets import ask_compiler
 from tierwheel.errors import TierwheelError
 
 _MERGED = "merged.profdata"
+_ANSWER_SECONDS = 60
 # Code that the training never reached is optimised as usual, and not for size. A thread that
 # still runs at the exit leaves counts that do not add up.
 _GCC_READING = ("-fprofile-partial-training", "-fprofile-correction")
@@ -92,9 +96,19 @@ class Profiler:
             runtime = _GCC_RUNTIME if is_gcc else _LLVM_RUNTIME
             compile_own("profile_hook.c", *self._hook(is_gcc), "-c", *runtime)
         saver = self.workspace / "profile_saver.so"
-        compile_own("profile_saver.c", saver, "-shared", "-pthread")
+        compile_own("profile_saver.c", saver, "-shared", "-pthread", "-Wl,--no-as-needed", "-ldl")
         preloaded = " ".join(filter(None, [str(saver), os.environ.get("LD_PRELOAD")]))
         return variables | {"LD_PRELOAD": preloaded, "PROFILE_NOTES": str(self.notes)}
+
+    @contextmanager
+    def under_load(self) -> Iterator[None]:
+        """A running server's counts are then those of the block alone."""
+        for ended in self._ask_each_process("reset"):
+            ended.unlink(missing_ok=True)
+        for written in filter(Path.is_file, self.counts.rglob("*")):
+            written.unlink()
+        yield
+        self._ask_each_process("write")
 
     def merge(self, runner: Runner, env: Mapping[str, str]) -> None:
         """Leaves in `counts` what a guided build reads. gcc's need no merging."""
@@ -103,6 +117,25 @@ class Profiler:
             runner.run("merging the profile", command, env, is_brief=True)
             for path in raw:
                 path.unlink()
+
+    def _ask_each_process(self, request: str) -> list[Path]:
+        """Returns the notes of those that have ended. See profile_saver.c."""
+        ended, deadline = [], time.monotonic() + _ANSWER_SECONDS
+        for note in list(self.notes.glob("[0-9]*")):
+            (asked := note.with_suffix(f".{request}")).touch()
+            while asked.exists():
+                try:
+                    os.kill(int(note.name), signal.SIGURG)
+                except ProcessLookupError:
+                    asked.unlink(missing_ok=True)
+                    ended.append(note)
+                if time.monotonic() > deadline:
+                    raise TierwheelError(
+                        f"process {note.name} of the server did not {request} its counts. "
+                        "Have it leave SIGURG alone, or leave out the training"
+                    )
+                time.sleep(0.02)
+        return ended
 
     def _hook(self, is_gcc: bool) -> list[str]:
         name = "profile_hook_gcc.o" if is_gcc else "profile_hook_llvm.o"

@@ -235,7 +235,7 @@ def test_a_dependency_that_cannot_be_installed_shows_what_pip_said(dist):
     [
         ([], "--command CMD or --recipe PATH"),
         (["--command", " "], "1 to 4,000 characters"),
-        (["--command", "true", "--rounds", "3"], "--rounds is from 10"),
+        (["--command", "true", "--rounds", "2"], "--rounds is from 3"),
         (["--command", "true", "--timeout", "nan"], "--timeout is"),
         (["--command", "true", "--tolerance", "-1"], "--tolerance: give a fraction"),
         (["--command", "true", "--stock", "typo.whl"], "neither a wheel nor a requirement"),

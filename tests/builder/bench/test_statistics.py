@@ -12,7 +12,7 @@ from builder.bench import measure
 from builder.bench.answers import RightAnswer
 from builder.bench.readings import Reading
 from builder.bench.rounds import Rounds
-from builder.bench.speedups import MIN_ROUNDS, compare, critical_rank_sum, is_precise
+from builder.bench.speedups import FEWEST_ROUNDS, MIN_ROUNDS, compare, critical_rank_sum, is_precise
 from builder.toolchain.processes import CommandFailed
 from builder.workload import Run
 
@@ -64,6 +64,17 @@ def test_the_interval_holds_the_true_speedup():
         found = compare(own, "other", other)
         held += found.low <= 2 <= found.high
     assert 985 <= held < 1000
+
+
+@pytest.mark.parametrize("noise", [quiet, busy])
+@pytest.mark.parametrize("rounds", range(FEWEST_ROUNDS, MIN_ROUNDS))
+def test_the_interval_of_a_few_rounds_holds_it_too(rounds, noise):
+    generator, held = random.Random(rounds), 0
+    for _ in range(1000):
+        own, other = ([scale * noise(generator) for _ in range(rounds)] for scale in (1, 2))
+        found = compare(own, "other", other)
+        held += found.low <= 2 <= found.high
+    assert 980 <= held < 1000
 
 
 def test_the_critical_value_is_safe_and_close_to_the_exact_one():

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import struct
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from tests.builder.building.harness import (
     write,
 )
 from tests.support.programs import needs_x86_64, program, refusal, run, tierwheel
+from tests.support.services import SERVERS, load_of, write_service
 from tierwheel.cpu.probes import host_tier
 from tierwheel.tiers import BASELINE, parse_tier
 from tierwheel.wheels.reader import read_wheel
@@ -187,6 +189,35 @@ def test_threads_and_children_are_counted_once_however_they_end(compiler, projec
     elsewhere = {"GCOV_PREFIX": "elsewhere", "LLVM_PROFILE_FILE": "elsewhere"}
     build_one(project, "baseline", *TRAIN, env={"CC": program(compiler), **elsewhere})
     assert has_counted(10 * CALLS)
+
+
+SERVICE = f"""{WORK}
+at_start = in_client = lambda: work(1000)
+for_request = lambda path: work({CALLS} if path == "/load" else 7)
+import atexit; atexit.register(work, 1000)
+"""
+
+
+@pytest.mark.parametrize(
+    ("server", "compiler"),
+    [*((server, "gcc") for server in SERVERS), ("recycled workers", "clang")],
+)
+def test_a_service_is_trained_by_its_load_alone(server, compiler, project):
+    write_service(project, SERVICE)
+    serve = f"PYTHONPATH={sysconfig.get_path('purelib')} python -m {SERVERS[server]}"
+    write(project, recipe=f'serve = "{serve}"\ntrain = "{load_of(10)}"')
+    result = tierwheel("build", project, "--tier", "baseline", env={"CC": program(compiler)})
+    assert has_counted(10 * CALLS)
+    assert "killed" not in result.stderr
+
+
+def test_a_process_that_sends_itself_sigterm_again_as_uvicorn_does_is_counted(project, app):
+    app.write_text(
+        "from work import work\nfrom signal import *\nwork()\n"
+        "signal(SIGTERM, signal(SIGTERM, print))\nraise_signal(SIGTERM)"
+    )
+    build_one(project, "baseline", "--train", "python app.py || true")
+    assert has_counted(CALLS)
 
 
 def test_the_wheel_is_imported_before_its_source_beside_the_script(project, tmp_path):

@@ -88,7 +88,7 @@ def test_each_package_that_is_not_a_candidate_has_its_reason(application):
     ],
 )
 def test_a_command_that_cannot_be_measured_stops_it_before_any_build(application, command, words):
-    assert words in refusal(*OPTIMIZE, command, "--budget", "30s")
+    assert words in refusal(*OPTIMIZE, command, "--budget", "5s")
     assert not (application.folder / "optimized").exists()
 
 

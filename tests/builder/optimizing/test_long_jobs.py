@@ -1,0 +1,114 @@
+"""Long jobs and services, from end to end. A run is only said to take long."""
+
+import json
+import re
+import shlex
+import sys
+import sysconfig
+
+import pytest
+
+from tests.client_plugin.environments import needs_linux_x86_64
+from tests.support.cpus import needs_tier
+from tests.support.programs import refusal, run, tierwheel
+from tests.support.services import SERVERS, load_of, write_service
+from tierwheel.cpu.probes import host_tier
+
+pytestmark = [pytest.mark.slow, needs_linux_x86_64, needs_tier("avx2")]
+
+AS_IF_LONG = """
+import dataclasses
+from builder.optimizing import timing
+from builder.workload import Workload
+real, timing.MIN_SECONDS = Workload.time, 0
+Workload.time = lambda *given: dataclasses.replace(real(*given), whole_seconds={seconds})
+import tierwheel.__main__
+"""
+JOB = """
+import os, random
+work = load("work"); work.burn(150)
+print("t" if "PROFILE_NOTES" in os.environ else "p" if "TIERWHEEL_SAMPLES" in os.environ else "r",
+      end="", file=open("runs", "a"))
+print(json.dumps({{"seconds": {seconds}, "result": {result}}}))
+"""
+GAIN = "4 - 2 * work.is_for_a_tier()"
+
+
+@pytest.fixture
+def job(application):
+    application.publish(application.project("work"))
+    application.install("work")
+    return lambda seconds, result=1: application.write(
+        JOB.format(seconds=seconds, result=result), 0
+    )
+
+
+def optimize(seconds, *options, command="python app.py"):
+    program = [sys.executable, "-c", AS_IF_LONG.format(seconds=seconds)]
+    options = ["--python", ".venv", "--command", command, "--json", *options]
+    return run(*program, "optimize", *options, check=False)
+
+
+def test_a_job_too_long_for_the_budget_is_told_one_that_does(job, tmp_path):
+    job(GAIN)
+    refused = optimize(600)
+    assert refused.returncode == 1
+    assert (tmp_path / "runs").read_text() == "p"
+    assert "building" not in refused.stderr
+
+    (tmp_path / "runs").unlink()
+    advised = re.search(r"--budget \w+", refused.stderr.splitlines()[-1])[0]
+    report = json.loads(optimize(600, *shlex.split(advised)).stdout)
+    assert (report["speedup"], report["rounds"]) == (2, 3)
+    # The lower tiers and the multi wheel run once each, for their answers.
+    checks = 4 if host_tier().name == "avx512" else 3
+    assert (tmp_path / "runs").read_text() == "pt" + "r" * (2 * 3 + checks - 1)
+    assert len(list((tmp_path / "optimized/dist").glob("*.whl"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("seconds", "result", "outcome"),
+    [
+        ("random.choice([1, 1.01]) * 9 ** (os.path.getsize('runs') % 3)", 1, "skipped"),
+        (GAIN, "work.is_for_a_tier()", "failed"),
+    ],
+)
+def test_noise_is_not_taken_for_no_gain_nor_a_wrong_answer_for_a_gain(
+    job, seconds, result, outcome
+):
+    job(seconds, result)
+    answer = optimize(100)
+    assert answer.returncode == 1
+    assert [each["outcome"] for each in json.loads(answer.stdout)["packages"]] == [outcome]
+
+
+def test_a_service_is_judged_by_the_servers_cpu_time(job, tmp_path, monkeypatch):
+    job(GAIN)
+    work = "from libraries import load\nwork = load('work')\nat_start = in_client = lambda: 0\n"
+    work += "for_request = lambda _: work.burn(10 if work.is_for_a_tier() else 100) and 0 or 0"
+    write_service(tmp_path, work)
+    monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("purelib"))
+    serve = f"python -m {SERVERS['forked workers']}"
+    answer = optimize(100, "--serve", serve, command=load_of(4))
+    report = json.loads(answer.stdout)
+    assert [each["name"] for each in report["packages"] if each["outcome"] == "kept"] == ["work"]
+    assert report["load"]["before"]["cpu"] > report["load"]["after"]["cpu"] > 0
+    assert report["load"]["before"]["wall"] > 0
+    assert "wall time" in (tmp_path / "optimized/report.html").read_text()
+
+
+def test_a_command_that_mostly_waits_is_pointed_to_serve(application, tmp_path):
+    application.write("print(1)", pause=1)
+    options = ["--python", ".venv", "--command", "python app.py"]
+    answer = tierwheel("optimize", *options, check=False)
+    assert answer.returncode == 1
+    assert "--serve" in answer.stderr.splitlines()[-1]
+    page = (tmp_path / "optimized/report.html").read_text()
+    assert "Nothing would gain" not in answer.stdout + page
+
+
+@pytest.mark.parametrize(
+    "options", [["--command", "load {port}"], ["--command", "load 80", "--serve", "serve {port}"]]
+)
+def test_a_load_and_its_server_go_together(options):
+    assert "{port}" in refusal("optimize", *options, exit_code=2)
