@@ -1,7 +1,9 @@
 """`tierwheel bench` on small wheels, with real pip. Commands state their time, so none is timed."""
 
 import json
+import shlex
 import subprocess
+import sys
 import time
 from http.server import BaseHTTPRequestHandler
 
@@ -108,6 +110,19 @@ def test_a_tier_above_the_cpu_never_runs_whatever_the_user_has_set(dist):
     assert rows(answer.stdout)[-2] == f"avx512 - - - - not measured: this CPU is {host_tier()}"
     [alone] = dist.glob("*avx512*.whl")
     assert "can run no tier of demo 1.0" in refusal("bench", alone, "--command", "true")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="services need Linux")
+def test_a_recipe_with_a_server_is_timed_by_its_cpu_and_can_be_published(dist, tmp_path, index):
+    make_release(dist, tiers=["baseline"])
+    fetch = "import urllib.request as r; r.urlopen('http://127.0.0.1:{port}')"
+    (tmp_path / "tierwheel.toml").write_text(
+        'source = "demo"\nserve = "{python} -m http.server --bind 127.0.0.1 {port}"\n'
+        f"bench = {json.dumps(shlex.join(['python', '-c', fetch]))}"
+    )
+    tierwheel("bench", "dist", "--rounds", 3, "--no-stock")
+    assert (saved(dist)["timed_by"], saved(dist)["rounds"]) == ("server CPU", 3)
+    tierwheel("publish", "dist", env=index.env)
 
 
 def test_a_command_with_no_figure_is_timed_by_the_wall_clock(dist):

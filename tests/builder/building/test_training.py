@@ -194,7 +194,6 @@ def test_threads_and_children_are_counted_once_however_they_end(compiler, projec
 SERVICE = f"""{WORK}
 at_start = in_client = lambda: work(1000)
 for_request = lambda path: work({CALLS} if path == "/load" else 7)
-import atexit; atexit.register(work, 1000)
 """
 
 
@@ -203,7 +202,9 @@ import atexit; atexit.register(work, 1000)
     [*((server, "gcc") for server in SERVERS), ("recycled workers", "clang")],
 )
 def test_a_service_is_trained_by_its_load_alone(server, compiler, project):
-    write_service(project, SERVICE)
+    # A worker that is recycled ends under load, and that does count.
+    at_exit = "" if "recycled" in server else "import atexit; atexit.register(work, 1000)"
+    write_service(project, SERVICE + at_exit)
     serve = f"PYTHONPATH={sysconfig.get_path('purelib')} python -m {SERVERS[server]}"
     write(project, recipe=f'serve = "{serve}"\ntrain = "{load_of(10)}"')
     result = tierwheel("build", project, "--tier", "baseline", env={"CC": program(compiler)})

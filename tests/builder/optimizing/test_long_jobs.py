@@ -25,13 +25,15 @@ Workload.time = lambda *given: dataclasses.replace(real(*given), whole_seconds={
 import tierwheel.__main__
 """
 JOB = """
-import os, random
+import os
 work = load("work"); work.burn(150)
 print("t" if "PROFILE_NOTES" in os.environ else "p" if "TIERWHEEL_SAMPLES" in os.environ else "r",
       end="", file=open("runs", "a"))
 print(json.dumps({{"seconds": {seconds}, "result": {result}}}))
 """
 GAIN = "4 - 2 * work.is_for_a_tier()"
+# Each build takes 1 and 9 seconds by turns.
+NOISE = "(f := open(f'n{work.is_for_a_tier()}', 'a')).write('.') + 8 * (f.tell() % 2)"
 
 
 @pytest.fixture
@@ -69,9 +71,10 @@ def test_a_job_too_long_for_the_budget_is_told_one_that_does(job, tmp_path):
 @pytest.mark.parametrize(
     ("seconds", "result", "outcome"),
     [
-        ("random.choice([1, 1.01]) * 9 ** (os.path.getsize('runs') % 3)", 1, "skipped"),
+        (NOISE, 1, "skipped"),
         (GAIN, "work.is_for_a_tier()", "failed"),
     ],
+    ids=["noise", "wrong"],
 )
 def test_noise_is_not_taken_for_no_gain_nor_a_wrong_answer_for_a_gain(
     job, seconds, result, outcome
@@ -85,7 +88,7 @@ def test_noise_is_not_taken_for_no_gain_nor_a_wrong_answer_for_a_gain(
 def test_a_service_is_judged_by_the_servers_cpu_time(job, tmp_path, monkeypatch):
     job(GAIN)
     work = "from libraries import load\nwork = load('work')\nat_start = in_client = lambda: 0\n"
-    work += "for_request = lambda _: work.burn(10 if work.is_for_a_tier() else 100) and 0 or 0"
+    work += "for_request = lambda _: work.burn(10 if work.is_for_a_tier() else 100) * 0"
     write_service(tmp_path, work)
     monkeypatch.setenv("PYTHONPATH", sysconfig.get_path("purelib"))
     serve = f"python -m {SERVERS['forked workers']}"
