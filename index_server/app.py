@@ -80,6 +80,7 @@ def routes(projects: Projects, authenticator: Authenticator, recorder: Recorder)
         _route("api", "GET", release, api.details),
         _route("api", "POST", f"{release}/allow", api.allow),
         _route("api", "POST", f"{release}/results", api.results),
+        _route("api", "POST", f"{release}/decline", api.decline),
         *(
             _route("api", "POST", f"{release}/{action}", partial(api.withdraw, action=action))
             for action in (Action.YANK, Action.RECALL, Action.UNYANK, Action.DELETE)

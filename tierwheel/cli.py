@@ -15,7 +15,8 @@ from tierwheel.errors import TierwheelError, UsageError
 # name: (the function that runs it, summary), the most used first.
 _SPEEDING_UP = {
     "optimize": ("builder.commands.optimize:main", "Find and build what speeds up a command"),
-    "publish": ("builder.commands.publish:main", "Upload a release's tiers as one commit"),
+    "release": ("builder.commands.release:main", "Publish that for the fleet, and update the lock"),
+    "rollback": ("builder.commands.rollback:main", "Withdraw a build, and update the lock"),
     "status": ("builder.commands.status:main", "Show what each kind of host gets, and the gaps"),
 }
 _INSTALLING = {
@@ -31,6 +32,7 @@ _BUILDING = {
     "build": ("builder.commands.build:main", "Build a wheel for each tier"),
     "bench": ("builder.commands.bench:main", "Measure the tiers and the stock wheel"),
     "combine": ("builder.commands.combine:main", "Put a release's tiers into one wheel"),
+    "publish": ("builder.commands.publish:main", "Upload a release's tiers as one commit"),
     "audit": ("builder.commands.audit:main", "Say which tier a wheel's machine code needs"),
     "compare": ("builder.commands.compare:main", "List what a wheel lacks beside the stock wheel"),
     "adopt": ("builder.commands.adopt:main", "Give a wheel built elsewhere its tier"),

@@ -11,22 +11,25 @@ from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
 from builder.inputs.recipes.loader import find_recipe, load_recipe
-from builder.inputs.recipes.model import Package
+from builder.inputs.recipes.model import Package, Project, Settings
 from builder.inputs.recipes.targets import LINUX, Target
 from builder.inputs.sources.locations import Download
+from builder.publishing.fleet import platforms_of, this_platform
 from builder.publishing.remedies import remedy
 from builder.toolchain.interpreters import find_interpreter, version_of
 from tierwheel.console import CommandParser, print_json, print_table, printable
 from tierwheel.coverage.gaps import Fleet, FleetSurvey, Standing, python_of
-from tierwheel.coverage.needs import Needs
+from tierwheel.coverage.needs import LockedNeeds, Needs
 from tierwheel.errors import UsageError
 from tierwheel.files import read_saved
 from tierwheel.index.client import IndexClient, api_path, connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.index.pages import listed_name
+from tierwheel.locks.reading import is_lock, read_lock
 from tierwheel.ranking import ListedFile
 from tierwheel.requirements import MAX_FILE_BYTES, is_web, read_lines
 from tierwheel.tiers import X86_64, tiers_for
+from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import Platform, dotted
 
 
@@ -35,7 +38,8 @@ def main(argv: list[str]) -> int:
     recipe = _find(args.recipe)
     packages = {canonicalize_name(p.name): p for p in load_recipe(recipe)} if recipe else {}
     client = connect(args)
-    needs = _read_needs(args.requirement, client)
+    project = next((package.project for package in packages.values()), None)
+    needs = _read_needs(args.requirement, project, client)
     build_flags = ["--glibc", args.glibc] if args.glibc else []
     if recipe:
         build_flags += [word for python in args.python for word in ("--python", python)]
@@ -48,9 +52,15 @@ def main(argv: list[str]) -> int:
             continue  # The index lists a public project that has a block.
         # Asking for a private name that is not hosted yet would send it upstream.
         may_ask = published.files or not package or isinstance(package.source, Download)
-        files = client.offered(name) if may_ask else []
-        survey = FleetSurvey(published, files, _fleet(args, package), needs)
+        locked = needs.lock.named(name) if isinstance(needs, LockedNeeds) else []
+        may_ask = published.files or (may_ask and not any(each.source for each in locked))
+        # So would one that the lock takes from another index.
+        files = [] if package or published.files else [f for each in locked for f in each.files]
+        files = files or (client.offered(name) if may_ask else [])
+        survey = FleetSurvey(published, files, _fleet(args, package, project), needs)
         standings = list(survey.standings())
+        if not package and not published.files and all(map(_is_plain_python, standings)):
+            continue
         hosts += [_as_json(name, standing) for standing in standings]
         hidden = _hidden(client, name) if published.files and not published.overlay else []
         found = [survey.hiding(hidden), *(standing.gap for standing in standings)]
@@ -93,7 +103,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         action="append",
         default=[],
         metavar="FILE",
-        help="what hosts ask for",
+        help="a requirements file or a lock (default: the recipe's lock)",
     )
     add("--python", action="append", default=[], help="a version that hosts have; may be repeated")
     add("--glibc", metavar="VERSION", help="the oldest that hosts have, such as 2.28")
@@ -115,7 +125,14 @@ def _find(given: Path | None) -> Path | None:
     return found
 
 
-def _read_needs(files: Sequence[str], client: IndexClient) -> Needs:
+def _read_needs(files: Sequence[str], project: Project | None, client: IndexClient) -> Needs:
+    if not files and project:
+        return LockedNeeds(project.lock)
+    if any(map(is_lock, files)):
+        if files[1:]:
+            raise UsageError("a lock says all that hosts install. Give -r that file alone")
+        return LockedNeeds(read_lock(files[0]))
+
     def read(name: str) -> bytes:
         return client.fetch_file(name) if is_web(name) else read_saved(name, MAX_FILE_BYTES)
 
@@ -132,22 +149,33 @@ def _hidden(client: IndexClient, name: str) -> list[ListedFile]:
         ]
 
 
-def _fleet(args: argparse.Namespace, package: Package | None) -> Fleet:
-    target, python = Target.host(), find_interpreter(None)
-    platforms = [tag.platform for tag in python.tags]
-    here = next((tag for tag in platforms if Platform.parse(tag).oldest), platforms[0])
-    fleet, glibc, tag = Fleet(python.version, here), args.glibc, None
-    pythons: Sequence[str | None] = values.pythons(args.python) if args.python else ()
+def _is_plain_python(standing: Standing) -> bool:
+    gets = standing.delivery.gets
+    return not standing.gap and bool(
+        gets and isinstance(gets.name, WheelName) and gets.name.is_pure
+    )
+
+
+def _fleet(args: argparse.Namespace, package: Package | None, project: Project | None) -> Fleet:
+    target, fleet = Target.host(), Fleet(find_interpreter(None).version, this_platform())
+    # With a project, the keys above its packages say what its hosts are.
+    settings = project.settings if project else Settings(python=())
     if package:
-        settings = package.settings(target)
-        tiers = tuple(tier for tier in settings.tiers if tier in tiers_for(target.architecture))
-        wants_multi = settings.multi and target == Target(LINUX, X86_64)
-        fleet = replace(fleet, tiers=tiers, wants_multi=wants_multi)
-        pythons, glibc = pythons or settings.python, glibc or settings.glibc
-        tag = settings.platform_tag
-    if glibc:
-        tag = f"manylinux_{glibc.replace('.', '_')}_{target.architecture}"
-    return replace(fleet, pythons=tuple(map(version_of, pythons)), platforms=(tag,) if tag else ())
+        own = package.settings(target)
+        tiers = tuple(tier for tier in own.tiers if tier in tiers_for(target.architecture))
+        fleet = replace(
+            fleet, tiers=tiers, wants_multi=own.multi and target == Target(LINUX, X86_64)
+        )
+        settings = replace(own, glibc=settings.glibc) if project else own
+    settings = replace(settings, glibc=args.glibc or settings.glibc)
+    pythons = values.pythons(args.python) if args.python else settings.python
+    is_declared = project or settings.glibc or settings.platform_tag or settings.platforms
+    return replace(
+        fleet,
+        pythons=tuple(map(version_of, pythons)),
+        platforms=tuple(platforms_of(settings)) if is_declared else (),
+        names_architectures=bool(settings.platforms),
+    )
 
 
 def _as_json(name: str, standing: Standing) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from tierwheel.index.client import IndexClient, api_path
 from tierwheel.index.published import PublishedProject
 from tierwheel.objections import Entrant, held_back, results_in
 from tierwheel.quantities import megabytes
+from tierwheel.ranking import ListedFile
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,9 @@ def publish(
     policy: PublishPolicy,
 ) -> Iterator[Receipt]:
     """A refusal of any project comes before the first byte of any is sent."""
-    _check_token(client, files)
+    check_token(client, files)
     checked = []
-    for name in sorted({*(f.name.project for f in files), *(s.results.project for s in saved)}):
-        shipment = Shipment(
-            client.published(name),
-            [file for file in files if file.name.project == name],
-            [each for each in saved if each.results.project == name],
-            policy,
-        )
+    for shipment in _shipments(client, files, saved, policy):
         shipment.check_results()
         overlay = _overlay_after(client, shipment)
         if found := list(_judge(client, shipment, overlay)):
@@ -66,7 +61,28 @@ def publish(
         yield from _doubts(shipment, after)
 
 
-def _check_token(client: IndexClient, files: Sequence[LocalFile]) -> None:
+def pages_after(client: IndexClient, files: Sequence[LocalFile]) -> list[ListedFile]:
+    """What the index would list of their releases, once they are published."""
+    shipments = _shipments(client, files, (), PublishPolicy())
+    return [f for each in shipments for f in page_after(client, each, _overlay_after(client, each))]
+
+
+def _shipments(
+    client: IndexClient,
+    files: Sequence[LocalFile],
+    saved: Sequence[SavedResults],
+    policy: PublishPolicy,
+) -> Iterator[Shipment]:
+    for name in sorted({*(f.name.project for f in files), *(s.results.project for s in saved)}):
+        yield Shipment(
+            client.published(name),
+            [file for file in files if file.name.project == name],
+            [each for each in saved if each.results.project == name],
+            policy,
+        )
+
+
+def check_token(client: IndexClient, files: Sequence[LocalFile]) -> None:
     """The index checks all this too, but only after the bytes have travelled."""
     token = client.whoami()
     if token["name"] is None:

@@ -9,12 +9,14 @@ from builder.inputs.sources.locations import Download
 from builder.inputs.stock.finding import StockFinder, came_from_sdist, rivals_of
 from builder.inputs.stock.reach import with_stock_tags
 from tierwheel.coverage.gaps import FleetSurvey, Gap, Problem
+from tierwheel.coverage.needs import LockedNeeds
 from tierwheel.coverage.rule import stranded
 from tierwheel.errors import TierwheelError
 from tierwheel.wheels.name import WheelName
 
 # Here a wheel of that tier and Python is out already, and its name is taken.
-_NEED_A_REBUILD = (Problem.OUTRANKED, Problem.MISSING_MODULE, Problem.MISSING_SYSTEM)
+_NOT_AS_PLANNED = (Problem.OUTRANKED, Problem.MISSING_MODULE)
+_NEED_A_REBUILD = (*_NOT_AS_PLANNED, Problem.MISSING_SYSTEM)
 _OF_THE_MULTI_WHEEL = (Problem.MISSING_MULTI, Problem.OLD_MULTI)
 _HAVE_NO_WHEEL = (Problem.NOTHING, Problem.NO_TIERS, Problem.NEWER_VERSION)
 
@@ -34,7 +36,8 @@ def remedy(
     def command(*words: str) -> str:
         return shlex.join(["tierwheel", *words, *index_flags])
 
-    if gap.problem in (Problem.BLOCKED, Problem.RULED_OUT):
+    is_anothers = isinstance(survey.needs, LockedNeeds) and not recipe
+    if gap.problem in (Problem.BLOCKED, Problem.RULED_OUT) or is_anothers:
         # Never `unblock`: a script may run what it is given.
         is_listed = survey.published.files or survey.published.blocks
         return command("list", name) if is_listed else command("list")
@@ -51,6 +54,9 @@ def remedy(
     if is_stuck:
         return command("install", f"{name}=={gap.version}")
 
+    if recipe and recipe[1].project:
+        again = ["--again", name] if gap.problem in (*_NOT_AS_PLANNED, *_OF_THE_MULTI_WHEEL) else []
+        return command("release", recipe[0], *again)
     is_withdrawn = gap.problem in _HAVE_NO_WHEEL and any(f.yanked or f.deleted for f in release)
     flags = ["--skip-published"]
     if gap.problem in (*_NEED_A_REBUILD, *_OF_THE_MULTI_WHEEL) or is_withdrawn:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from index_server.catalog.manifest import Action, HistoryEntry, HostedFile, Manifest, StoredBlock
-from index_server.catalog.results import latest
+from index_server.catalog.results import add_declined, latest
 from index_server.errors import Conflict, NotFound
 from tierwheel.index.blocks import are_same
 from tierwheel.tiers import Tier
@@ -122,7 +122,9 @@ def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) 
         and any(build.filename in ours for build in stored.results.tiers)
     )
     results = latest([*manifest.results, *measured])
-    merged = replace(manifest, history=tuple(history), results=results)
+    merged = replace(
+        add_declined(manifest, other.declined), history=tuple(history), results=results
+    )
     files = {file.filename: file for file in merged.files}
     for change in history:  # Each on its own files alone, or many yanks would take quadratic time.
         named = tuple(files[name] for name in change.files if name in files)

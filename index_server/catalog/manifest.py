@@ -155,6 +155,16 @@ class StoredResults(Record, frozen=True):
     added_by: str
 
 
+class StoredDecline(Record, frozen=True):
+    """A build that `release` timed and did not publish."""
+
+    version: str
+    python: str
+    settings: str
+    tiers: tuple[str, ...]
+    reason: str
+
+
 class Manifest(ProjectDocument, frozen=True):
     files: tuple[HostedFile, ...] = ()
     # Whether upstream's files are listed beside these. None until that is settled.
@@ -166,6 +176,7 @@ class Manifest(ProjectDocument, frozen=True):
     blocks: tuple[StoredBlock, ...] = field(default=(), name="blocks!")
     # The versions that need not wait for the cooldown, each as `==1.2`.
     allowed: tuple[str, ...] = ()
+    declined: tuple[StoredDecline, ...] = ()
 
     def validate(self) -> None:
         super().validate()

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 from packaging.version import Version
 
-from index_server.catalog.manifest import Manifest, StoredResults
+from index_server.catalog.manifest import Manifest, StoredDecline, StoredResults
 from index_server.errors import Conflict, NotFound
 from tierwheel.results import Results
 
 MAX_RESULTS_PER_RELEASE = 50
+MAX_DECLINED = 200
 
 
 def add_results(manifest: Manifest, results: Results, by: str) -> Manifest:
@@ -36,6 +37,12 @@ def add_results(manifest: Manifest, results: Results, by: str) -> Manifest:
             "results, which is the limit. Repeat the CPU and command of one to replace it"
         )
     return grown
+
+
+def add_declined(manifest: Manifest, more: Iterable[StoredDecline]) -> Manifest:
+    """The oldest go beyond the limit. All that this can cost is one more build."""
+    declined = tuple(dict.fromkeys([*manifest.declined, *more]))
+    return replace(manifest, declined=declined[-MAX_DECLINED:])
 
 
 def results_of(manifest: Manifest, *versions: Version) -> list[StoredResults]:

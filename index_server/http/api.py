@@ -13,9 +13,9 @@ from starlette.responses import Response
 from index_server.access.tokens import Scope
 from index_server.catalog import blocks
 from index_server.catalog.changes import Selection, withdraw
-from index_server.catalog.manifest import Action, HostedFile, Manifest
+from index_server.catalog.manifest import Action, HostedFile, Manifest, StoredDecline
 from index_server.catalog.overlays import Origin, Publisher, needs_a_person
-from index_server.catalog.results import add_results, results_of
+from index_server.catalog.results import add_declined, add_results, results_of
 from index_server.errors import BadRequest, NotFound, TooLarge
 from index_server.lanes import UPSTREAM_PAGE
 from index_server.names import parse_project, path_of
@@ -26,6 +26,7 @@ from tierwheel.results import MAX_RESULTS_BYTES, Results
 from tierwheel.tiers import parse_tier
 
 T = TypeVar("T")
+_Word = Annotated[str, msgspec.Meta(pattern=r"^[\w.]{1,64}\Z")]
 _Change = Callable[[Manifest], Manifest]
 
 MAX_BODY_BYTES = 1024**2
@@ -52,6 +53,12 @@ class _Blocking(_Explained):
 class _Overlay(msgspec.Struct, forbid_unknown_fields=True):
     # None leaves it to the index.
     enabled: bool | None
+
+
+class _Decline(_Explained, kw_only=True):
+    python: _Word
+    settings: _Word
+    tiers: Annotated[tuple[_Word, ...], msgspec.Meta(max_length=16)]
 
 
 class _Preview(msgspec.Struct, forbid_unknown_fields=True):
@@ -138,6 +145,12 @@ class Api:
                 "Send them to that release"
             )
         return await self._apply(request, lambda old: add_results(old, results, by), selection)
+
+    async def decline(self, request: Request) -> Response:
+        request["caller"].require(Scope.UPLOAD, _name_in(request))
+        version, body = _version_in(request), await read_json(request, _Decline)
+        declined = StoredDecline(str(version), body.python, body.settings, body.tiers, body.reason)
+        return await self._apply(request, lambda old: add_declined(old, [declined]))
 
     async def overlay(self, request: Request) -> Response:
         name, caller = _name_in(request), request["caller"]
@@ -228,7 +241,7 @@ def details_of(project: Project, selection: Selection | None) -> object:
             for stored in results_of(manifest, *{Version(file.version) for file in files})
         ],
     }
-    rare = {"blocks": project.blocks, "allowed": manifest.allowed}
+    rare = {"blocks": project.blocks, "allowed": manifest.allowed, "declined": manifest.declined}
     return details | {key: value for key, value in rare.items() if value}
 
 

@@ -10,13 +10,13 @@ from itertools import groupby, product
 from packaging.version import Version
 
 from tierwheel.coverage.hosts import Band, HostKind, joined, patch_levels, systems_for
-from tierwheel.coverage.needs import Needs
+from tierwheel.coverage.needs import LockedNeeds, Needs
 from tierwheel.coverage.rule import Delivery, build_of, coverage, in_words, stranded
 from tierwheel.errors import InvalidDistribution
 from tierwheel.index.published import PublishedProject
 from tierwheel.objections import current, objection_to, results_in
 from tierwheel.ranking import ListedFile
-from tierwheel.tiers import BASELINE, Tier, in_order
+from tierwheel.tiers import BASELINE, X86_64, Tier, in_order
 from tierwheel.wheels.marker import InvalidMarker, Marker
 from tierwheel.wheels.name import FileName
 from tierwheel.wheels.tags import Platform, dotted, python_version
@@ -29,6 +29,7 @@ class Problem(StrEnum):
     BLOCKED = "blocked"
     HIDES_UPSTREAM = "hides upstream"
     RULED_OUT = "ruled out"
+    OLD_LOCK = "old lock"
     MISSING_PYTHON = "missing Python"
     MISSING_SYSTEM = "missing system"
     MISSING_TIER = "missing tier"
@@ -66,6 +67,8 @@ class Fleet:
     # The tag of the oldest system, for each architecture.
     platforms: tuple[str, ...] = ()
     wants_multi: bool = False
+    # Then tiers are expected only where they exist: on x86-64 Linux.
+    names_architectures: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,7 @@ class FleetSurvey:
             found = replace(found, host=replace(found.host, system=system))
             if is_wanted:
                 standing = self._judge(found)
-            elif not found.gets or not found.gets.name.is_wheel:
+            elif self.fleet.platforms or not found.gets or not found.gets.name.is_wheel:
                 continue
             elif found.gets.is_stock:
                 standing = Standing(found, note="no tier is built for so old a system")
@@ -164,6 +167,8 @@ class FleetSurvey:
         note = f"{blocked} is blocked" if gets and blocked and blocked > gets.name.version else ""
         if gets and gets.is_stock and not found.has_yanked and self._needs_no_tier(found, gets):
             return Standing(found, note=note)
+        if gets and gets.is_stock and (choice := self._why_stock(found.host, gets.name.version)):
+            return Standing(found, note=choice)
         # Deleted files count, since their names stay taken.
         published = [file.listed for file in self.published.files]
         version = _newest_of([gets] if gets else self.model or published)
@@ -171,6 +176,16 @@ class FleetSurvey:
         return Standing(
             found, fault and Gap(fault[0], version, fault[1]), self._excuse(found) or note
         )
+
+    def _why_stock(self, host: HostKind, version: Version) -> str:
+        """Where that is as it should be."""
+        has_tiers = host.architecture == X86_64 and "linux" in host.system.tag
+        if self.fleet.names_architectures and not has_tiers:
+            return "it has no CPU tiers"
+        if any(file.recalled and Version(file.version) == version for file in self.published.files):
+            return "its tiers were rolled back"
+        found = {(Version(each.version), each.python) for each in self.published.declined}
+        return "its tiers did not gain" if (version, python_of(host)) in found else ""
 
     def _newest_blocked(self, host: HostKind) -> Version | None:
         """Of those that it asks for. The page lists none, so these are hosted or named."""
@@ -194,6 +209,9 @@ class FleetSurvey:
         host = found.host
         unpinned = replace(host, hashes=frozenset(), takes_wheels=True)
         if offered := self._better_for(unpinned, found):
+            if isinstance(self.needs, LockedNeeds):
+                lacks = f"{self.needs.lock.path.name} lacks {offered.filename}"
+                return Gap(Problem.OLD_LOCK, offered.name.version, lacks)
             way_out = f"Add --hash=sha256:{offered.sha256}"
             way_out = way_out if host.takes_wheels else "Remove --no-binary"
         elif offered := self._better_for(replace(unpinned, view=None), found):

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from tierwheel.coverage.hosts import HostKind
 from tierwheel.errors import TierwheelError
+from tierwheel.locks.model import Lock, LockedPackage
 from tierwheel.requirements import PATH_OR_URL, Line
 from tierwheel.tiers import BASELINE, Tier
 
@@ -77,6 +78,38 @@ class Needs:
         for requirement in requirements:
             allowed &= requirement.specifier
         return allowed
+
+
+class LockedNeeds(Needs):
+    """Hosts install the lock, which was made against /simple/."""
+
+    def __init__(self, lock: Lock) -> None:
+        super().__init__()
+        self.lock = lock
+
+    @property
+    def names(self) -> list[str]:
+        return [each.project for each in self.lock.packages if each.name and not each.source]
+
+    def markers(self, name: str) -> list[str]:
+        return [each.marker for each in self.lock.named(name)]
+
+    def versions(self, name: str) -> SpecifierSet:
+        named = self.lock.named(name)
+        return _version_of(named[0]) if len(named) == 1 else SpecifierSet()
+
+    def asking(self, name: str, kind: HostKind, *, is_wanted_anyway: bool) -> HostKind | None:
+        if not (named := self.lock.named(name)):
+            return replace(kind, view=BASELINE) if is_wanted_anyway else None
+        for locked in self.lock.for_host(kind.facts, with_optional=is_wanted_anyway):
+            if locked in named:
+                versions = _version_of(locked)
+                return replace(kind, versions=versions, hashes=locked.hashes, view=BASELINE)
+        return None
+
+
+def _version_of(locked: LockedPackage) -> SpecifierSet:
+    return SpecifierSet(f"=={locked.release}" if locked.release else "")
 
 
 def _hashes_in_all(lists: list[frozenset[str]]) -> frozenset[str]:

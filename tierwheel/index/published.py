@@ -52,6 +52,18 @@ class PublishedBlock:
 
 
 @dataclass(frozen=True)
+class Declined:
+    """A build that `release` timed and did not publish, so that it is not made again."""
+
+    version: str
+    python: str
+    # As in a marker.
+    settings: str
+    tiers: list[str]
+    reason: str
+
+
+@dataclass(frozen=True)
 class PublishedProject:
     name: str
     # Deleted ones too, since their names stay taken.
@@ -62,6 +74,7 @@ class PublishedProject:
     # These two stay JSON. The base install lacks msgspec, which `Results` needs.
     results: Sequence[Mapping[str, Any]] = ()
     history: Sequence[Mapping[str, Any]] = ()
+    declined: Sequence[Declined] = ()
 
     @classmethod
     def from_json(cls, details: Mapping[str, Any]) -> "PublishedProject":
@@ -73,6 +86,7 @@ class PublishedProject:
             details.get("allowed", ()),
             details["results"],
             details["history"],
+            [Declined(**_fields(Declined, each)) for each in details.get("declined", ())],
         )
 
     def block_of(self, version: Version | None) -> PublishedBlock | None:
@@ -95,7 +109,7 @@ class PublishedProject:
         return [file for file in self.files if not file.yanked and not file.deleted]
 
 
-def _fields(kind: type, stated: Mapping[str, Any], time: str) -> dict[str, Any]:
+def _fields(kind: type, stated: Mapping[str, Any], *times: str) -> dict[str, Any]:
     """A later release may state more."""
     known = {name: stated[name] for name in kind.__annotations__}
-    return known | {time: datetime.fromisoformat(stated[time])}
+    return known | {time: datetime.fromisoformat(stated[time]) for time in times}

@@ -130,6 +130,7 @@ class Lock:
     # Of uv.lock: the workspace's own dependencies, and whether some extras exclude each other.
     workspace: LockedPackage | None = None
     has_conflicts: bool = False
+    _by_host: dict[object, list[LockedPackage]] = field(default_factory=dict, init=False)
 
     @property
     def states_markers(self) -> bool:
@@ -145,6 +146,11 @@ class Lock:
 
     def for_host(self, facts: Facts, *, with_optional: bool) -> list[LockedPackage]:
         """The optional ones are those of extras and dependency groups."""
+        if (key := (tuple(facts.items()), with_optional)) not in self._by_host:
+            self._by_host[key] = self._needed(facts, with_optional)
+        return self._by_host[key]
+
+    def _needed(self, facts: Facts, with_optional: bool) -> list[LockedPackage]:
         if self.workspace:
             reached = self._reached(self.workspace, facts, with_optional)
             return [each for each in self.packages if each in reached and not each.is_virtual]

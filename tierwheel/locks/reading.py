@@ -26,13 +26,15 @@ _EDITABLE = re.compile(r"(?:-e|--editable)[=\s]*(.+)")
 _INDEX = re.compile(r"(?:^|\s)(?:-i|--index-url)[=\s]*[\"']?([^\s\"']+)")
 
 
+def is_lock(name: str) -> bool:
+    """And not a requirements file. Rye calls those requirements.lock."""
+    return name.lower().endswith((".toml", ".lock")) and not Path(name).match("requirements*.lock")
+
+
 def read_lock(name: str) -> Lock:
-    """Any file but a .toml or a .lock, or standard input, is a requirements file."""
-    if name == "-" or name.lower().endswith((".toml", ".lock")):
-        data = read_saved(name, MAX_LOCK_BYTES)
-        # Rye names its requirements files so.
-        if not Path(name).match("requirements*.lock"):
-            return parse_lock(data, name)
+    """`-` is standard input."""
+    if name == "-" or is_lock(name):
+        return parse_lock(read_saved(name, MAX_LOCK_BYTES), name)
     return Lock(Path(name), LockKind.REQUIREMENTS, list(_required_in(name)))
 
 

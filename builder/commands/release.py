@@ -1,0 +1,120 @@
+"""`tierwheel release`"""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from builder.building.cache import WheelCache
+from builder.building.planning.jobs import select_packages
+from builder.cache import add_cache_argument, choose_cache
+from builder.inputs.recipes import values
+from builder.inputs.recipes.loader import find_recipe, load_recipe
+from builder.inputs.recipes.locking import OUTPUT_FOLDER
+from builder.releasing.release import Options, Step, Summary, release
+from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
+from tierwheel.console import CommandParser, print_json, print_table, printable, progress
+from tierwheel.errors import TierwheelError, UsageError
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
+from tierwheel.quantities import parse_duration
+
+_COLUMNS = ("package", "version", "python", "outcome", "reason")
+
+
+def main(argv: list[str]) -> int:
+    args = _parse(argv)
+    packages, client = load_recipe(recipe := _find(args.recipe)), connect(args)
+    # Downloads look there for the index and its token. No command that is run inherits either.
+    os.environ["TIERWHEEL_INDEX"] = client.access.root
+    os.environ["TIERWHEEL_TOKEN"] = client.access.token or ""
+    options = Options(
+        steps=[Step(args.step)] if args.step else list(Step),
+        packages=[package.name for package in select_packages(packages, args.package)],
+        pythons=values.pythons(args.python) if args.python else (),
+        again=[package.name for package in args.again and select_packages(packages, args.again)],
+        output=args.output or packages[0].folder / OUTPUT_FOLDER / "release",
+        cache=WheelCache(choose_cache(args.cache_dir)),
+        seconds=parse_duration("--budget", args.budget).total_seconds(),
+        is_dry_run=args.dry_run,
+    )
+    with ending_like_ctrl_c(), tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
+        runner = Runner(Path(scratch, "log"), announce=progress)
+        try:
+            with release(recipe, packages, client, options, runner) as summary:
+                _report(summary, as_json=args.json)
+        except CommandFailed as failure:
+            failure.show_output()
+            raise
+    if summary.failures:
+        raise TierwheelError("; ".join(summary.failures))
+    return int(args.dry_run and summary.has_work)
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser(
+        "tierwheel release",
+        "Build what the index lacks of a recipe, for each Python of the fleet. Time it against\n"
+        "stock, publish what gains, and update the lock. It is safe to repeat.",
+        "tierwheel release\ntierwheel release --step build --python 3.12    # one of many runners",
+    )
+    add = parser.add_argument
+    add("recipe", nargs="?", type=Path, metavar="RECIPE", help="default: ./tierwheel.toml")
+    add("--dry-run", action="store_true", help="change nothing, and exit with 1 if there is work")
+    steps = [step.value for step in Step]
+    add("--step", choices=steps, help="only this one. `publish` runs no package's code")
+    add("--python", action="append", help="build only for this one of the fleet; may be repeated")
+    add("--package", action="append", default=[], help="build only this one; may be repeated")
+    add("--again", action="append", default=[], metavar="PACKAGE", help="build it in any case")
+    add("-o", "--output", type=Path, metavar="DIR", help="default: optimized/release")
+    add("--budget", metavar="TIME", default="30m", help="for timing one package (default: 30m)")
+    add_index_arguments(parser)
+    add_cache_argument(parser)
+    parser.add_json_flag()
+    args = parser.parse_args(argv)
+    if not parse_duration("--budget", args.budget):
+        parser.error("--budget is a time above 0, such as 30m")
+    if not all(map(str.strip, args.python or ())):
+        parser.error("--python is a version such as 3.12")
+    if sys.platform != "linux":
+        parser.error("it times on Linux alone. Elsewhere, use `tierwheel build` and `publish`")
+    return args
+
+
+def _find(given: Path | None) -> Path:
+    if given and not given.is_dir():
+        return given
+    folder = given or Path()
+    if found := find_recipe(folder) or find_recipe(folder / OUTPUT_FOLDER):
+        return found
+    raise UsageError(
+        f"there is no recipe in {folder.absolute()}. Go to the project's root, or have "
+        "`tierwheel optimize` write one"
+    )
+
+
+def _report(summary: Summary, *, as_json: bool) -> None:
+    rows = [[getattr(row, column) for column in _COLUMNS] for row in summary.rows]
+    lines = [*summary.ending.lines(), *filter(None, [summary.last_word])]
+    if as_json:
+        found = {"packages": summary.rows, "saved": summary.figure, **summary.ending.to_json()}
+        print_json(msgspec.to_builtins(found))
+    else:
+        if rows:
+            print_table([column.upper() for column in _COLUMNS], rows)
+        print(printable("\n".join([""] * bool(rows) + lines)), flush=True)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(_as_markdown(rows, lines))
+
+
+def _as_markdown(rows: Sequence[Sequence[str]], lines: Sequence[str]) -> str:
+    """As an indented block, in which no name or reason can turn into markup."""
+    text = "\n".join([*("  ".join(row).strip() for row in rows), "", *lines])
+    return "\n".join(
+        ["### Tierwheel", "", *(f"    {x}" for x in printable(text).splitlines()), "", ""]
+    )

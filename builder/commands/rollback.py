@@ -1,0 +1,92 @@
+"""`tierwheel rollback`"""
+
+import argparse
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from builder.inputs.recipes.loader import load_recipe
+from builder.inputs.recipes.model import Project
+from builder.optimizing.pins import project_here
+from builder.releasing.ending import update_lock
+from builder.releasing.rollback import last_recalled, latest_build
+from tierwheel.console import CommandParser, print_json, printable
+from tierwheel.errors import TierwheelError
+from tierwheel.index.client import connect
+from tierwheel.index.options import add_index_arguments
+from tierwheel.index.pages import one_line
+from tierwheel.index.published import PublishedProject
+from tierwheel.tiers import parse_tier
+
+
+def main(argv: list[str]) -> int:
+    args = _parse(argv)
+    project = load_recipe(args.recipe)[0].project if args.recipe else project_here(())
+    published = (client := connect(args)).published(args.name)
+    chosen = {
+        version: last_recalled(published, version)
+        if args.undo
+        else latest_build(published, version, args.tier, args.reason)
+        for version in ([args.version] if args.version else _versions(published, project))
+    }
+    if not (chosen := {version: files for version, files in chosen.items() if files}):
+        what = "rolled back" if args.undo else f"{args.tier or 'built'} by Tierwheel"
+        raise TierwheelError(
+            f"the index has no wheel of {args.package} that is {what}. "
+            f"See `tierwheel list {args.name}`"
+        )
+    action, changed = "unyank" if args.undo else "recall", []
+    for version, files in chosen.items():
+        body = {"files": files, "reason": args.reason}
+        after = client.change(args.name, "releases", str(version), action, body=body)
+        changed += [file.filename for file in after.files if file.recalled != args.undo]
+    for filename in () if args.json else changed:
+        print(printable(f"{'offered' if args.undo else 'withdrawn'}  {filename}"), flush=True)
+    ending = update_lock(project, [args.name], {args.name: str(max(chosen))}, client)
+    if args.json:
+        print_json({"files": changed, **ending.to_json()})
+    else:
+        print(printable("\n".join(ending.lines())))
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser(
+        "tierwheel rollback",
+        "Withdraw the latest build of a package, so that its downloads fail, and point the\n"
+        "project's lock at the earlier build or at stock. `release` does not bring it back.",
+        "tierwheel rollback pillow --reason 'wrong colours'\ntierwheel rollback pillow --undo",
+    )
+    add = parser.add_argument
+    add("package", metavar="PACKAGE", help="a name, or NAME==VERSION (default: the locked one)")
+    action = parser.add_mutually_exclusive_group(required=True).add_argument
+    action("--reason", metavar="TEXT", help="installers show it")
+    action("--undo", action="store_true", help="take back the last rollback")
+    add("--tier", type=parse_tier, help="this tier alone, with the multi wheel that holds it")
+    add("--recipe", type=Path, help="it names the lock (default: ./tierwheel.toml)")
+    add_index_arguments(parser)
+    parser.add_json_flag()
+    args = parser.parse_args(argv)
+    name, _, version = args.package.partition("==")
+    args.name, args.reason = canonicalize_name(name.strip()), one_line(args.reason or "")
+    if args.undo and args.tier:
+        parser.error("--undo takes back the last rollback whole. Leave out --tier")
+    if not args.undo and not args.reason:
+        parser.error("--reason is empty. Say why, for those whose installs will fail")
+    try:
+        args.version = version and Version(version)
+    except InvalidVersion:
+        parser.error(f"{version!r} is not a version. Write one such as 1.17.3")
+    return args
+
+
+def _versions(published: PublishedProject, project: Project | None) -> set[Version]:
+    """The locked ones, or else the newest that has a wheel of ours."""
+    locked = (
+        {each.release for each in project.lock.named(published.name) if each.release}
+        if project
+        else set()
+    )
+    built = [Version(file.version) for file in published.files if file.listed.name.claim.tier]
+    return locked or set(sorted(built)[-1:])

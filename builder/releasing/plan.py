@@ -1,0 +1,207 @@
+"""What the index lacks of a recipe, for each package and Python."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from builder.building.planning.jobs import Job, plan_jobs
+from builder.building.portability.platform_tags import host_tag
+from builder.cache import cache_root
+from builder.inputs.recipes.model import Package, Project
+from builder.inputs.recipes.targets import Target
+from builder.inputs.sources.fetch import Source, fetch
+from builder.inputs.sources.locations import Download, Folder, Git, declared_release
+from builder.project.own import plain_wheel
+from builder.toolchain.interpreters import find_interpreter
+from builder.toolchain.processes import Runner
+from tierwheel.errors import UsageError
+from tierwheel.index.client import IndexClient
+from tierwheel.index.published import PublishedFile, PublishedProject
+from tierwheel.locks.model import Lock, LockedPackage, LockKind
+from tierwheel.objections import results_in
+from tierwheel.wheels.name import FileName
+from tierwheel.wheels.tags import covers
+
+
+class State(StrEnum):
+    MISSING = "missing"
+    BUILT = "built"
+    PUBLISHED = "published"
+    UP_TO_DATE = "up to date"
+    NO_GAIN = "no gain"
+    ROLLED_BACK = "rolled back"
+    FAILED = "failed"
+
+
+class Row(msgspec.Struct):
+    """A line of the summary."""
+
+    package: str
+    version: str
+    python: str
+    outcome: State
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Need:
+    """The tiers of one release for one Python."""
+
+    jobs: Sequence[Job]
+    version: Version
+    published: PublishedProject
+
+    @property
+    def package(self) -> Package:
+        return self.jobs[0].package
+
+    @property
+    def python(self) -> str:
+        return self.jobs[0].python_version
+
+    @property
+    def tiers(self) -> list[str]:
+        return [job.tier.name for job in self.jobs]
+
+    @cached_property
+    def settings(self) -> str:
+        return self.package.fingerprint(Target.host())
+
+    @cached_property
+    def own_source(self) -> Source | None:
+        """Of a package that is the team's own, and so has no public sdist."""
+        is_own = isinstance(self.package.source, Folder | Git)
+        return fetch(self.package.source, cache_root() / "sources") if is_own else None
+
+    @property
+    def release(self) -> list[PublishedFile]:
+        return [file for file in self.published.files if Version(file.version) == self.version]
+
+    @property
+    def lacks_sdist(self) -> bool:
+        return bool(self.own_source) and all(file.listed.name.is_wheel for file in self.release)
+
+    @property
+    def rebuild(self) -> int:
+        """A published name is never used again."""
+        return max((_rebuild_of(file) + 1 for file in self._wheels), default=0)
+
+    def row(self, outcome: State, reason: str = "") -> Row:
+        return Row(self.published.name, str(self.version), self.python, outcome, reason)
+
+    def standing(self) -> Row:
+        if self._is_published():
+            return self.row(State.UP_TO_DATE)
+        for file in self.release:
+            if file.recalled and file.listed.label in self.tiers and self._is_of_this_build(file):
+                undo = shlex.join(["tierwheel", "rollback", self.published.name, "--undo"])
+                return self.row(State.ROLLED_BACK, f"{file.yank_reason}. To undo it: {undo}")
+        for declined in self.published.declined:
+            experiment = declined.version, declined.python, declined.settings, declined.tiers
+            if experiment == (str(self.version), self.python, self.settings, self.tiers):
+                return self.row(State.NO_GAIN, self.with_what_hosts_get(declined.reason))
+        return self.row(State.MISSING)
+
+    def with_what_hosts_get(self, reason: str) -> str:
+        has_earlier = any(not file.yanked and not file.deleted for file in self._wheels)
+        return f"{reason}, so hosts {'keep the earlier build' if has_earlier else 'get stock'}"
+
+    @property
+    def _wheels(self) -> list[PublishedFile]:
+        """Those of ours that this Python takes."""
+        host = {host_tag(self.python, Target.host())}
+        named = ((file, file.listed.name) for file in self.release)
+        return [file for file, name in named if name.claim.tier and covers(name.tags, host)]
+
+    def _is_published(self) -> bool:
+        """The latest build is this one, and holds each tier that its timing did not leave out."""
+        kept = [file for file in self._wheels if not file.recalled]
+        latest = [file for file in kept if _rebuild_of(file) == max(map(_rebuild_of, kept))]
+        ours = {file.sha256: file for file in latest if self._is_of_this_build(file)}
+        dealt_with = [(file.marker or {}).get("contains") or () for file in ours.values()]
+        recalled = {file.sha256 for file in self.release if file.recalled}
+        for results in results_in(self.published):
+            timed = {build.sha256 for build in results.tiers}
+            if timed & ours.keys() and not timed & recalled:
+                dealt_with.append([build.name for build in results.tiers])
+        return any(set(self.tiers) <= set(tiers) for tiers in dealt_with)
+
+    def _is_of_this_build(self, file: PublishedFile) -> bool:
+        """A wheel that does not state its settings may well have these."""
+        return (file.marker or {}).get("settings") in (None, self.settings)
+
+
+def plan(packages: Sequence[Package], client: IndexClient, runner: Runner) -> Iterator[Need]:
+    families = defaultdict(list)
+    for job in plan_jobs(packages, Target.host()):
+        families[job.family].append(job)
+    published: dict[str, PublishedProject] = {}
+    for jobs in families.values():
+        package = jobs[0].package
+        name, version = _release_of(package, runner)
+        _check_against_lock(package, name, version)
+        if name != canonicalize_name(package.name):
+            raise UsageError(
+                f'{package.source} holds the project {name}. Add name = "{name}" to it'
+            )
+        if name not in published:
+            published[name] = client.published(name)
+        yield Need(jobs, version, published[name])
+
+
+def _release_of(package: Package, runner: Runner) -> tuple[str, Version]:
+    """Only a package that computes its version has to be built for that."""
+    if package.version:
+        return canonicalize_name(package.name), Version(package.version)
+    source = fetch(package.source, cache_root() / "sources")
+    name, version = declared_release(source.tree.root / package.subdirectory)
+    if not version:
+        wheel = plain_wheel(source, package.subdirectory, find_interpreter(None), runner)
+        name, version = (built := FileName.parse(wheel.name)).project, built.version
+    return canonicalize_name(name or package.name), version
+
+
+def with_project(packages: Sequence[Package], recipe: Path) -> list[Package]:
+    """A recipe with no lock stands for one, of its own packages. This runs none of their code."""
+    if packages[0].project:
+        return list(packages)
+    pins, first = list(map(_pin_of, packages)), packages[0]
+    names = frozenset(pin.project for pin in pins)
+    lock = Lock(recipe, LockKind.REQUIREMENTS, pins)
+    project = Project(first.folder, lock, names, first.settings(Target.host()))
+    return [replace(package, project=project) for package in packages]
+
+
+def _pin_of(package: Package) -> LockedPackage:
+    place, inside = package.source, package.subdirectory
+    if not isinstance(place, Download):
+        return LockedPackage(package.name, "", source=str(place), subdirectory=inside)
+    if url := place.requirement.url:
+        return LockedPackage(package.name, "", source=url, line=str(place))
+    _, version = declared_release(fetch(place, cache_root() / "sources").tree.root)
+    return LockedPackage(package.name, str(version))
+
+
+def _check_against_lock(package: Package, name: str, version: Version) -> None:
+    assert package.project
+    lock = package.project.lock
+    locked = [each.release for each in lock.named(name) if each.release]
+    if locked and version not in locked:
+        way_out = "Lock the project again"
+        if isinstance(package.source, Download):
+            way_out = f'Write source = "{name}", and the lock gives the version'
+        raise UsageError(
+            f"the recipe builds {name} {version}, and {lock.path.name} has {locked[0]}. {way_out}"
+        )
+
+
+def _rebuild_of(file: PublishedFile) -> int:
+    return file.listed.name.claim.rebuild

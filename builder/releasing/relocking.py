@@ -1,0 +1,189 @@
+"""Points a lock at what the index now gives the fleet, and moves no version."""
+
+import codecs
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.utils import canonicalize_name
+
+from builder.environment import inherited_variables
+from builder.inputs.recipes.model import Project
+from builder.publishing.fleet import hosts_of
+from tierwheel.coverage.rule import coverage
+from tierwheel.errors import TierwheelError
+from tierwheel.files import rewrite
+from tierwheel.index.client import IndexClient
+from tierwheel.index.netrc import lend_token
+from tierwheel.locks.model import Lock, LockedPackage, LockKind, filename_in
+from tierwheel.locks.reading import read_lock
+from tierwheel.processes import ask
+from tierwheel.ranking import ListedFile, view
+from tierwheel.tiers import BASELINE
+
+_UV_SECONDS = 600
+# Each keeps every version, and asks the index again.
+_BY_ITS_TOOL = {
+    LockKind.POETRY: "poetry lock --no-cache",
+    LockKind.PDM: "pdm --no-cache lock --refresh",
+}
+
+
+@dataclass(frozen=True)
+class Stale:
+    locked: LockedPackage
+    # Best first: what the lock should gain, and ours that it keeps.
+    wanted: Sequence[ListedFile]
+    withdrawn: Sequence[ListedFile]
+
+
+def stale_in(project: Project, names: Iterable[str], client: IndexClient) -> Iterator[Stale]:
+    """The packages of which some host would not get from the lock what it gets from the index."""
+    lock, hosts = project.lock, hosts_of(project.settings)
+    for name in names:
+        pinned = [each for each in lock.named(name) if each.release and not each.source]
+        if not pinned or not (published := client.published(name)).files:
+            continue
+        page = view(client.offered(name), BASELINE)
+        gone = [file.listed for file in published.files if file.yanked or file.deleted]
+        for locked in pinned:
+            offered = [f for f in page if f.name.version == locked.release and f.yanked is None]
+            own = [h for h in hosts if locked in lock.for_host(h.facts, with_optional=True)]
+            taken = [found.gets for found in coverage(offered, own) if found.gets]
+            # uv also locks a yanked wheel that stands behind a better one.
+            first = locked.named_by([*page, *gone]).taken_files
+            withdrawn = [file for file in gone if locked.hashes and locked.allows(file)]
+            is_misordered = locked.goes_by_order and any(f.filename not in first for f in taken)
+            if (
+                is_misordered
+                or not all(map(locked.allows, taken))
+                or any(file.filename in first for file in withdrawn)
+                or (not all(file.is_stock for file in taken) and _is_elsewhere(locked, client))
+            ):
+                wanted = [file for file in offered if file in taken or not file.is_stock]
+                yield Stale(locked, wanted, withdrawn)
+
+
+def relock(project: Project, stale: Sequence[Stale], client: IndexClient) -> str | None:
+    """Returns the command that the user must run, where the lock's tool is not ours to run."""
+    lock = project.lock
+    if lock.kind is LockKind.UV:
+        _with_uv(project, stale, client)
+    elif lock.kind is LockKind.PYLOCK:
+        rewrite(lock.path, _pylock_with(lock, stale, client.access.plain_url))
+    elif elsewhere := [each.locked for each in stale if _is_elsewhere(each.locked, client)]:
+        raise TierwheelError(
+            f"{lock.path.name} takes {elsewhere[0].name} from {elsewhere[0].index}, which lacks "
+            f"our wheels. Name {client.access.plain_url} in its place, and run this again"
+        )
+    elif lock.kind is LockKind.REQUIREMENTS:
+        for place in {each.locked.place for each in stale if each.locked.place}:
+            rewrite(place, _hashes_with(place.read_bytes(), stale))
+    return _BY_ITS_TOOL.get(lock.kind)
+
+
+def _is_elsewhere(locked: LockedPackage, client: IndexClient) -> bool:
+    return bool(locked.index) and client.access.tier_at(locked.index) is None
+
+
+def _with_uv(project: Project, stale: Sequence[Stale], client: IndexClient) -> None:
+    """uv replaces the file at one stroke. One in which anything else has moved is taken back."""
+    lock, names = project.lock, sorted({each.locked.project for each in stale})
+    uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
+    if not uv:
+        raise TierwheelError(f"uv is not on PATH, and {lock.path.name} needs it. Install uv")
+    command = [uv, "lock", *(f"--refresh-package={name}" for name in names)]
+    indexes = {each.index for each in lock.packages if each.index}
+    if len(indexes) == 1 and not _is_elsewhere(stale[0].locked, client):
+        command.append(f"--default-index={stale[0].locked.index}")  # A variable may have set it.
+    before = lock.path.read_bytes()
+    with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
+        env = inherited_variables() | client.network.uv_variables
+        # CI often sets these two, and with either uv would change nothing.
+        env |= lend_token(client.access, Path(scratch)) | {"UV_LOCKED": "0", "UV_FROZEN": "0"}
+        result = ask(command, _UV_SECONDS, env, lock.path.parent)
+    if result.returncode:
+        why = " ".join(result.stderr.decode(errors="replace").split())[-600:]
+        raise TierwheelError(f"uv could not update {lock.path.name}: {why}")
+    after = replace(project, lock=read_lock(str(lock.path)))
+    if moved := _versions(lock) ^ _versions(after.lock):
+        rewrite(lock.path, before)
+        raise TierwheelError(
+            f"{lock.path.name} is behind pyproject.toml, and to update it would move {min(moved)}. "
+            "Run `uv lock`, and then this again"
+        )
+    if left := next(stale_in(after, names, client), None):
+        rewrite(lock.path, before)
+        way_out = "Look for an exclude-newer that keeps it out"
+        if _is_elsewhere(left.locked, client):
+            url = client.access.plain_url
+            add = shlex.join(["uv", "add", "--frozen", "--default-index", url, "-r", os.devnull])
+            way_out = f"Make this index the project's, and run this again: {add}"
+        raise TierwheelError(
+            f"uv does not lock what the index has of {left.locked}, so {lock.path.name} is as it "
+            f"was. {way_out}"
+        )
+
+
+def _versions(lock: Lock) -> set[str]:
+    return set(map(str, lock.packages))
+
+
+def _pylock_with(lock: Lock, stale: Sequence[Stale], index: str) -> bytes:
+    """No tool updates such a lock in place. pip takes the first wheel that fits."""
+    data = lock.path.read_bytes()
+    document: dict[str, Any] = tomlkit.parse(data.decode("utf-8-sig").replace("\r\n", "\n"))
+    by_release = {(each.locked.project, each.locked.version): each for each in stale}
+    for entry in document["packages"]:
+        if not (change := by_release.get((canonicalize_name(entry["name"]), entry.get("version")))):
+            continue
+        ours = [file for file in change.wanted if not file.is_stock]
+        replaced = {file.filename for file in (*ours, *change.withdrawn)}
+        old = entry.pop("wheels").unwrap() if "wheels" in entry else []
+        kept = [each for each in old if _filename_of(each) not in replaced]
+        added = [f for f in change.wanted if f.is_stock and not change.locked.allows(f)]
+        wheels = [*map(_as_entry, ours), *kept, *(_as_entry(f) for f in added if f.name.is_wheel)]
+        if wheels:
+            entry["wheels"] = array = tomlkit.array().multiline(True)
+            array.extend(wheels)
+        for sdist in (file for file in added if not file.name.is_wheel):
+            entry["sdist"] = tomlkit.inline_table()
+            entry["sdist"].update(_as_entry(sdist))
+        if "index" in entry:
+            entry["index"] = index
+    text = tomlkit.dumps(document)
+    return (text.replace("\n", "\r\n") if b"\r\n" in data else text).encode()
+
+
+def _filename_of(entry: dict[str, str]) -> str:
+    return filename_in(entry.get("name") or entry.get("url") or entry["path"])
+
+
+def _as_entry(file: ListedFile) -> dict[str, object]:
+    return {"name": file.filename, "url": file.url, "hashes": {"sha256": file.sha256}}
+
+
+def _hashes_with(data: bytes, stale: Sequence[Stale]) -> bytes:
+    """Each new hash follows an old one of its package, and is set apart as that one is."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode(encoding := "utf-16" if is_wide else "latin-1")
+
+    def option(digest: str) -> re.Pattern[str]:
+        return re.compile(rf"""(?i)((?:\s|\\(?=\s))+)--hash[=\s]+["']?{digest}["']?""")
+
+    for each in (each for each in stale if each.locked.hashes):
+        new = [file.sha256 for file in each.wanted if not each.locked.allows(file)]
+        more = "".join(rf"\1--hash=sha256:{digest}" for digest in new)
+        text = option(max(each.locked.hashes)).sub(rf"\g<0>{more}", text)
+        # A line with no hash left would take any file.
+        for file in each.withdrawn if each.wanted else ():
+            text = option(f"sha256:{file.sha256}").sub("", text)
+    return text.encode(encoding)
