@@ -59,8 +59,6 @@ def main(argv: list[str]) -> int:
         files = files or (client.offered(name) if may_ask else [])
         survey = FleetSurvey(published, files, _fleet(args, package, project), needs)
         standings = list(survey.standings())
-        if not package and not published.files and all(map(_is_plain_python, standings)):
-            continue
         hosts += [_as_json(name, standing) for standing in standings]
         hidden = _hidden(client, name) if published.files and not published.overlay else []
         found = [survey.hiding(hidden), *(standing.gap for standing in standings)]
@@ -75,6 +73,8 @@ def main(argv: list[str]) -> int:
             }
             for gap in dict.fromkeys(filter(None, found))
         ]
+    if isinstance(needs, LockedNeeds) or not args.json:
+        hosts = [host for host in hosts if not _is_plain_python(host)]
     if args.json:
         print_json({"hosts": hosts, "gaps": gaps})
     else:
@@ -149,11 +149,8 @@ def _hidden(client: IndexClient, name: str) -> list[ListedFile]:
         ]
 
 
-def _is_plain_python(standing: Standing) -> bool:
-    gets = standing.delivery.gets
-    return not standing.gap and bool(
-        gets and isinstance(gets.name, WheelName) and gets.name.is_pure
-    )
+def _is_plain_python(host: dict[str, Any]) -> bool:
+    return not host["gap"] and (host["file"] or "").endswith("-any.whl")
 
 
 def _fleet(args: argparse.Namespace, package: Package | None, project: Project | None) -> Fleet:
