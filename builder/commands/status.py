@@ -29,7 +29,6 @@ from tierwheel.locks.reading import is_lock, read_lock
 from tierwheel.ranking import ListedFile
 from tierwheel.requirements import MAX_FILE_BYTES, is_web, read_lines
 from tierwheel.tiers import X86_64, tiers_for
-from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import Platform, dotted
 
 

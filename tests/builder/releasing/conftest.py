@@ -12,6 +12,8 @@ def team(tmp_path):
     program("cc")
     with (
         StaticIndex(tmp_path / "upstream") as upstream,
-        start_index(tmp_path / "store", "--upstream", upstream.url, "--upstream-ttl", "0s") as index,
+        start_index(
+            tmp_path / "store", "--upstream", upstream.url, "--upstream-ttl", "0s"
+        ) as index,
     ):
         yield Team(tmp_path, upstream, index)

@@ -85,9 +85,10 @@ class Team:
         assert self.index.token not in result.stdout + result.stderr
         return result
 
-    def release(self, options="", exit_code=0):
+    def release(self, options="", exit_code=0, **variables):
         """Each package's outcome, and all that it reports."""
-        report = json.loads(self.types(f"tierwheel release --json {options}", exit_code).stdout)
+        result = self.types(f"tierwheel release --json {options}", exit_code, **variables)
+        report = json.loads(result.stdout)
         return {row["package"]: row["outcome"] for row in report["packages"]}, report
 
     def hosted(self, name):

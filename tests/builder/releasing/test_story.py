@@ -65,14 +65,20 @@ def test_three_commands_take_a_service_to_its_fleet_and_back(team, tmp_path):
     team.public("public", "1.0", pythons.values())
     write_package(team.root / "libraries/own", "own")
     index = f'[[tool.uv.index]]\nurl = "{team.url}"\ndefault = true\n'
-    for name, text in {"pyproject.toml": PROJECT + index, "app.py": SERVICE, "load.py": LOAD}.items():
+    for name, text in {
+        "pyproject.toml": PROJECT + index,
+        "app.py": SERVICE,
+        "load.py": LOAD,
+    }.items():
         (team.root / name).write_text(text)
     team.types("uv sync")
 
     def host(python):
         """A checkout that was installed before any release."""
         folder = shutil.copytree(team.root, tmp_path / f"host-{python}", ignore=NOT_COMMITTED)
-        team.types("uv sync --locked --no-install-package own", cwd=folder, UV_PYTHON=pythons[python])
+        team.types(
+            "uv sync --locked --no-install-package own", cwd=folder, UV_PYTHON=pythons[python]
+        )
         return folder
 
     def deploy(result):

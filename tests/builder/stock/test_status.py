@@ -96,8 +96,8 @@ def test_tiers_that_reach_older_systems_than_asked_are_not_said_to_be_missing(in
     index.upload(*tiers)
     hosts = status("--glibc", "2.28")["hosts"]
     assert [(host["system"], host["gets"], host["note"] or None) for host in hosts] == [
-        ("glibc 2.17+ x86_64", "baseline", None),
-        ("glibc 2.17+ x86_64", "avx2", None),
+        ("glibc 2.28+ x86_64", "baseline", None),
+        ("glibc 2.28+ x86_64", "avx2", None),
     ]
 
 

@@ -43,7 +43,10 @@ def compile_module():
 
 
 def pack(folder, members):
-    python, info = "cp" + sysconfig.get_config_var("py_version_nodot"), f"{NAME}-{VERSION}.dist-info"
+    python, info = (
+        "cp" + sysconfig.get_config_var("py_version_nodot"),
+        f"{NAME}-{VERSION}.dist-info",
+    )
     tag = f"{python}-{python}-{os.environ.get('PLATFORM', 'linux_x86_64')}"
     members[f"{info}/METADATA"] = METADATA
     members[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n"

@@ -1,0 +1,144 @@
+"""Each kind of lock, written by its real tool, is pointed at our wheel and away again."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.builder.releasing.team import PYTHON, printed_commands
+from tests.client_plugin.environments import needs_linux_x86_64
+from tests.support.downloads import tool
+from tests.support.multi import make_multi
+from tests.support.programs import make_environment, run
+from tests.support.wheels import make_release, make_sdist, make_wheel
+from tierwheel.locks.reading import read_lock
+
+pytestmark = [pytest.mark.slow, needs_linux_x86_64]
+
+SETTINGS = """\
+[[tool.uv.index]]
+url = "URL"
+default = true
+[tool.poetry]
+package-mode = false
+[[tool.poetry.source]]
+name = "ours"
+url = "URL"
+[tool.pdm]
+distribution = false
+[[tool.pdm.source]]
+name = "pypi"
+url = "URL"
+"""
+COMPILE = "uv pip compile pyproject.toml --generate-hashes"
+AS_ON_WINDOWS = "| sed '1s/^/\\xef\\xbb\\xbf/; s/$/\\r/'"
+# The lock's name, what writes it, and what installs from it.
+LOCKS = {
+    "uv": ("uv.lock", "uv lock", "uv sync --locked"),
+    "uv's pylock": ("pylock.toml", "uv export -o pylock.toml", "pip install -r pylock.toml"),
+    "pip's pylock": (
+        "pylock.toml",
+        "pip lock --index-url URL demo other",
+        "pip install -r pylock.toml",
+    ),
+    "uv's hashes": (
+        "requirements.txt",
+        f"{COMPILE} {AS_ON_WINDOWS} > requirements.txt",
+        "uv pip install -r requirements.txt",
+    ),
+    "included hashes": (
+        "requirements.txt",
+        f"{COMPILE} --no-header > base.txt; echo '-r base.txt' > requirements.txt",
+        "pip install --index-url URL -r requirements.txt",
+    ),
+    "poetry": ("poetry.lock", "poetry lock", "poetry install"),
+    "pdm": ("pdm.lock", "pdm lock", "pdm sync"),
+}
+
+
+@pytest.fixture
+def project(team):
+    """It needs `demo` and `other`. Returns what moves them: our wheels, and a newer `other`."""
+    for name in ("demo", "other"):
+        make_wheel(team.upstream.root / name, name)
+        make_sdist(team.upstream.root / name, name)
+        team.list_upstream(name)
+    (team.root / "pyproject.toml").write_text(
+        f'[project]\nname = "app"\nversion = "1"\nrequires-python = "=={PYTHON}.*"\n'
+        f'dependencies = ["demo", "other"]\n{SETTINGS.replace("URL", team.url)}'
+    )
+    python, programs = make_environment(team.root / ".venv"), team.folder / "bin"
+    (programs / "pip").write_text(f'#!/bin/sh\nexec {tool("pip")}/pip --python {python} "$@"\n')
+    (programs / "pip").chmod(0o755)
+    team.env |= {"UV_PYTHON": python, "VIRTUAL_ENV": python.parents[1], "HOME": team.folder}
+    team.env |= {"PDM_CHECK_UPDATE": "false", "PDM_PYTHON": python, "XDG_CACHE_HOME": team.folder}
+
+    def publish():
+        make_wheel(team.upstream.root / "other", "other", "2.0")
+        team.list_upstream("other")
+        team.index.http.put("api/v1/projects/demo/overlay", json={"enabled": True})
+        parts = make_release(team.folder / "dist", tiers=["baseline", "avx2"])
+        team.index.upload(*parts, make_multi(parts))
+
+    return publish
+
+
+def installed(team):
+    return run(team.root / ".venv/bin/python", "-c", "import demo; print(demo.TIER)").stdout.strip()
+
+
+@pytest.mark.parametrize("kind", LOCKS)
+def test_a_lock_follows_a_release_and_a_rollback(team, project, kind):
+    name, write, install = (each.replace("URL", team.url) for each in LOCKS[kind])
+    if kind in ("poetry", "pdm"):
+        (team.folder / "bin" / kind).symlink_to(tool(kind.replace("pdm", "pdm[locked]")) / kind)
+    team.types(f"{write} && {install}")
+    (team.root / "tierwheel.toml").write_text(f'lock = "{name}"\n[[package]]\nsource = "demo"\n')
+    lock, check = team.root / name, f"tierwheel check --strict --lock {name}"
+    before = lock.read_bytes()
+    project()
+    team.types(check, exit_code=1)
+    [gap, *_] = json.loads(team.types("tierwheel status --json", exit_code=1).stdout)["gaps"]
+    assert (gap["problem"], shlex.split(gap["command"])[1]) == ("old lock", "release")
+    team.types("tierwheel release --step lock --dry-run", exit_code=1)
+    assert lock.read_bytes() == before
+
+    for command, tier in [("release --step lock", "multi"), ("rollback demo --reason x", "stock")]:
+        for printed in printed_commands(team.types(f"tierwheel {command}")):
+            team.types(printed)
+        assert installed(team) == tier
+        team.types(f"uv pip uninstall demo && {install}")
+        assert installed(team) == tier
+        team.types(check)
+        team.types("tierwheel release --step lock --dry-run")
+        assert {str(p) for p in read_lock(str(lock)).packages} - {"app 1"} == {
+            "demo 1.0",
+            "other 1.0",
+        }
+    if "hashes" in kind:
+        assert lock.read_bytes() == before
+
+
+def test_a_project_that_uses_another_index_is_told_how_to_use_ours(team, project):
+    settings = team.root / "pyproject.toml"
+    settings.write_text(settings.read_text().replace(team.url, team.upstream.url))
+    team.types("uv lock")
+    (team.root / "tierwheel.toml").write_text('lock = "uv.lock"\n[[package]]\nsource = "demo"\n')
+    before = (team.root / "uv.lock").read_bytes()
+    project()
+    refusal = team.types("tierwheel release --step lock", exit_code=1).stderr
+    assert (team.root / "uv.lock").read_bytes() == before
+    team.types(refusal[refusal.index("uv add") :])
+    team.types("tierwheel release --step lock")
+    team.types("uv sync --locked")
+    assert installed(team) == "multi"
+
+
+def test_a_lock_in_which_another_version_would_move_stays_as_it_is(team, project):
+    team.types("uv lock")
+    (team.root / "tierwheel.toml").write_text('lock = "uv.lock"\n[[package]]\nsource = "demo"\n')
+    before, settings = (team.root / "uv.lock").read_bytes(), team.root / "pyproject.toml"
+    project()
+    settings.write_text(settings.read_text().replace('"other"', '"other>=2"'))
+    team.types("tierwheel release --step lock", exit_code=1)
+    assert (team.root / "uv.lock").read_bytes() == before
