@@ -21,7 +21,11 @@ def checked_command(text: str) -> str:
 
 def add_tolerance_argument(parser: argparse.ArgumentParser) -> None:
     def fraction(text: str) -> float:
-        return values.fraction(float(text))
+        try:
+            return values.fraction(float(text))
+        except ValueError:
+            message = "give a fraction from 0 to below 1, such as 0.001"
+            raise argparse.ArgumentTypeError(message) from None
 
     meaning = "by which an answer's numbers may differ, below 1 (default: 0.00001)"
     parser.add_argument(

@@ -24,9 +24,11 @@ MIN_OWN_SECONDS = 0.01
 # A job that takes this long is timed in as few rounds as will tell.
 LONG_SECONDS = 10
 # The counts of rounds after which a race may end.
-_SHORT_ROUNDS, _LONG_ROUNDS = range(MIN_ROUNDS, 10_000, MIN_ROUNDS), (FEWEST_ROUNDS, 5, 9)
+_SHORT_ROUNDS, _LONG_ROUNDS = range(MIN_ROUNDS, 10_000, MIN_ROUNDS), (FEWEST_ROUNDS, 5, 9, 15, 25)
 # A reported figure gets more rounds until its interval's ends are this near to each other.
 _FINAL_ROUNDS, _WIDEST_INTERVAL = (15, 25, 40, 60), 1.15
+# From here on, a long job gets more only for a verdict.
+_ENOUGH_LONG_ROUNDS = 9
 # A race that is still open goes on for this many rounds, within these bounds.
 _OPEN_RACE_ROUNDS, _OPEN_RACE_SECONDS = 25, (75, 150)
 # Noise must not hide a gain of this size.
@@ -129,7 +131,13 @@ class Timer:
 
     def race_for_a_figure(self, wheels: Wheels, name: str, seconds: float) -> Rounds:
         """Against what is installed, and within `seconds` until the interval is narrow."""
-        return self._run(self.rounds({STOCK: (), name: wheels}), _is_narrow, _FINAL_ROUNDS, seconds)
+        rounds = self.rounds({STOCK: (), name: wheels})
+
+        def is_settled(found: Comparison) -> bool:
+            has_run_enough = self.is_long and rounds.count >= _ENOUGH_LONG_ROUNDS
+            return is_decided(found) and (has_run_enough or _is_narrow(found))
+
+        return self._run(rounds, is_settled, _FINAL_ROUNDS, seconds)
 
     def cost(self, builds: int) -> float:
         """Of a short race, in seconds: with a margin, and with installing and checking each."""

@@ -239,7 +239,9 @@ class Tuner:
         else:
             self.budget.announce(f"{prospect.package.name}: timing {len(builds)} builds")
             eligible = [trial.label for trial in trials if self.ceiling.allows(trial.tuning)]
-            rounds = self.timer.race(builds, self.budget.left - reserve, eligible)
+            # One open race of a long job could take all that is left.
+            seconds = (self.budget.left - reserve) / (3 if self.timer.is_long else 1)
+            rounds = self.timer.race(builds, seconds, eligible)
             race = {name: rounds.comparisons(name) for name in builds}
             with atomic_write(note) as draft:
                 draft.write_bytes(msgspec.json.encode(race))

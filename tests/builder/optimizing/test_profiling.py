@@ -66,13 +66,15 @@ def test_each_package_that_is_not_a_candidate_has_its_reason(application):
     application.publish(application.project("taken", source="int somebody_elses;"))
     application.write('[load(name).burn(120) for name in "fine gone taken vector local".split()]')
     found = dry_run()
-    assert [name for name in found if found[name]["outcome"] == "candidate"] == ["fine"]
+    assert sorted(name for name in found if found[name]["outcome"] == "candidate") == [
+        "fine",
+        "local",
+    ]
     for name, words in {
         "idle": "too small",
         "gone": "no sdist",
         "taken": "may be another's project",
         "vector": "already has AVX code",
-        "local": "from a folder",
     }.items():
         assert words in found[name]["reason"]
 
