@@ -41,3 +41,13 @@ def test_the_command_reference_has_short_forms_and_subcommands():
     text = command_reference.text()
     assert "| `-j, --jobs N` |" in text
     assert "| `--grace TIME` |" in text.partition("### tierwheel store gc")[2]
+
+
+def test_a_shared_option_is_described_once_and_named_by_each_command_that_takes_it():
+    text = command_reference.text()
+    sections = {each.partition("\n")[0]: each for each in text.split("\n## ")}
+    assert text.count("| `--token TOKEN` |") == 1
+    assert "`--token`" in sections["tierwheel publish"]
+    assert "`--token`" not in sections["tierwheel detect"]
+    # To `token` it means something else.
+    assert sections["tierwheel token"].count("| `--index URL` |") == 1

@@ -14,6 +14,7 @@ from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
 
 # A release that stores anything new raises this, so that no earlier one misreads its store.
+# Older documents are rewritten in `migrating.py`, and tests/compatibility/ gets a store of theirs.
 FORMAT = 2
 
 

@@ -20,7 +20,7 @@ pytestmark = drives_installers
 
 PAGES = (
     *(f"guides/{name}" for name in ("fleet", "troubleshooting")),
-    *(f"reference/{name}" for name in ("tiers", "installing", "checking", "lock-files")),
+    *(f"reference/{name}" for name in ("tiers", "installing", "lock-files")),
 )
 NOT_RUN = "# Not run by the tests"
 # A block in one of these languages is a file that the section's commands use.

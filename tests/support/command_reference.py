@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections import Counter
 from unittest import mock
 
 from tests.support.programs import ROOT
@@ -13,9 +14,11 @@ OPENING = """\
 
 <!-- `make docs` writes this page from the commands' parsers. Change those, not this file. -->
 
-`tierwheel COMMAND --help` prints the same text. Results go to standard output, and progress to
+`tierwheel COMMAND --help` also shows examples. Results go to standard output, and progress to
 standard error. The exit code is 0 when the job is done, 1 when it failed or found a problem, and 2
 for bad usage."""
+# An option that means the same to this many commands is described once.
+SHARED_BY = 4
 
 
 class Found(Exception):
@@ -46,37 +49,63 @@ def markdown(text):
 
 
 def row_of(action):
+    """Its spelling and its meaning."""
     choices = action.choices and "|".join(map(str, action.choices))
     value = "" if action.nargs == 0 else action.metavar or choices or action.dest.upper()
     spelling = f"{', '.join(action.option_strings)} {value}".strip()
     assert action.help, f"{spelling} needs a help text"
-    cells = [f"`{spelling}`", markdown(action.help % vars(action))]
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+    return f"`{spelling}`", markdown(action.help % vars(action))
 
 
-def section_of(parser, summary, depth):
-    yield f"{'#' * depth} {parser.prog}"
+def table_of(rows):
+    lines = (" | ".join(cell.replace("|", r"\|") for cell in row) for row in rows)
+    return "\n".join(["| Argument | Meaning |", "|---|---|", *(f"| {line} |" for line in lines)])
+
+
+def sections_of(parser, summary, depth=2):
+    """A heading, a sentence and rows for a command, and then for each of its actions."""
+    rows, actions = [], []
+    for each in parser._actions:
+        if isinstance(each, argparse._SubParsersAction):
+            for choice in each._choices_actions:
+                actions += sections_of(each.choices[choice.dest], choice.help, depth + 1)
+        elif each.dest != "help" and each.help != argparse.SUPPRESS:
+            rows.append(row_of(each))
     sentence = parser.description or summary
-    yield markdown(f"{sentence[0].upper()}{sentence[1:].rstrip('.')}.")
-    shown = [each for each in parser._actions if each.dest != "help"]
-    groups = [each for each in shown if isinstance(each, argparse._SubParsersAction)]
-    if parser.epilog and not groups:
-        yield "\n".join(["```sh", *(line[2:] for line in parser.epilog.splitlines()[1:]), "```"])
-    rows = [row_of(a) for a in shown if a not in groups and a.help != argparse.SUPPRESS]
-    if rows:
-        yield "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
-    for group in groups:
-        for choice in group._choices_actions:
-            yield from section_of(group.choices[choice.dest], choice.help, depth + 1)
+    sentence = f"{sentence[0].upper()}{sentence[1:].rstrip('.')}."
+    if len(actions) > 1:
+        rows += [row for row in actions[0][2] if all(row in own for _, _, own in actions)]
+        actions = [(*head, [row for row in own if row not in rows]) for *head, own in actions]
+        sentence += " These options go after any of its actions." if rows else ""
+    return [(f"{'#' * depth} {parser.prog}", markdown(sentence), rows), *actions]
+
+
+def shared_among(sections):
+    """Of one spelling, only the commonest meaning."""
+    options = Counter(row for _, _, rows in sections for row in rows if row[0].startswith("`-"))
+    shared = {}
+    for (spelling, meaning), count in options.most_common():
+        if count >= SHARED_BY:
+            shared.setdefault(spelling, meaning)
+    return sorted(shared.items())
 
 
 def text():
+    sections = []
+    for name, (_, summary) in cli.COMMANDS.items():
+        sections += sections_of(parser_of(name), summary)
+    shared = shared_among(sections)
     blocks = [OPENING]
     for job, commands in cli.COMMANDS_BY_JOB.items():
         links = ", ".join(f"[`{name}`](#tierwheel-{name})" for name in commands)
         blocks.append(f"**{job}:** {links}")
-    for name, (_, summary) in cli.COMMANDS.items():
-        blocks += section_of(parser_of(name), summary, 2)
+    blocks += ["## Shared options", "Each command names those that it takes.", table_of(shared)]
+    for heading, sentence, rows in sections:
+        blocks += [heading, sentence]
+        if own := [row for row in rows if row not in shared]:
+            blocks.append(table_of(own))
+        if flags := [re.search(r"--[\w-]+", row[0])[0] for row in rows if row in shared]:
+            blocks.append("[Shared](#shared-options): " + ", ".join(f"`{f}`" for f in flags) + ".")
     return "\n\n".join(blocks) + "\n"
 
 
