@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from tests.index_server.web.conftest import described
 from tests.index_server.web.histories import NEW, OLD, History
-from tests.index_server.web.test_browser import browser  # noqa: F401
 from tests.support.multi import make_multi
 from tests.support.results import make_results, post_results
 from tests.support.wheels import make_release
@@ -20,7 +19,7 @@ GLIBC = "CPython 3.11 Linux x86-64, glibc"
 
 
 @pytest.fixture(scope="module", params=[1200, 320])
-def page(request, browser, overlays):  # noqa: F811
+def page(request, browser, overlays):
     page = browser.new_page(
         http_credentials={"username": "anyone", "password": overlays.token},
         viewport={"width": request.param, "height": 700},
