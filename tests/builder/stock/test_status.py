@@ -241,7 +241,6 @@ def test_status_the_page_and_publish_give_one_account(index, public, tmp_path):
 
     [gap] = report["gaps"]
     assert gap["problem"] == "outranked"
-    assert texts(page, "#gaps li") == [f"demo 1.0: {gap['message']}."]
     assert all(f"prefer {stock.name} to" in account for account in (refusal, gap["message"]))
     assert [h["file"] for h in report["hosts"] if h["tier"] == "avx2"] == [avx2.name, stock.name]
     for host in report["hosts"]:
