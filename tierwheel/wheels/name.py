@@ -117,9 +117,10 @@ class WheelName(FileName):
         with suppress(ValueError):
             if _SAFE_FILENAME.fullmatch(filename):
                 start, python, abi, platform = filename.rsplit("-", 3)
-                if not (tags := _parse_tags(python, abi, platform)):
+                count, tags = _parse_tags(python, abi, platform)
+                if count > MAX_TAGS:
                     raise InvalidDistribution(
-                        f"{filename} has more than the limit of {MAX_TAGS} tags. "
+                        f"{filename} has {count:,} tags; the limit is {MAX_TAGS}. "
                         "Give it those that it needs"
                     )
                 return cls(filename, *_parse_start(start), tags)
@@ -169,9 +170,9 @@ def _parse_start(start: str) -> tuple[NormalizedName, Version, BuildTag]:
 
 
 @lru_cache(maxsize=1024)
-def _parse_tags(python: str, abi: str, platform: str) -> frozenset[Tag] | None:
-    """None for too many. They are counted first, since a short name can spell tens of thousands."""
+def _parse_tags(python: str, abi: str, platform: str) -> tuple[int, frozenset[Tag]]:
+    """They are counted first, since a short name can spell tens of thousands."""
     parts = (python, abi, platform.removesuffix(".whl"))
-    if math.prod(part.count(".") + 1 for part in parts) > MAX_TAGS:
-        return None
-    return parse_wheel_filename(f"any-0-{python}-{abi}-{platform}")[3]
+    if (count := math.prod(part.count(".") + 1 for part in parts)) > MAX_TAGS:
+        return count, frozenset()
+    return count, parse_wheel_filename(f"any-0-{python}-{abi}-{platform}")[3]
