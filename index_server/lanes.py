@@ -1,8 +1,9 @@
 """Every pool of threads in a worker. Each kind of work has its own, so no stall spreads."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 from index_server.errors import ServerError, Unavailable
@@ -20,6 +21,15 @@ class Lane:
 
     def run(self, work: Callable[[], T]) -> "asyncio.Future[T]":
         return asyncio.wrap_future(self._threads.submit(work))
+
+    @contextmanager
+    def meanwhile(self, work: Callable[[], T]) -> Iterator[Future[T]]:
+        """For a thread. However the block ends, the work has ended too."""
+        job = self._threads.submit(work)
+        try:
+            yield job
+        finally:
+            wait([job])
 
     async def in_turn(self, work: Callable[[], T], seconds: float, refusal: ServerError) -> T:
         """Raises `refusal` if the work has not begun within `seconds`. It then never will."""
@@ -41,6 +51,8 @@ class Lane:
 # The event loop's own pool, behind `asyncio.to_thread`: documents, simple pages and the log.
 READ_THREADS = 32
 WRITE = Lane("write", 16)
+# For each of those, a file's metadata, which is written while the file is.
+METADATA = Lane("metadata", 16)
 # Tokens and trust rules. A revocation must not wait behind uploads.
 ACCESS = Lane("access", 4)
 DOWNLOAD = Lane("download", 32)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from packaging.utils import NormalizedName
 from packaging.version import Version
@@ -12,6 +13,7 @@ from index_server.catalog.distributions import Distribution
 from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.catalog.overlays import Overlays, Publisher
 from index_server.errors import BadRequest
+from index_server.lanes import METADATA
 from index_server.options import Options
 from index_server.storage.interface import Store
 from index_server.storage.repository import Repository
@@ -66,12 +68,17 @@ class HostedProjects:
                     self.repository.restore(file.content, chunks_of_file(upload.path))
 
     def _store(self, upload: Distribution, by: str) -> HostedFile:
+        put_metadata = partial(
+            self.repository.put_chunks, upload.project, [upload.metadata.content]
+        )
+        with METADATA.meanwhile(put_metadata) as metadata:
+            content = self.repository.put(upload.project, upload.path, upload.sha256)
         return HostedFile(
             filename=upload.filename,
             version=str(upload.version),
             tier=upload.tier.name,
-            metadata=self.repository.put_chunks(upload.project, [upload.metadata.content]),
-            content=self.repository.put(upload.project, upload.path, upload.sha256),
+            metadata=metadata.result(),
+            content=content,
             uploaded_at=datetime.now(UTC),
             uploaded_by=by,
             summary=upload.metadata.summary[:MAX_SUMMARY_LENGTH],

@@ -3,6 +3,7 @@
 import itertools
 import resource
 import socket
+import threading
 import time
 from datetime import timedelta
 
@@ -69,6 +70,26 @@ def test_a_publish_that_fails_at_any_write_is_all_or_nothing(serve, any_store, t
     collect(any_store, timedelta(0))
     assert verify(any_store).problems == []
     assert len(list(any_store.entries("files/"))) == 2 * len(client.files()) == 2 * 3 * 8
+
+
+@pytest.mark.parametrize("failing", [None, b"PK", b"Me"], ids=["neither", "file", "metadata"])
+def test_a_file_and_its_metadata_are_written_together_and_both_before_the_manifest(
+    client, store, tmp_path, failing
+):
+    real_put, both = store.put, threading.Barrier(2, timeout=10)
+
+    def put(key, spooled):
+        both.wait()
+        if spooled.read_bytes()[:2] == failing:
+            raise Unavailable("down")
+        time.sleep(0.05)
+        assert not files_in(store, "1.0")
+        real_put(key, spooled)
+
+    store.put = put
+    assert client.publish(make_wheel(tmp_path)).status_code == (503 if failing else 200)
+    assert len(files_in(store, "1.0")) == (0 if failing else 1)
+    assert (verify(store).problems, list(store.entries("incoming/"))) == ([], [])
 
 
 @pytest.mark.parametrize("failure", FAILURES)
