@@ -74,4 +74,4 @@ def report(title, figures, form, against):
     print(f"\n{title}")
     for name, figure in figures.items():
         ratios = "".join(f"  {figure / figures[other]:7.2f}x {other}" for other in against)
-        print(f"  {name:<28}{figure:>10{form}}{ratios}", flush=True)
+        print(f"  {name:<30}{figure:>10{form}}{ratios}", flush=True)

@@ -5,6 +5,7 @@ import itertools
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import httpx2
@@ -59,6 +60,12 @@ def install(folder, stores):
             _Unstarted(f"{s.name}, new", stores[s.name], s.credentials[1]) for s in indexes[:2]
         ]
 
+        # On a tier's view uv asks for each file twice, at first with no token. Here it does not.
+        plain = [
+            replace(s, name=f"{s.name}, /simple/", simple=s.simple.replace("/avx512/", "/"))
+            for s in indexes[:2]
+        ]
+
         def measure(subject):
             if not isinstance(subject, _Unstarted):
                 # Long enough for a worker to look at the store again for every project.
@@ -68,7 +75,7 @@ def install(folder, stores):
                 server.http.get(server.simple).raise_for_status()
                 return install_seconds(server, next(runs))
 
-        seconds = medians([*indexes, *first], measure, INSTALL_ROUNDS)
+        seconds = medians([*indexes, *plain, *first], measure, INSTALL_ROUNDS)
     report(f"A cold `uv pip install` of {len(INSTALLED)} packages, s", seconds, ".3f", ["pypiron"])
 
 

@@ -41,7 +41,7 @@ def first_request(folder, stores):
                     wait_for_idle_cores()
                     rounds.append(_measure(server, project))
             seconds, cpu, memory = map(statistics.median, zip(*rounds, strict=True))
-            print(f"  {name:<28}{seconds:10.2f}  the worker: {cpu:.2f} s of CPU, {memory} MiB")
+            print(f"  {name:<30}{seconds:10.2f}  the worker: {cpu:.2f} s of CPU, {memory} MiB")
 
 
 def make_page(project):

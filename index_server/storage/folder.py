@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -20,6 +21,7 @@ from index_server.storage.disk import Reserve, disk_errors, is_full, try_lock
 from index_server.storage.interface import (
     CHUNK_BYTES,
     FORMAT_KEY,
+    MAX_LISTED,
     ChangedBlob,
     Chunks,
     LostRace,
@@ -70,11 +72,15 @@ class FolderStore(Store):
         return content, version
 
     def version_of(self, key: str) -> str | None:
-        with suppress(OSError, KeyError):
-            identity = _identity((self.root / key).stat())
-            with self._versions_lock:
-                return self._versions[identity]
-        return super().version_of(key)
+        return self._known_version(self.root / key) or super().version_of(key)
+
+    def versions(self, prefix: str) -> dict[str, str] | None:
+        with disk_errors(_PLACE), os.scandir(self.root / prefix) as listing:
+            children = list(islice(listing, MAX_LISTED + 1))
+        if len(children) > MAX_LISTED:
+            return None
+        known = {prefix + child.name: self._known_version(child) for child in children}
+        return {key: version for key, version in known.items() if version}
 
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
         with disk_errors(_PLACE):
@@ -134,6 +140,14 @@ class FolderStore(Store):
             sizes = (entry.size for entry in self.entries("projects/"))
             self._folder(self.root / LOCK_PREFIX)
             self._reserve.cover(max(sizes, default=0))
+
+    def _known_version(self, file: Path | os.DirEntry[str]) -> str | None:
+        try:
+            identity = _identity(file.stat())
+        except OSError:
+            return None
+        with self._versions_lock:
+            return self._versions.get(identity)
 
     def _swap(self, key: str, content: bytes, expected: str | None) -> None:
         with self._locked(key):

@@ -11,6 +11,8 @@ from index_server.errors import Damaged
 FORMAT_KEY = "tierwheel-store.json"
 PROBE_PREFIX = "probes/"
 CHUNK_BYTES = 1024**2
+# What S3 lists in one answer.
+MAX_LISTED = 1000
 MAX_DOCUMENT_BYTES = 256 * 1024**2
 
 Chunks = Generator[bytes, None, None]
@@ -67,6 +69,9 @@ class Store(Protocol):
     def version_of(self, key: str) -> str | None:
         """A cheap look at a document. None is only a hint: `read` tells whether it is absent."""
         return found[1] if (found := self.read(key)) else None
+
+    def versions(self, prefix: str) -> dict[str, str] | None:
+        """By key, those that one look at a folder can tell. None if it has more than MAX_LISTED."""
 
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
         """Write a document if its version is still `expected` (None: absent), or raise LostRace."""

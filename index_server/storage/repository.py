@@ -103,6 +103,10 @@ class Repository(Documents[D]):
         keys = (entry.key for entry in self.store.entries(f"{self._prefix}projects/"))
         return sorted(NormalizedName(found[1]) for found in map(pattern.fullmatch, keys) if found)
 
+    def versions(self) -> dict[str, str] | None:
+        """Those of the documents, by key, if one look at the store can tell them."""
+        return self.store.versions(f"{self._prefix}projects/")
+
     def stored(self, project: NormalizedName) -> dict[str, StoreEntry]:
         """The project's blobs that are in the store, named or not, by key."""
         return {entry.key: entry for entry in self.store.entries(f"{self.blob_prefix}{project}/")}

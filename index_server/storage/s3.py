@@ -16,6 +16,7 @@ from index_server.errors import Unavailable
 from index_server.storage.disk import disk_errors
 from index_server.storage.interface import (
     CHUNK_BYTES,
+    MAX_LISTED,
     PROBE_PREFIX,
     ChangedBlob,
     Chunks,
@@ -55,7 +56,7 @@ class S3Store(Store):
         self._reader, self._writer = self._clients.reader, self._clients.writer
         self._signer: S3Client | None = None
         self._making_signer = threading.Lock()
-        self._honours_conditions = False
+        self._honours_conditions = self._lists_at_once = False
 
     def __str__(self) -> str:
         return self._url
@@ -76,6 +77,10 @@ class S3Store(Store):
                 if status_of(error) != HTTPStatus.NOT_FOUND:
                     raise
         return None
+
+    def versions(self, prefix: str) -> dict[str, str] | None:
+        self.check_writable()
+        return self._listed(prefix) if self._lists_at_once else None
 
     def swap(self, key: str, content: bytes, expected: str | None) -> None:
         self.check_writable()
@@ -164,9 +169,22 @@ class S3Store(Store):
                 if status_of(error) != HTTPStatus.NOT_IMPLEMENTED:
                     raise
                 statuses = []
+        with suppress(Unavailable):
+            # Some servers list a write only later. Their listings must not vouch for a page.
+            self._lists_at_once = self._listed(key) == {key: self.version_of(key)}
         with suppress(Unavailable):  # Servers need no right to delete: gc takes what is left.
             self.delete(key)
         return statuses == [HTTPStatus.OK, _LOST, _LOST, HTTPStatus.OK]
+
+    def _listed(self, prefix: str) -> dict[str, str] | None:
+        with outages():
+            page = self._reader.list_objects_v2(
+                Bucket=self._bucket, Prefix=self._prefix + prefix, MaxKeys=MAX_LISTED
+            )
+        if page.get("IsTruncated"):
+            return None
+        found = page.get("Contents", [])
+        return {each["Key"].removeprefix(self._prefix): each.get("ETag", "") for each in found}
 
     def _write_if(self, key: str, content: bytes, expected: str | None) -> int:
         request = self._at(key)

@@ -85,6 +85,16 @@ def test_a_lost_reply_during_the_probe_refuses_no_write(proxy, s3_location):
     assert open_store(s3_location, create=True).read("tierwheel-store.json")
 
 
+def test_a_server_whose_listings_lag_is_not_asked_for_versions(s3_location):
+    def without_the_newest(parsed, **_):
+        parsed["Contents"] = parsed["Contents"][:-1]
+
+    store = S3Store(s3_location)
+    store._reader.meta.events.register("after-call.s3.ListObjectsV2", without_the_newest)
+    store.swap("projects/demo.json", b"{}", None)
+    assert store.versions("projects/") is None
+
+
 def test_amazons_404_to_if_match_is_a_lost_race(proxy, s3_location):
     store = open_store(s3_location, create=True)
     proxy.fault = lambda *_: (404, "NoSuchKey")

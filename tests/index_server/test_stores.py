@@ -92,6 +92,16 @@ def test_entries_are_listed_by_prefix_until_deleted(any_store):
         next(any_store.chunks("files/a/one"))
 
 
+def test_one_look_gives_the_versions_of_a_folders_documents(any_store, monkeypatch):
+    monkeypatch.setattr("index_server.storage.folder._SETTLED_SECONDS", -1)
+    for key in ("projects/a.json", "projects/b.json", "tokens.json"):
+        any_store.swap(key, key.encode(), None)
+    versions = {key: any_store.read(key)[1] for key in ("projects/a.json", "projects/b.json")}
+    assert any_store.versions("projects/") == versions
+    any_store.swap("projects/a.json", b"{}", versions["projects/a.json"])
+    assert any_store.versions("projects/").get("projects/a.json") != versions["projects/a.json"]
+
+
 def test_a_listing_goes_past_a_thousand_keys(any_store):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda n: any_store.swap(f"projects/{n}.json", b"{}", None), range(1005)))
