@@ -98,7 +98,7 @@ class _Survey:
     async def shows(self, key: str, version: str) -> bool:
         """Whether a listing of the last second has this version. False tells nothing."""
         if self._fresh() is None and self._is_worth_it(key):
-            listing = self._listings.start(None, lambda: Flight(self._list()), FRESH_SECONDS)
+            listing = self._listings.start(None, lambda: Flight(self._list()))
             await listing.ends_within(listing.started + _LISTING_SECONDS - monotonic())
         return (self._fresh() or {}).get(key) == version
 
