@@ -28,7 +28,9 @@ on_each_screen = pytest.mark.parametrize("width", WIDTHS)
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     with start_index(folder / "store") as index:
-        index.upload(make_wheel(folder, "acme-core", tag="py3-none-any"))
+        index.upload(
+            *(make_wheel(folder, "acme-core", v, tag="py3-none-any") for v in ("0.9", "1.0"))
+        )
         parts = make_release(folder)
         multi, stock = make_multi(parts), make_wheel(folder, tag="cp313-cp313-linux_x86_64")
         index.upload(*parts, multi, stock)
@@ -75,7 +77,8 @@ def first_steps(open_page, url, token=None):
 def in_shell(commands, home, **variables):
     """A new user's, in which only the commands can put `tierwheel` on PATH."""
     path = [folder for folder in os.get_exec_path() if not shutil.which("tierwheel", path=folder)]
-    env = {"HOME": home, "NETRC": home / ".netrc", "PATH": os.pathsep.join(path)} | variables
+    env = {"HOME": home, "XDG_CONFIG_HOME": home, "NETRC": home / ".netrc"}
+    env |= {"PATH": os.pathsep.join([*path, str(home / "bin")]), **variables}
     script = [f'python3() {{ "{sys.executable}" "$@"; }}', *commands]
     return run(program("bash"), "-ec", "\n".join(script), env=env, cwd=home).stdout
 
@@ -100,14 +103,22 @@ def test_the_401_pages_command_makes_a_token_for_this_index(open_page, site, tmp
 def test_the_saved_token_lets_an_installer_in(open_page, site, tmp_path, width, installer):
     page = open_page(site.url, width, site.token)
     page.get_by_text("This index needs a token").click()
-    install, save, *_ = pasted(page.locator("#connect"))
+    install, save, *with_client = pasted(page.locator("#connect"))
     (tmp_path / "requirements.txt").write_text("acme-core")
     (tmp_path / ".netrc").write_text("machine 127.0.0.1 login __token__ password ")
     python = Environment.create(tmp_path / "env", installer, {}).python
-    runner = f"{program('uv')} " if installer == "uv" else f"{python} -m "
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "uv").symlink_to(program("uv"))
+    runner = "uv " if installer == "uv" else f"{python} -m "
     tokens = (f"TIERWHEEL_TOKEN={token}\n{save}" for token in ("tw_0ld", site.token, site.token))
     in_shell([*tokens, runner + install], tmp_path, UV_PYTHON=python)
     run(python, "-c", "import acme_core")
+
+    (tmp_path / "requirements.txt").write_text("acme-core==0.9")
+    client = f'tierwheel() {{ "{sys.executable}" -m tierwheel "$@"; }}'
+    variables = {"VIRTUAL_ENV": python.parents[1], "TIERWHEEL_INSTALLER": installer}
+    in_shell([client, *with_client], tmp_path, **variables)
+    assert list(python.parents[1].glob("lib/*/site-packages/acme_core-0.9.dist-info"))
 
 
 @on_each_screen
@@ -181,4 +192,9 @@ def test_after_add_client_the_steps_get_tierwheel_from_this_index(
         listed = in_shell(
             [*setup, "tierwheel optimize --help", "tierwheel list"], tmp_path, **variables
         )
-    assert "py-cpuinfo" in listed
+        assert "py-cpuinfo" in listed
+
+        python = Environment.create(tmp_path / "host", "pip", {}).python
+        (get_client,) = pasted(page.locator(".command", has_text="Get the client"))
+        in_shell([f"{python} -m {get_client} --no-compile"], tmp_path)
+        run(python.with_name("tierwheel"), "detect")
