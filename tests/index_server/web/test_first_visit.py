@@ -9,12 +9,14 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
+from tests.builder.releasing.team import HASTY, Team
 from tests.client_plugin.environments import Environment, needs_linux_x86_64
-from tests.end_to_end.test_distribution import REQUIREMENTS
+from tests.end_to_end.test_distribution import PROJECT, REQUIREMENTS
 from tests.index_server.test_downloads import agent, path_to
+from tests.support.cpus import needs_tier
 from tests.support.downloads import wheelhouse
 from tests.support.multi import make_multi
-from tests.support.programs import program, run, tierwheel
+from tests.support.programs import ROOT, program, run, tierwheel
 from tests.support.servers import create_token, start_index
 from tests.support.wheels import make_release, make_wheel
 
@@ -168,6 +170,36 @@ def test_a_third_of_downloads_on_stock_is_seen_at_a_glance(open_page, site, widt
     multi, stock = (bar.bounding_box()["width"] for bar in section.locator("rect").all())
     assert multi == pytest.approx(2 * stock, abs=2)
     expect(section.locator("time")).to_be_visible()
+
+
+@needs_tier("avx2")
+def test_an_open_index_leads_from_a_clone_to_the_first_release(open_page, upstream, tmp_path):
+    program("cc")
+    for package in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
+        shutil.copytree(ROOT / package, tmp_path / "clone" / package)
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, tmp_path / "clone")
+    with start_index(tmp_path / "store", "--anonymous-read", "--upstream", upstream.url) as index:
+        (team := Team(tmp_path, upstream, index)).public("hot", "1.0", pythons=())
+        (team.root / "requirements.txt").write_text("hot==1.0\n")
+        (team.root / "app.py").write_text("import hot\nprint(hot.work(400))\n")
+        team.types(f"uv venv && uv pip install -p .venv -i {upstream.url} hot")
+        # The team's launcher times in fewer rounds. It must start what the steps install.
+        launcher = tmp_path / "bin" / "tierwheel"
+        launcher.write_text(HASTY.replace(sys.executable, f"{tmp_path}/.tierwheel/bin/python"))
+        *setup, optimize, release = first_steps(open_page, index.url)
+        in_shell(
+            ["cd clone", *setup, "cd ../app", optimize, release],
+            tmp_path,
+            TIERWHEEL_TOKEN=index.token,
+            TIERWHEEL_CHANNEL=team.env["TIERWHEEL_CHANNEL"],
+            PIP_INDEX_URL=upstream.url,
+            PIP_FIND_LINKS=wheelhouse(*REQUIREMENTS),
+            PIP_NO_COMPILE=0,
+        )
+        page = open_page(index.url, WIDTHS[1])
+        expect(page.locator(".projects a")).to_have_text(["hot"])
+        expect(page.locator("#first-steps")).to_have_count(0)
 
 
 @pytest.mark.parametrize("has_upstream", [False, True])
