@@ -1,15 +1,13 @@
-# Save as .github/workflows/wheels.yml, in a repository that has a tierwheel.toml.
+# Save as .github/workflows/wheels.yml, in a project that has a tierwheel.toml.
 # Variables: TIERWHEEL_INDEX, and TIERWHEEL_SOURCE (the git+https:// URL of Tierwheel, with a ref).
 # Secret: TIERWHEEL_READ_TOKEN, which only reads. Publishing needs none, once an admin has run:
 #   tierwheel trust add wheels --github REPOSITORY_ID --ref refs/heads/main --workflow wheels.yml \
-#     --project 'acme-*' --index https://wheels.example.com
+#     --project pillow --project 'acme-*' --index https://wheels.example.com
 name: Wheels
 
 on:
   push:
     branches: [main]
-  workflow_dispatch:
-  # Builds, measures and publishes new public versions, and fails on a gap.
   schedule:
     - cron: "17 3 * * *"
 
@@ -20,37 +18,16 @@ concurrency: wheels
 
 env:
   TIERWHEEL_INDEX: ${{ vars.TIERWHEEL_INDEX }}
-  TIERWHEEL_SOURCE: ${{ vars.TIERWHEEL_SOURCE }}
-  VERSION: ${{ github.event_name == 'schedule' && 'latest' || '' }}
+  TIERWHEEL: tierwheel[build] @ ${{ vars.TIERWHEEL_SOURCE }}
 
 jobs:
-  plan:
-    runs-on: ubuntu-24.04
-    outputs:
-      jobs: ${{ steps.plan.outputs.jobs }}
-    steps:
-      - uses: actions/checkout@v4
-      - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - id: plan
-        run: |
-          jobs=$(tierwheel build --matrix --skip-published --version "$VERSION")
-          echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
-        env:
-          TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_READ_TOKEN }}
-
-  # This job runs the packages' own code, so it gets no token.
+  # It runs the packages' own code, so it can only read.
   build:
-    needs: plan
-    if: needs.plan.outputs.jobs != '[]'
     runs-on: ubuntu-24.04
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.plan.outputs.jobs) }}
-    env:
-      PACKAGE: ${{ matrix.package }}
-      PYTHON_VERSION: ${{ matrix.python }}
-      TIER: ${{ matrix.tier }}
+        python: ["3.11", "3.12"] # The recipe's.
     steps:
       - uses: actions/checkout@v4
         with:
@@ -58,63 +35,46 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update && sudo apt-get install -y qemu-user
-      - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - run: tierwheel build --package "$PACKAGE" --python "$PYTHON_VERSION" --tier "$TIER" --version "$VERSION"
-      - uses: actions/upload-artifact@v4
-        with:
-          name: wheel-${{ matrix.package }}-${{ matrix.python }}-${{ matrix.tier }}
-          path: dist/*.whl
-      - if: failure()
-        uses: actions/upload-artifact@v4
-        with:
-          name: log-${{ matrix.package }}-${{ matrix.python }}-${{ matrix.tier }}
-          path: ~/.cache/tierwheel/logs
-
-  # This job runs the packages' code too. Nobody watches a scheduled run, so it needs the recipe's `bench`.
-  measure:
-    needs: build
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v4
-        with:
-          persist-credentials: false
-      - uses: actions/download-artifact@v4
-        with:
-          pattern: wheel-*
-          merge-multiple: true
-          path: dist
-      - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - if: github.event_name == 'schedule'
-        run: tierwheel bench dist
-      - run: tierwheel combine --if-multi dist
-      - uses: actions/upload-artifact@v4
-        with:
-          name: release
-          path: dist
-
-  # One job publishes, so that all tiers of a release appear together.
-  publish:
-    needs: measure
-    runs-on: ubuntu-24.04
-    # Its identity stands in for a token. No job that runs the packages' code may have this.
-    permissions:
-      id-token: write
-    steps:
-      - uses: actions/download-artifact@v4
-        with:
-          name: release
-          path: dist
-      - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - run: tierwheel publish dist
-
-  status:
-    needs: publish
-    if: github.event_name == 'schedule' && !cancelled()
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v4
-      - run: pipx install "tierwheel[build] @ $TIERWHEEL_SOURCE"
-      - run: tierwheel status
+      - run: pipx run --spec "$TIERWHEEL" tierwheel release --step build --python ${{ matrix.python }}
         env:
           TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_READ_TOKEN }}
+      - if: ${{ !cancelled() }} # One package's failure holds up no other.
+        uses: actions/upload-artifact@v4
+        with:
+          name: built-${{ matrix.python }}
+          path: optimized/release
+          if-no-files-found: ignore
+
+  # Its identity stands in for a token. It runs no package's code.
+  publish:
+    needs: build
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      id-token: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: built-*
+          merge-multiple: true
+          path: optimized/release
+      - run: pipx run --spec "$TIERWHEEL" tierwheel release --step publish
+
+  # uv may build a package to learn what it needs, so this is a job of its own.
+  lock:
+    needs: publish
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx install uv && pipx run --spec "$TIERWHEEL" tierwheel release --step lock
+        env:
+          TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_READ_TOKEN }}
+      - run: |
+          git diff --quiet && exit
+          git -c user.name=Tierwheel -c user.email=tierwheel@example.com commit -am "Lock the faster wheels"
+          git push

@@ -1,74 +1,51 @@
-# Save as .gitlab-ci.yml, in a repository that has a tierwheel.toml.
+# Save as .gitlab-ci.yml, in a project that has a tierwheel.toml.
 # Variables: TIERWHEEL_INDEX, TIERWHEEL_SOURCE (the git+https:// URL of Tierwheel, with a ref),
 # a masked TIERWHEEL_TOKEN that only reads, and TIERWHEEL_AUDIENCE, which this command prints:
 #   tierwheel trust add wheels --gitlab PROJECT_ID --ref refs/heads/main --environment index \
-#     --project 'acme-*' --index https://wheels.example.com
-#
-# GitLab cannot fan out from a job's output, so each job here builds one tier of every package.
-# A tier that the index has already ends in seconds.
-#
-# A pipeline schedule builds, measures and publishes new public versions, and fails on a gap.
-stages: [build, measure, publish, status]
+#     --project pillow --project 'acme-*' --index https://wheels.example.com
+# For the last job, allow Git push requests in the project's job token settings.
+stages: [build, publish, lock]
 
 workflow:
   rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule"
-      variables:
-        VERSION: latest
-    - if: $CI_PIPELINE_SOURCE != "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
 default:
-  image: python:3.11-bookworm
+  image: python:3.12-bookworm
   before_script:
-    - pip install "tierwheel[build] @ $TIERWHEEL_SOURCE"
+    - pip install uv "tierwheel[build] @ $TIERWHEEL_SOURCE"
 
+# It runs the packages' own code, so it has no identity.
 build:
   stage: build
+  image: python:$PYTHON-bookworm
   parallel:
     matrix:
-      - TIER: [baseline, avx2, avx512]
-  variables:
-    TIERWHEEL_CACHE_DIR: $CI_PROJECT_DIR/.tierwheel-cache
-  cache:
-    key: tierwheel-$TIER
-    paths: [.tierwheel-cache]
-    when: always
+      - PYTHON: ["3.11", "3.12"] # The recipe's.
   script:
-    - apt-get update && apt-get install -y qemu-user
-    - tierwheel build --tier "$TIER" --skip-published --version "$VERSION"
+    - tierwheel release --step build --python "$PYTHON"
   artifacts:
-    when: always
-    paths: [dist, .tierwheel-cache/logs]
+    when: always # One package's failure holds up no other.
+    paths: [optimized/release]
 
-# Nobody watches a scheduled run, so it needs the recipe's `bench`.
-measure:
-  stage: measure
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule"
-  script:
-    - if ls dist/*.whl; then tierwheel bench dist; fi
-  artifacts:
-    paths: [dist/*.bench.json]
-
-# One job publishes, so that all tiers of a release appear together.
+# Its identity stands in for a token. It runs no package's code.
 publish:
   stage: publish
+  when: always
   environment: index
   resource_group: index
-  # Its identity stands in for a token. No job that runs the packages' code may have this.
   id_tokens:
     TIERWHEEL_ID_TOKEN:
       aud: $TIERWHEEL_AUDIENCE
-  rules:
-    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - if ls dist/*.whl; then tierwheel combine --if-multi dist; fi
-    - if ls dist/*.whl; then tierwheel publish dist; fi
+    - tierwheel release --step publish
 
-status:
-  stage: status
-  rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule"
-      when: always
+lock:
+  stage: lock
+  when: always
+  dependencies: []
   script:
-    - tierwheel status
+    - tierwheel release --step lock
+    - if git diff --quiet; then exit; fi
+    - git -c user.name=Tierwheel -c user.email=tierwheel@example.com commit -am "Lock the faster wheels"
+    - git push "$CI_REPOSITORY_URL" "HEAD:$CI_DEFAULT_BRANCH"

@@ -92,6 +92,8 @@ def reader(tmp_path, stocked):
 @pytest.mark.parametrize("title", sorted(SECTIONS.keys() - {"Without a multi wheel"}))
 def test_a_section_runs_and_what_it_installs_has_the_right_tier(reader, title):
     commands = "".join(text for language, text in SECTIONS[title] if language == "sh")
+    if title == "Lock files":
+        reader.follow(*SECTIONS["Give hosts a token"], ("sh", "pip uninstall -y annoy"))
     reader.follow(*SECTIONS[title])
     if "install" in commands or "uv sync" in commands:
         is_multi = (
@@ -112,6 +114,7 @@ def test_with_no_multi_wheel_poetry_keeps_the_hosts_tier(reader):
 
 def test_with_no_multi_wheel_a_uv_project_runs_the_hosts_tier_and_its_lock_never_changes(reader):
     (_, project), lock_and_sync = SECTIONS["Lock files"]
+    reader.follow(*SECTIONS["Give hosts a token"])
     reader.follow(("toml", project.replace("annoy", "apart")), lock_and_sync)
     locked = (reader.folder / "uv.lock").read_bytes()
     reader.follow(*SECTIONS["Without a multi wheel"])

@@ -3,8 +3,8 @@
 The commands come from its text. To end in about two minutes, and offline, these are substituted:
 
 - `make` gets `--dry-run`, so its targets must exist, and do not run.
-- The example's scripts and requirements become a tiny application with one compiled package. It
-  states its own time, so `optimize` runs whole and no verdict depends on this machine's speed.
+- The example becomes a tiny service with one compiled package, whose gain is the same on any machine.
+  Its load counts as a long job, so that it is timed in three rounds.
 - `--upstream pypi` becomes an index on loopback, and the port a free one.
 - `python3` is the tests' own. pip finds Tierwheel's dependencies in a folder, and there is no
   compiler to fetch.
@@ -35,12 +35,16 @@ pytestmark = [pytest.mark.slow, needs_linux_x86_64, needs_tier("avx2")]
 
 README = (ROOT / "README.md").read_text()
 PORT = "8080"
-TINY_APPLICATION = """\
-import ctypes, json, pathlib, sys
+TINY_SERVICE = """\
+import ctypes, pathlib, sys
 found = (pathlib.Path(folder, "libtiny.so") for folder in sys.path)
 library = ctypes.CDLL(str(next(filter(pathlib.Path.exists, found))))
-library.burn(200)
-print(json.dumps({"seconds": 2 - library.is_for_a_tier(), "result": 42}))
+
+async def app(scope, receive, send):
+    if scope["type"] == "http":
+        library.burn(6 if library.is_for_a_tier() else 24)
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b"42"})
 """
 
 
@@ -71,10 +75,10 @@ def clone(tmp_path):
     for file in ("pyproject.toml", "README.md", "LICENSE", "Makefile"):
         shutil.copy(ROOT / file, clone)
     for example in re.findall(r"(?m)^cd (examples/\S+)", README):
-        for script in (clone / example).glob("*.py"):
-            script.write_text(TINY_APPLICATION)
-        for requirements in (clone / example).glob("requirements*.txt"):
-            requirements.write_text("tiny==1.0\n")
+        (clone / example / "app.py").write_text(TINY_SERVICE)
+        (clone / example / "requirements.txt").write_text("tiny==1.0\nuvicorn\n")
+    with (clone / "builder/optimizing/timing.py").open("a") as timing:
+        timing.write("LONG_SECONDS = 0\n")
     return clone
 
 

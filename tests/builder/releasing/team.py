@@ -43,6 +43,7 @@ class Team:
         (programs := folder / "bin").mkdir()
         (programs / "tierwheel").write_text(HASTY)
         (programs / "tierwheel").chmod(0o755)
+        (programs / f"python{PYTHON}").symlink_to(Path(sys.executable).resolve())
         (programs / "uv").symlink_to(program("uv"))
         (folder / "netrc").write_text(f"machine 127.0.0.1 login me password {index.token}\n")
         self.env = {
@@ -50,7 +51,7 @@ class Team:
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
             "PIP_INDEX_URL": upstream.url,
             "PIP_NO_INDEX": "0",
-            "UV_PYTHON": sys.executable,
+            "UV_PYTHON": PYTHON,
             "UV_CACHE_DIR": folder / "uv-cache",
             "TIERWHEEL_CHANNEL": "file:///no-such-channel",
         }
@@ -92,8 +93,8 @@ class Team:
         return {row["package"]: row["outcome"] for row in report["packages"]}, report
 
     def hosted(self, name):
-        answer = self.index.http.get(f"api/v1/projects/{name}").json()
-        return [file["filename"] for file in answer.get("files", ())]
+        answer = self.index.http.get(f"api/v1/projects/{name}")
+        return [file["filename"] for file in answer.json()["files"]] if answer.is_success else []
 
 
 def printed_commands(result):

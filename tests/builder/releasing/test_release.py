@@ -10,6 +10,7 @@ import tomllib
 
 import pytest
 
+from tests.builder.building.channels import lend_toolchain
 from tests.builder.releasing.team import write_package
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
@@ -136,7 +137,8 @@ def test_in_ci_the_job_that_publishes_runs_no_code_and_the_others_only_read(team
     assert not (tmp_path / "seen").exists()
 
     # Hosts would go on getting the old code, under the same version.
-    write_package(team.root / "own", "own", ANSWER=7)
+    with (team.root / "own/module.c").open("a") as source:
+        source.write("int mended;\n")
     outcomes, report = team.release(exit_code=1)
     assert "module.c" in report["packages"][0]["reason"]
     # Arm would get an sdist that cannot be built.
@@ -164,6 +166,7 @@ def test_nothing_is_published_if_some_host_could_then_not_install(team, tmp_path
 
 
 def test_the_recipe_of_optimize_builds_from_either_place_and_at_a_later_version(team, tmp_path):
+    lend_toolchain(tmp_path / "cache", "2.28")
     team.public("public", "1.0")
     write_package(team.root / "own", "own")
     write_project(team, "public", own=["own"])
