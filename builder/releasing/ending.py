@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from builder.inputs.recipes.locking import own_location
 from builder.inputs.recipes.model import Project
 from builder.releasing.relocking import relock, stale_in
 from tierwheel.index.client import IndexClient
 from tierwheel.locks.model import LockKind
 
 _PIP = ["pip", "install", "--force-reinstall"]
-_INSTALLERS_READ = (LockKind.UV, LockKind.PYLOCK, LockKind.REQUIREMENTS)
+_PIP_READS = (LockKind.PYLOCK, LockKind.REQUIREMENTS)
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,16 @@ def _replacing(project: Project, versions: Mapping[str, str], index: str) -> Ite
     start = lock.path.read_bytes()[:300]
     is_uvs = lock.kind is LockKind.UV or b"by uv" in start or b'created-by = "uv"' in start
     hashed = [name for name in sorted(versions) if any(each.hashes for each in lock.named(name))]
-    hashed = hashed if lock.kind in _INSTALLERS_READ else []
+    # To install from the lock would put these folders in place of their published wheels.
+    folders = [each for each in lock.packages if own_location(each, project.root)]
+    own = [each.project for each in folders if not each.name or each.project in project.rebuilt]
+    if lock.kind is not LockKind.UV and (own or lock.kind not in _PIP_READS):
+        hashed = []
     again = [f"--reinstall-package={name}" for name in hashed]
     file = ["--index-url", index, "-r", os.path.relpath(lock.path, project.root)]
     if hashed and lock.kind is LockKind.UV:
-        yield shlex.join(["uv", "sync", "--locked", *again])
+        spared = [f"--no-install-package={name}" for name in own]
+        yield shlex.join(["uv", "sync", "--locked", "--inexact", *again, *spared])
     elif hashed:
         installer = ["uv", "pip", "install", *again] if is_uvs else _PIP
         yield shlex.join([*installer, *file])

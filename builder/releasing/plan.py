@@ -1,6 +1,5 @@
 """What the index lacks of a recipe, for each package and Python."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -100,10 +99,13 @@ class Need:
     def standing(self) -> Row:
         if self._is_published():
             return self.row(State.UP_TO_DATE)
+        name = self.published.name
         for file in self.release:
-            if file.recalled and file.listed.label in self.tiers and self._is_of_this_build(file):
-                undo = shlex.join(["tierwheel", "rollback", self.published.name, "--undo"])
-                return self.row(State.ROLLED_BACK, f"{file.yank_reason}. To undo it: {undo}")
+            is_asked_for = file.listed.label in self.tiers and self._is_of_this_build(file)
+            if is_asked_for and (file.yanked or file.deleted):
+                undo = f"rollback {name} --undo" if file.recalled else f"release --again {name}"
+                reason = f"{file.yank_reason or file.state}. To bring it back: tierwheel {undo}"
+                return self.row(State.ROLLED_BACK, reason)
         for declined in self.published.declined:
             experiment = declined.version, declined.python, declined.settings, declined.tiers
             if experiment == (str(self.version), self.python, self.settings, self.tiers):
@@ -123,14 +125,14 @@ class Need:
 
     def _is_published(self) -> bool:
         """The latest build is this one, and holds each tier that its timing did not leave out."""
-        kept = [file for file in self._wheels if not file.recalled]
+        withdrawn = {file.sha256 for file in self.release if file.yanked or file.deleted}
+        kept = [file for file in self._wheels if file.sha256 not in withdrawn]
         latest = [file for file in kept if _rebuild_of(file) == max(map(_rebuild_of, kept))]
         ours = {file.sha256: file for file in latest if self._is_of_this_build(file)}
         dealt_with = [(file.marker or {}).get("contains") or () for file in ours.values()]
-        recalled = {file.sha256 for file in self.release if file.recalled}
         for results in results_in(self.published):
             timed = {build.sha256 for build in results.tiers}
-            if timed & ours.keys() and not timed & recalled:
+            if timed & ours.keys() and not timed & withdrawn:
                 dealt_with.append([build.name for build in results.tiers])
         return any(set(self.tiers) <= set(tiers) for tiers in dealt_with)
 

@@ -86,7 +86,7 @@ def relock(project: Project, stale: Sequence[Stale], client: IndexClient) -> str
         )
     elif lock.kind is LockKind.REQUIREMENTS:
         for place in {each.locked.place for each in stale if each.locked.place}:
-            rewrite(place, _hashes_with(place.read_bytes(), stale))
+            rewrite(place, with_hashes(place.read_bytes(), stale))
     return _BY_ITS_TOOL.get(lock.kind)
 
 
@@ -171,7 +171,7 @@ def _as_entry(file: ListedFile) -> dict[str, object]:
     return {"name": file.filename, "url": file.url, "hashes": {"sha256": file.sha256}}
 
 
-def _hashes_with(data: bytes, stale: Sequence[Stale]) -> bytes:
+def with_hashes(data: bytes, stale: Sequence[Stale]) -> bytes:
     """Each new hash follows an old one of its package, and is set apart as that one is."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode(encoding := "utf-16" if is_wide else "latin-1")

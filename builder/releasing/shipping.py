@@ -14,6 +14,7 @@ from builder.saved_results import gather
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexClient
+from tierwheel.index.published import PublishedProject
 from tierwheel.ranking import ListedFile
 
 
@@ -27,6 +28,8 @@ def ship(places: Sequence[Path], project: Project, client: IndexClient) -> None:
         if receipt.is_failure:
             raise TierwheelError(f"{receipt.filename} is not offered: {receipt.reason}")
         progress(f"{receipt.status:<9}  {receipt.filename}")
+    for name in sorted({file.name.project for file in files}):
+        _require_offered(client.published(name), files)
     for entry in filter(None, map(entry_at, places)):
         if declined := entry.declined:
             body = {key: value for key, value in asdict(declined).items() if key != "version"}
@@ -40,6 +43,18 @@ def require_installable(project: Project, ours: Sequence[ListedFile]) -> None:
             f"{found[0]}{others}, so nothing was published. If a public index has that file, serve "
             "it with `tierwheel serve --upstream`. Otherwise lock another version, or take those "
             "hosts out of the recipe"
+        )
+
+
+def _require_offered(published: PublishedProject, files: Sequence[LocalFile]) -> None:
+    """A file that joins a yanked release is yanked too."""
+    ours = {file.sha256 for file in files}
+    if yanked := [file for file in published.files if file.yanked and file.sha256 in ours]:
+        start = f"tierwheel unyank {published.name}"
+        commands = " && ".join(f"{start} {file.version} --file {file.filename}" for file in yanked)
+        raise TierwheelError(
+            f"{published.name} {yanked[0].version} is yanked, and so are its new wheels. "
+            f"To offer those, and go on, run: {commands} && tierwheel release"
         )
 
 

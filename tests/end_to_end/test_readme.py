@@ -3,7 +3,7 @@
 The commands come from its text. To end in about two minutes, and offline, these are substituted:
 
 - `make` gets `--dry-run`, so its targets must exist, and do not run.
-- The example becomes a tiny service with one compiled package, whose gain is the same on any machine.
+- The example becomes a tiny service with one compiled package, which gains alike on any machine.
   Its load counts as a long job, so that it is timed in three rounds.
 - `--upstream pypi` becomes an index on loopback, and the port a free one.
 - `python3` is the tests' own. pip finds Tierwheel's dependencies in a folder, and there is no

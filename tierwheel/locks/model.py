@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from packaging.markers import Marker
@@ -37,6 +37,14 @@ class LockKind(Enum):
     REQUIREMENTS = auto()
 
 
+class Dependency(NamedTuple):
+    name: str
+    # Stated where the lock has several.
+    version: str = ""
+    marker: str = ""
+    extras: Sequence[str] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class LockedPackage:
     # Both can be empty in a requirements file, and the version for a folder.
@@ -55,7 +63,7 @@ class LockedPackage:
     line: str = ""
     place: Path | None = None
     # Of uv.lock: its dependencies, by extra or group. A virtual project is never installed.
-    needs: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    needs: Mapping[str, Sequence[Dependency]] = field(default_factory=dict)
     is_virtual: bool = False
     # pip takes the first wheel of a pylock.toml that fits, whatever its build tag.
     goes_by_order: bool = False
@@ -158,19 +166,19 @@ class Lock:
 
     def _reached(self, top: LockedPackage, facts: Facts, with_optional: bool) -> set[LockedPackage]:
         pending = [(top, ALWAYS)]
-        for own in (top, *(p for need in top.needs[ALWAYS] for p in self.named(need["name"]))):
+        for own in (top, *(p for need in top.needs[ALWAYS] for p in self.named(need.name))):
             optional = {"group dev"} if self.has_conflicts else own.needs
             pending += [(own, part) for part in optional if with_optional]
         seen = set(pending)
         while pending:
             package, part = pending.pop()
             for need in package.needs.get(part, ()):
-                if self._holds(need.get("marker", ""), facts, with_optional):
+                if self._holds(need.marker, facts, with_optional):
                     fresh = {
                         (found, extra)
-                        for found in self.named(need["name"])
-                        if need.get("version", found.version) == found.version
-                        for extra in (ALWAYS, *need.get("extra", ()))
+                        for found in self.named(need.name)
+                        if need.version in ("", found.version)
+                        for extra in (ALWAYS, *need.extras)
                     }
                     pending += fresh - seen
                     seen |= fresh

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from tierwheel.errors import InvalidDistribution, TierwheelError
 from tierwheel.files import decode, read_saved
 from tierwheel.index.pages import listed_name
-from tierwheel.locks.model import ALWAYS, Lock, LockedPackage, LockKind, filename_in
+from tierwheel.locks.model import ALWAYS, Dependency, Lock, LockedPackage, LockKind, filename_in
 from tierwheel.ranking import ListedFile
 from tierwheel.requirements import MAX_FILE_BYTES, PATH_OR_URL, Line, is_web, read_lines
 
@@ -68,13 +68,13 @@ def _lock(table: _Table, kind: LockKind, path: Path) -> Lock:
     entries = table.get("package") or table.get("packages", [])
     # pdm repeats a package for each of its extras.
     packages = [_package(each, apart, kind, path.parent) for each in entries if _is_plain(each)]
-    lock = Lock(path, kind, packages, table.get("requires-python", ""))
+    lock = Lock(path, kind, packages, str(table.get("requires-python", "")))
     if kind is not LockKind.UV:
         return lock
     manifest = table.get("manifest", {})
     at_root = [each.name for each in packages if Path(each.source or "/") == path.parent.absolute()]
     members = [{"name": name} for name in manifest.get("members", at_root)]
-    needs = {ALWAYS: members, **_groups(manifest.get("dependency-groups", {}))}
+    needs = _needs({ALWAYS: members}, manifest.get("dependency-groups", {}))
     workspace = LockedPackage("", "", needs=needs)
     return replace(lock, workspace=workspace, has_conflicts="conflicts" in table)
 
@@ -91,13 +91,16 @@ def _package(entry: _Table, apart: _Table, kind: LockKind, folder: Path) -> Lock
     if isinstance(marker, dict):  # Poetry's, by group.
         marker = " or ".join(f"({each})" for each in marker.values())
     source, subdirectory = _source_in(entry)
+    index = (
+        entry.get("index") or origin.get("registry") or ("" if source else origin.get("url", ""))
+    )
     package = LockedPackage(
         name,
         str(entry.get("version", "")),
         [file for each in entries for file in _file(each, name, folder)],
         frozenset(f"{a}:{digest}" for each in entries for a, digest in _digests(each).items()),
         str(marker),
-        entry.get("index") or origin.get("registry") or ("" if source else origin.get("url", "")),
+        str(index),
         source if not source or "://" in source else str(folder.absolute() / source),
         subdirectory or ".",
         is_virtual="virtual" in origin,
@@ -105,13 +108,18 @@ def _package(entry: _Table, apart: _Table, kind: LockKind, folder: Path) -> Lock
     )
     if kind is not LockKind.UV:
         return package
-    needs = {ALWAYS: entry.get("dependencies", []), **entry.get("optional-dependencies", {})}
-    return replace(package, needs=needs | _groups(entry.get("dev-dependencies", {})))
+    extras = {ALWAYS: entry.get("dependencies", []), **entry.get("optional-dependencies", {})}
+    return replace(package, needs=_needs(extras, entry.get("dev-dependencies", {})))
 
 
-def _groups(groups: _Table) -> _Table:
-    """An extra may have a group's name."""
-    return {f"group {name}": needs for name, needs in groups.items()}
+def _needs(extras: _Table, groups: _Table) -> dict[str, list[Dependency]]:
+    def dependency(entry: _Table) -> Dependency:
+        name, version, marker = entry["name"], entry.get("version", ""), entry.get("marker", "")
+        return Dependency(str(name), str(version), str(marker), [*map(str, entry.get("extra", ()))])
+
+    # An extra may have a group's name.
+    parts = extras | {f"group {name}": entries for name, entries in groups.items()}
+    return {part: list(map(dependency, entries)) for part, entries in parts.items()}
 
 
 def _source_in(entry: _Table) -> tuple[str, str | None]:

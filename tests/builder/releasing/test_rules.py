@@ -1,0 +1,156 @@
+"""`release` and `rollback` where nothing needs a compiler."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from builder.inputs.recipes.loader import load_recipe
+from builder.inputs.recipes.targets import Target
+from builder.releasing.relocking import Stale, with_hashes
+from tests.builder.releasing.team import PYTHON
+from tests.client_plugin.environments import needs_linux_x86_64
+from tests.support.multi import make_multi
+from tests.support.wheels import make_release, make_sdist
+from tierwheel import cli
+from tierwheel.files import decode
+from tierwheel.locks.model import LockedPackage
+from tierwheel.ranking import ListedFile
+from tierwheel.requirements import read_lines
+from tierwheel.wheels.name import FileName
+
+pytestmark = needs_linux_x86_64
+
+TOP = 'lock = "requirements.txt"\nbench = "python job.py"\n'
+DEMO = '[[package]]\nsource = "demo"\n'
+
+
+@pytest.fixture
+def tierwheel(index, tmp_path, monkeypatch, capsys):
+    for name, value in index.env.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "requirements.txt").write_text("demo==1.0\n")
+    (tmp_path / "tierwheel.toml").write_text(TOP + DEMO)
+
+    def run(*words, exit_code=0):
+        code = cli.main([*words, "--json"])
+        printed = capsys.readouterr()
+        assert code == exit_code, printed
+        return json.loads(printed.out) if printed.out else printed.err
+
+    return run
+
+
+def outcome(tierwheel, exit_code=0):
+    [row] = tierwheel("release", "--dry-run", exit_code=exit_code)["packages"]
+    return row["outcome"]
+
+
+def publish(index, tmp_path):
+    """Stand-ins for what the recipe would build."""
+    [package] = load_recipe(tmp_path / "tierwheel.toml")
+    marker = {"settings": package.fingerprint(Target.host())}
+    parts = make_release(tmp_path / "dist", marker=marker)
+    index.upload(*parts, make_multi(parts, marker=marker), make_sdist(tmp_path / "dist"))
+
+
+@pytest.mark.parametrize(
+    ("change", "is_another_build"),
+    [
+        ('math = "relaxed"', True),
+        ('train = "python job.py"', True),
+        ('tiers = ["baseline", "sse4"]', True),
+        ('math = "strict"', False),
+        ('test = "python -m pytest"', False),
+        ('tiers = ["baseline", "avx2"]', False),
+    ],
+)
+def test_only_what_shapes_the_wheels_makes_work(
+    tierwheel, index, tmp_path, change, is_another_build
+):
+    assert outcome(tierwheel, exit_code=1) == "missing"
+    publish(index, tmp_path)
+    (tmp_path / "tierwheel.toml").write_text(TOP + DEMO + change)
+    assert outcome(tierwheel, is_another_build) == ("missing" if is_another_build else "up to date")
+
+
+def test_a_tier_that_is_rolled_back_stays_out_until_the_recipe_drops_it(tierwheel, index, tmp_path):
+    publish(index, tmp_path)
+    withdrawn = tierwheel("rollback", "demo", "--tier", "avx512", "--reason", "wrong")["files"]
+    assert sorted(name.split("-")[2] for name in withdrawn) == ["1multi", "4avx512"]
+    assert outcome(tierwheel) == "rolled back"
+    (tmp_path / "tierwheel.toml").write_text(f'{TOP}python = ["{PYTHON}", "3.99"]\n{DEMO}')
+    assert {row["outcome"] for row in tierwheel("release", "--dry-run")["packages"]} == {
+        "rolled back"
+    }
+    (tmp_path / "tierwheel.toml").write_text(f'{TOP}tiers = ["baseline", "avx2"]\n{DEMO}')
+    assert outcome(tierwheel, exit_code=1) == "missing"
+    assert sorted(tierwheel("rollback", "demo", "--undo")["files"]) == sorted(withdrawn)
+    assert outcome(tierwheel) == "up to date"
+    tierwheel("rollback", "demo", "--undo", exit_code=1)
+
+
+def test_a_build_that_was_yanked_is_not_said_to_be_up_to_date(tierwheel, index, tmp_path):
+    publish(index, tmp_path)
+    index.http.post("api/v1/projects/demo/releases/1.0/yank", json={"tier": "avx2"})
+    assert outcome(tierwheel) == "rolled back"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words", "named"),
+    [
+        (TOP.replace("requirements", "absent") + DEMO, [], "absent.txt"),
+        (TOP + DEMO.replace("demo", "other"), [], "other"),
+        (TOP + DEMO.replace("demo", "demo==2.0") + 'version = "2.0"', [], 'source = "demo"'),
+        ('lock = "requirements.txt"\n' + DEMO, [], "bench"),
+        (f'{TOP}platforms = "linux-aarch64"\n{DEMO}', [], "platforms"),
+        (TOP + DEMO, ["--python", "3.99"], "3.99"),
+        (TOP + DEMO, ["--again", "dmeo"], "demo"),
+    ],
+)
+def test_a_slip_is_named_before_any_work(tierwheel, tmp_path, recipe, words, named):
+    (tmp_path / "tierwheel.toml").write_text(recipe)
+    assert named in tierwheel("release", *words, exit_code=2)
+
+
+def test_a_lock_that_some_host_cannot_install_is_refused_before_any_build(tierwheel, tmp_path):
+    wheel = f"other-1-cp{PYTHON.replace('.', '')}-abi3-manylinux_2_28_x86_64.whl"
+    (tmp_path / "pylock.toml").write_text(
+        'lock-version = "1.0"\n[[packages]]\nname = "demo"\nversion = "1.0"\n'
+        f'[[packages]]\nname = "other"\nversion = "1"\nwheels = [{{ name = "{wheel}" }}]\n'
+    )
+    top = TOP.replace("requirements.txt", "pylock.toml")
+    for fleet in ('glibc = "2.17"', 'platforms = ["linux", "linux-arm64"]'):
+        (tmp_path / "tierwheel.toml").write_text(f"{top}{fleet}\n{DEMO}")
+        assert "other 1 " in tierwheel("release", exit_code=1)
+        gaps = tierwheel("status", exit_code=1)["gaps"]
+        assert {gap["problem"] for gap in gaps if gap["package"] == "other"} == {"nothing"}
+
+
+def file_with(digest):
+    return ListedFile(FileName.parse("demo-1.0-py3-none-any.whl"), digests={"sha256": digest})
+
+
+DIGESTS = st.sets(st.sampled_from([letter * 64 for letter in "abcdef"]), min_size=1)
+
+
+@given(
+    DIGESTS,
+    DIGESTS,
+    DIGESTS,
+    st.sampled_from([" ", " \\\n    ", " \\\r\n\t"]),
+    st.sampled_from(["--hash=sha256:{}", "--hash sha256:{}", '--hash="sha256:{}"']),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_hashes_change_in_place_and_nothing_else_does(old, wanted, gone, gap, option, encoding):
+    gone = (gone & old) - wanted
+    hashes = "".join(gap + option.format(digest) for digest in sorted(old))
+    before, after = "# Café\nfirst==1 --hash=sha256:11\n", "\n    # via app\nlast==1\n"
+    locked = LockedPackage("demo", "1.0", hashes=frozenset(f"sha256:{each}" for each in old))
+    stale = Stale(locked, list(map(file_with, wanted)), list(map(file_with, gone)))
+    edited = with_hashes(f"{before}demo==1.0{hashes}{after}".encode(encoding), [stale])
+    assert edited.startswith(before.encode(encoding))
+    assert decode(edited).endswith(after)
+    _, demo, _ = read_lines([("requirements.txt", False)], lambda _: edited)
+    assert demo.hashes == {f"sha256:{each}" for each in (old | wanted) - gone}
