@@ -54,6 +54,8 @@ ROUTES = {
     ("POST", "/api/v1/publish"): "upload",
     ("PUT", f"{PROJECT}/overlay"): "publish",
     ("POST", f"{RELEASE}/results"): "upload",
+    ("POST", f"{RELEASE}/decline"): "upload",
+    ("POST", f"{RELEASE}/recall"): "publish",
     ("POST", f"{RELEASE}/yank"): "publish",
     ("POST", f"{RELEASE}/unyank"): "publish",
     ("POST", f"{RELEASE}/delete"): "admin",
@@ -88,6 +90,10 @@ def call(client, method, template, wheel, token, identity="", **headers):
         body = {"json": {"versions": "==1.0", "reason": "bad"}}
     elif path.endswith("results"):
         body = {"json": make_results([wheel], {"avx2": 1})}
+    elif path.endswith("decline"):
+        body = {"json": {"python": "3.11", "settings": "ab", "tiers": ["avx2"]}}
+    elif path.endswith("recall"):
+        body = {"json": {"reason": "bad"}}
     elif path.endswith("-token"):
         body = {"json": {"token": identity}}
     elif (method, path) == ("POST", "/api/v1/tokens"):
