@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from builder.building.cache import WheelCache
 from builder.building.planning.jobs import select_packages
 from builder.cache import add_cache_argument, choose_cache
 from builder.inputs.recipes import values
-from builder.inputs.recipes.loader import find_recipe, load_recipe
+from builder.inputs.recipes.loader import load_recipe, recipe_at
 from builder.inputs.recipes.locking import OUTPUT_FOLDER
 from builder.releasing.release import Options, Step, Summary, release
 from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
@@ -28,7 +29,15 @@ _COLUMNS = ("package", "version", "python", "outcome", "reason")
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
-    packages, client = load_recipe(recipe := _find(args.recipe)), connect(args)
+    if not (recipe := recipe_at(args.recipe)):
+        raise UsageError(
+            "there is no recipe here. Go to the project, or have `tierwheel optimize` write one"
+        )
+    packages, client = load_recipe(recipe), connect(args)
+    command = ["tierwheel", "release", *([str(args.recipe)] if args.recipe else [])]
+    for flag, value in (("-o", args.output), ("--index", args.index and client.access.root)):
+        if value:
+            command += [flag, str(value)]
     # Downloads look there for the index and its token. No command that is run inherits either.
     os.environ["TIERWHEEL_INDEX"] = client.access.root
     os.environ["TIERWHEEL_TOKEN"] = client.access.token or ""
@@ -41,6 +50,7 @@ def main(argv: list[str]) -> int:
         cache=WheelCache(choose_cache(args.cache_dir)),
         seconds=parse_duration("--budget", args.budget).total_seconds(),
         is_dry_run=args.dry_run,
+        command=shlex.join(command),
     )
     with ending_like_ctrl_c(), tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         runner = Runner(Path(scratch, "log"), announce=progress)
@@ -85,21 +95,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
-def _find(given: Path | None) -> Path:
-    if given and not given.is_dir():
-        return given
-    folder = given or Path()
-    if found := find_recipe(folder) or find_recipe(folder / OUTPUT_FOLDER):
-        return found
-    raise UsageError(
-        f"there is no recipe in {folder.absolute()}. Go to the project's root, or have "
-        "`tierwheel optimize` write one"
-    )
-
-
 def _report(summary: Summary, *, as_json: bool) -> None:
     rows = [[getattr(row, column) for column in _COLUMNS] for row in summary.rows]
-    lines = [*summary.ending.lines(), *filter(None, [summary.last_word])]
+    lines = [*summary.ending.lines(), *summary.last_lines()]
     if as_json:
         found = {"packages": summary.rows, "saved": summary.figure, **summary.ending.to_json()}
         print_json(msgspec.to_builtins(found))

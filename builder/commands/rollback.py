@@ -1,15 +1,17 @@
 """`tierwheel rollback`"""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from builder.inputs.recipes.loader import load_recipe
+from builder.inputs.recipes.loader import load_recipe, recipe_at
 from builder.inputs.recipes.model import Project
 from builder.optimizing.pins import project_here
-from builder.releasing.ending import update_lock
+from builder.releasing.ending import Ending
+from builder.releasing.relocking import stale_in
 from builder.releasing.rollback import last_recalled, latest_build
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.errors import TierwheelError
@@ -22,7 +24,8 @@ from tierwheel.tiers import parse_tier
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
-    project = load_recipe(args.recipe)[0].project if args.recipe else project_here(())
+    recipe = recipe_at(args.recipe)
+    project = load_recipe(recipe)[0].project if recipe else project_here(())
     published = (client := connect(args)).published(args.name)
     chosen = {
         version: last_recalled(published, version)
@@ -43,7 +46,14 @@ def main(argv: list[str]) -> int:
         changed += [file.filename for file in after.files if file.recalled != args.undo]
     for filename in () if args.json else changed:
         print(printable(f"{'offered' if args.undo else 'withdrawn'}  {filename}"), flush=True)
-    ending = update_lock(project, [args.name], {args.name: str(max(chosen))}, client)
+    ending = Ending(project, list(stale_in(project, [args.name], client)) if project else ())
+    # Never this command again: a second --undo would undo an earlier rollback.
+    again = ["uv", "lock", "--refresh-package", args.name]
+    if recipe:
+        index = ["--index", client.access.root] if args.index else []
+        again = ["tierwheel", "release", str(recipe), *index, "--step", "lock"]
+    ending.update_lock(client, shlex.join(again))
+    ending.tell_hosts({args.name: str(max(chosen))}, client.access)
     if args.json:
         print_json({"files": changed, **ending.to_json()})
     else:

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
-from builder.inputs.recipes.loader import find_recipe, load_recipe
+from builder.inputs.recipes.loader import find_recipe, load_recipe, recipe_at
 from builder.inputs.recipes.model import Package, Project, Settings
 from builder.inputs.recipes.targets import LINUX, Target
 from builder.inputs.sources.locations import Download
@@ -34,7 +34,7 @@ from tierwheel.wheels.tags import Platform, dotted
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
-    recipe = _find(args.recipe)
+    recipe = recipe_at(args.recipe) if args.recipe else find_recipe(Path())
     packages = {canonicalize_name(p.name): p for p in load_recipe(recipe)} if recipe else {}
     client = connect(args)
     project = next((package.project for package in packages.values()), None)
@@ -114,14 +114,6 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if any(not python.strip() or re.match(r"3\.\d{3}", python) for python in args.python):
         parser.error("--python is a version such as 3.12")
     return args
-
-
-def _find(given: Path | None) -> Path | None:
-    if given and not given.is_dir():
-        return given
-    if not (found := find_recipe(given or Path())) and given:
-        raise UsageError(f"there is no recipe in {given}. Check the path")
-    return found
 
 
 def _read_needs(files: Sequence[str], project: Project | None, client: IndexClient) -> Needs:

@@ -1,25 +1,31 @@
-"""A team's own package, built as it would be without Tierwheel: as a plain wheel, or an sdist."""
+"""A package, built as it would be without Tierwheel: as a plain wheel, or an sdist."""
 
+import re
 import sys
 import tarfile
 import tempfile
+import tomllib
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path
 
 from builder.cache import cache_root, filled_once
 from builder.environment import Environment, inherited_variables
 from builder.inputs.sources.fetch import Source
 from builder.inputs.sources.tree import Tree
 from builder.toolchain.processes import CommandFailed, Runner
+from tierwheel.files import decode
 from tierwheel.python.interpreter import Interpreter
 
-# Backends rewrite some of these, and none is code.
-_NOT_CODE = (".cfg", ".lock", ".md", ".rst", ".toml", ".txt")
+# Backends write or rewrite some of these, and none is code.
+_NOT_CODE = re.compile(
+    r".*(\.(cfg|lock|md|rst|toml)|PKG-INFO|\.egg-info/.*|(requirements|pins).*\.txt)"
+)
 
 
 def plain_wheel(source: Source, subdirectory: str, python: Interpreter, runner: Runner) -> Path:
     def build(project: Path, output: Path) -> None:
-        _make_wheel(project, output, python, runner, f"building {project.name} as it is")
+        _make_wheel(project, output, python, runner, f"building {source.tree.root.name} as it is")
 
     return _built_once(source, subdirectory, python.identity, build)
 
@@ -44,17 +50,29 @@ def sdist_of(source: Source, subdirectory: str, runner: Runner) -> Path:
 
 
 def changed_since(sdist: Path, tree: Tree, subdirectory: str) -> list[str]:
-    """The files of code that the sdist has with other contents. This runs none of it."""
-    changed = []
+    """The files that would now give other wheels than the sdist does. This runs none of them."""
+    root, theirs = tree.root / subdirectory, {}
     with tarfile.open(sdist) as archive:
         for member in archive:
-            name = PurePosixPath(*PurePosixPath(member.name).parts[1:])
-            ours = tree.root / subdirectory / name
-            is_code = name.suffix not in _NOT_CODE and name.name != "PKG-INFO"
-            theirs = archive.extractfile(member) if is_code and ours.is_file() else None
-            if theirs and theirs.read().splitlines() != ours.read_bytes().splitlines():
-                changed.append(str(name))
-    return changed
+            if file := member.isfile() and archive.extractfile(member):
+                theirs[member.name.partition("/")[2]] = _essence(member.name, file.read())
+    ours = {p.relative_to(root).as_posix(): p for p in tree.entries() if p.is_relative_to(root)}
+    packages = {
+        name.removesuffix("__init__.py") for name in theirs if name.endswith("/__init__.py")
+    }
+    return [
+        name
+        for name, path in ours.items()
+        if (name in theirs and theirs[name] != _essence(name, path.read_bytes()))
+        or (name not in theirs and path.suffix == ".py" and name[: -len(path.name)] in packages)
+    ]
+
+
+def _essence(name: str, content: bytes) -> object:
+    if name.rpartition("/")[2] == "pyproject.toml":
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(decode(content)).get("project", {}).get("dependencies") or None
+    return None if _NOT_CODE.fullmatch(name) else content.splitlines()
 
 
 def _built_once(

@@ -48,7 +48,7 @@ def cannot_install(project: Project, ours: Sequence[ListedFile]) -> list[str]:
     # The team's own packages go to every host.
     from_an_index = {f"{p.project} {p.release}" for p in lock.packages if not p.source}
     for host in hosts_of(project.settings):
-        if not lock.allows_python(host.python_version):
+        if not lock.is_for(host.facts):
             found.append(f"{lock.path.name} has no file for {describe(host)}")
             continue
         needed = {release: pages[release] for release in pages.keys() - from_an_index}

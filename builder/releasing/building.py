@@ -17,8 +17,9 @@ from builder.inputs.stock.comparison import summary
 from builder.multi.after_building import combine_built
 from builder.optimizing.confirming import time_tiers
 from builder.optimizing.timing import Timer, is_decided, workload_above
-from builder.project.environment import LockedEnvironment, downloaded, locked_environment
-from builder.project.own import changed_since, sdist_of
+from builder.project.environment import LockedEnvironment, locked_environment
+from builder.project.fetching import downloaded
+from builder.project.own import sdist_of
 from builder.releasing.figure import measure_together
 from builder.releasing.plan import Need, Row, State
 from builder.releasing.staging import Entry, Staging, entry_at, files_at
@@ -44,6 +45,8 @@ class Workshop:
     runner: Runner
     # For timing one package.
     seconds: float
+    # The recipe's packages that this run leaves to others. What they have published is timed too.
+    others: Sequence[Need] = ()
     _timers: dict[object, Timer] = field(default_factory=dict)
 
     def make(self, standings: Sequence[tuple[Need, Row]]) -> tuple[list[Row], list[Path]]:
@@ -70,9 +73,9 @@ class Workshop:
     def _attempt(self, need: Need, row: Row) -> Row:
         place = self.staging.of_build(need)
         try:
-            if row.outcome is State.ROLLED_BACK:
+            if row.outcome in (State.ROLLED_BACK, State.FAILED):
                 return row
-            self._settle_sdist(need)
+            self._stage_sdist(need)
             hashes = {file.filename: file.sha256 for file in need.published.files}
             if any(hashes.get(f.path.name, f.sha256) != f.sha256 for f in files_at(place)):
                 self.staging.discard(place)  # Someone else has published under these names.
@@ -84,25 +87,17 @@ class Workshop:
         staged = entry_at(place)
         return staged.row if staged and staged.row else row
 
-    def _settle_sdist(self, need: Need) -> None:
-        """All wheels of a version must come from the code that its sdist has."""
-        if not (source := need.own_source):
-            return
-        inside, place = need.package.subdirectory, self.staging.of_sdist(need)
-        if need.lacks_sdist and not entry_at(place):
+    def _stage_sdist(self, need: Need) -> None:
+        place = self.staging.of_sdist(need)
+        if (source := need.own_source) and need.lacks_sdist and not entry_at(place):
             with self.staging.filling(place, Entry(need.published.name)) as folder:
-                shutil.copy(sdist_of(source, inside, self.runner), folder)
-        for file in () if need.lacks_sdist else self.client.offered(need.published.name):
-            is_its = file.name.version == need.version and file.filename.endswith(".tar.gz")
-            sdist = is_its and downloaded(file, PipIndexes())
-            if sdist and (changed := changed_since(sdist, source.tree, inside)):
-                raise TierwheelError(
-                    f"{changed[0]} has changed since {need.version} was published. "
-                    "Raise the package's version, and lock the project again"
-                )
+                shutil.copy(sdist_of(source, need.package.subdirectory, self.runner), folder)
 
     def _build(self, need: Need, entry: Entry, folder: Path) -> None:
         progress(f"{need.published.name} {need.version}, for Python {need.python}")
+        untimed = [tier for tier in need.tiers if tier not in need.runnable]
+        if untimed and set(need.runnable) <= {BASELINE.name}:
+            raise TierwheelError(f"this CPU cannot time {untimed[0]}. Use a machine that can")
         timer, package = self._timer(need), need.package.with_changes({"multi": True})
         pipeline = Pipeline(BuildOptions(folder, self.cache, rebuild=need.rebuild))
         outcomes = pipeline.run([replace(job, package=package) for job in need.jobs])
@@ -116,8 +111,9 @@ class Workshop:
                 f"could not tell if it gains: {found}. Use a quieter machine, or raise --budget"
             )
         if not gain or gain.verdict is not SpeedVerdict.FASTER:
+            found += f" (this CPU cannot time {', '.join(untimed)})" if untimed else ""
             entry.declined = Declined(
-                str(need.version), need.python, need.settings, need.tiers, found
+                str(need.version), need.python, need.settings, need.runnable, found
             )
             entry.row = need.row(State.NO_GAIN, need.with_what_hosts_get(found))
             for file in files:
@@ -140,8 +136,10 @@ class Workshop:
         if not (new := [need for need, row in outcomes if row.outcome is State.BUILT]):
             return []
         host = Host(BASELINE, self._environment(new[0]).python.tags)
+        others = [(n, n.row(State.MISSING)) for n in self.others if n.python == new[0].python]
+        outcomes = [*outcomes, *others]
         wheels = [wheel for need, row in outcomes if (wheel := self._shipped(need, row, host))]
-        place = self.staging.of_figure(new[0].python)
+        place = self.staging.of_figure(new[0])
         earlier = (entry := entry_at(place)) and entry.figure
         if wheels and not (earlier and earlier.wheels == [wheel.path.name for wheel in wheels]):
             progress(f"timing all the wheels together, on Python {new[0].python}")
@@ -162,7 +160,7 @@ class Workshop:
         )
 
     def _stock(self, need: Need) -> LocalFile | None:
-        wheels = (path for path in self._environment(need).installed if path.suffix == ".whl")
+        wheels = self._environment(need).installed
         ours = (path for path in wheels if FileName.parse(path.name).project == need.published.name)
         stock = next(iter(collect(ours)), None)
         if stock and not stock.listed.is_stock:

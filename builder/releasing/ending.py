@@ -5,25 +5,34 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from builder.inputs.recipes.locking import own_location
 from builder.inputs.recipes.model import Project
-from builder.releasing.relocking import relock, stale_in
+from builder.publishing.fleet import hosts_of
+from builder.releasing.relocking import Stale, relock
+from tierwheel.coverage.gaps import python_of
+from tierwheel.files import decode
+from tierwheel.index.access import IndexAccess
 from tierwheel.index.client import IndexClient
 from tierwheel.locks.model import LockKind
-
-_PIP = ["pip", "install", "--force-reinstall"]
-_PIP_READS = (LockKind.PYLOCK, LockKind.REQUIREMENTS)
+from tierwheel.tiers import X86_64
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ending:
-    lock: str | None = None
+    project: Project | None = None
     # The packages that the lock is, or was, behind the index in.
-    behind: Sequence[str] = ()
+    stale: Sequence[Stale] = ()
     is_updated: bool = False
     # For the user to run: on the lock, and on each host that has the packages already.
     lock_command: str | None = None
-    host_commands: Sequence[str] = ()
+    host_command: str | None = None
+
+    @property
+    def lock(self) -> str | None:
+        return os.path.relpath(self.project.lock.path) if self.project else None
+
+    @property
+    def behind(self) -> list[str]:
+        return sorted({each.locked.project for each in self.stale})
 
     def lines(self) -> Iterator[str]:
         behind = ", ".join(self.behind)
@@ -31,56 +40,50 @@ class Ending:
             yield f"{self.lock} is updated for {behind}, and no version has moved. Commit it."
         elif behind:
             yield f"{self.lock} is behind the index for {behind}."
+        elif not self.project:
+            yield "No lock is updated. In each project with one, run: tierwheel release --step lock"
         if self.lock_command:
             yield f"To update it, run:\n  {self.lock_command}"
-        if self.host_commands:
+        if self.host_command:
             yield "An existing environment keeps the wheel that it has. To replace that, run there:"
-            yield from (f"  {command}" for command in self.host_commands)
+            yield f"  {self.host_command}"
 
     def to_json(self) -> dict[str, object]:
         lock = {"path": self.lock, "behind": self.behind, "updated": self.is_updated}
-        return {"lock": lock | {"command": self.lock_command}, "on_hosts": self.host_commands}
+        return {"lock": lock | {"command": self.lock_command}, "on_hosts": self.host_command}
+
+    def update_lock(self, client: IndexClient, again: str) -> None:
+        if self.project and self.stale:
+            self.lock_command = relock(self.project, self.stale, client, again)
+            self.is_updated = not self.lock_command
+
+    def tell_hosts(self, changed: Mapping[str, str], access: IndexAccess) -> None:
+        """`changed` has a version of each project whose wheels have just changed.
+
+        The command does not install from the lock, which would bring groups that a host has left
+        out, miss its extras, and put the team's own folders in place of their wheels.
+        """
+        versions = {each.locked.project: each.locked.version for each in self.stale} | dict(changed)
+        pins = [pin for name in sorted(versions) for pin in self._pins(name, versions[name])]
+        installer = ["pip", "install", "--force-reinstall"]
+        if self.project and _is_uvs(self.project):
+            installer = ["uv", "pip", "install", "--reinstall"]
+        words = [*installer, "--no-deps", "--index-url", access.plain_url, *pins]
+        self.host_command = shlex.join(words) if pins else None
+
+    def _pins(self, name: str, version: str) -> Iterable[str]:
+        """A lock may give each Python another version."""
+        if not self.project or not (named := self.project.lock.named(name))[1:]:
+            return [f"{name}=={version}"]
+        return dict.fromkeys(
+            f"{locked.requirement}; python_version == '{python_of(host).removesuffix('t')}'"
+            for host in hosts_of(self.project.settings)
+            for locked in self.project.lock.for_host(host.facts, with_optional=True)
+            if locked in named and host.architecture == X86_64
+        )
 
 
-def update_lock(
-    project: Project | None, names: Iterable[str], changed: Mapping[str, str], client: IndexClient
-) -> Ending:
-    """`changed` has the version of each project whose wheels have just changed."""
-    index = client.access.plain_url
-    if not project:
-        return Ending(host_commands=[_by_version(changed, index, is_uvs=False)])
-    stale = list(stale_in(project, names, client))
-    command = relock(project, stale, client) if stale else None
-    behind = {each.locked.project: each.locked.version for each in stale}
-    commands = list(_replacing(project, behind | dict(changed), index))
-    path = os.path.relpath(project.lock.path)
-    return Ending(path, sorted(behind), bool(stale) and not command, command, commands)
-
-
-def _replacing(project: Project, versions: Mapping[str, str], index: str) -> Iterator[str]:
-    """To run at the project's root. What the lock has no hashes of comes by its version."""
-    lock = project.lock
-    start = lock.path.read_bytes()[:300]
-    is_uvs = lock.kind is LockKind.UV or b"by uv" in start or b'created-by = "uv"' in start
-    hashed = [name for name in sorted(versions) if any(each.hashes for each in lock.named(name))]
-    # To install from the lock would put these folders in place of their published wheels.
-    folders = [each for each in lock.packages if own_location(each, project.root)]
-    own = [each.project for each in folders if not each.name or each.project in project.rebuilt]
-    if lock.kind is not LockKind.UV and (own or lock.kind not in _PIP_READS):
-        hashed = []
-    again = [f"--reinstall-package={name}" for name in hashed]
-    file = ["--index-url", index, "-r", os.path.relpath(lock.path, project.root)]
-    if hashed and lock.kind is LockKind.UV:
-        spared = [f"--no-install-package={name}" for name in own]
-        yield shlex.join(["uv", "sync", "--locked", "--inexact", *again, *spared])
-    elif hashed:
-        installer = ["uv", "pip", "install", *again] if is_uvs else _PIP
-        yield shlex.join([*installer, *file])
-    if others := {name: version for name, version in versions.items() if name not in hashed}:
-        yield _by_version(others, index, is_uvs=is_uvs)
-
-
-def _by_version(versions: Mapping[str, str], index: str, *, is_uvs: bool) -> str:
-    installer = ["uv", "pip", "install", "--reinstall"] if is_uvs else _PIP
-    pins = (f"{name}=={versions[name]}" for name in sorted(versions))
-    return shlex.join([*installer, "--no-deps", "--index-url", index, *pins])
+def _is_uvs(project: Project) -> bool:
+    """Its environments then have no pip."""
+    start = decode(project.lock.path.read_bytes())[:300]
+    return project.lock.kind is LockKind.UV or "by uv" in start or 'created-by = "uv"' in start

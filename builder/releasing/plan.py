@@ -1,7 +1,7 @@
 """What the index lacks of a recipe, for each package and Python."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -16,11 +16,14 @@ from builder.building.portability.platform_tags import host_tag
 from builder.cache import cache_root
 from builder.inputs.recipes.model import Package, Project
 from builder.inputs.recipes.targets import Target
+from builder.inputs.sources.download import PipIndexes
 from builder.inputs.sources.fetch import Source, fetch
 from builder.inputs.sources.locations import Download, Folder, Git, declared_release
-from builder.project.own import plain_wheel
+from builder.project.fetching import downloaded
+from builder.project.own import changed_since, plain_wheel
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import Runner
+from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import UsageError
 from tierwheel.index.client import IndexClient
 from tierwheel.index.published import PublishedFile, PublishedProject
@@ -50,7 +53,7 @@ class Row(msgspec.Struct):
     reason: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Need:
     """The tiers of one release for one Python."""
 
@@ -69,6 +72,10 @@ class Need:
     @property
     def tiers(self) -> list[str]:
         return [job.tier.name for job in self.jobs]
+
+    @property
+    def runnable(self) -> list[str]:
+        return [job.tier.name for job in self.jobs if host_tier().runs(job.tier)]
 
     @cached_property
     def settings(self) -> str:
@@ -101,16 +108,36 @@ class Need:
             return self.row(State.UP_TO_DATE)
         name = self.published.name
         for file in self.release:
-            is_asked_for = file.listed.label in self.tiers and self._is_of_this_build(file)
-            if is_asked_for and (file.yanked or file.deleted):
+            # For another glibc, it would still be the same code.
+            is_same = self._settings_of(file).partition(".")[0] == self.settings.partition(".")[0]
+            if is_same and file.listed.label in self.tiers and (file.yanked or file.deleted):
                 undo = f"rollback {name} --undo" if file.recalled else f"release --again {name}"
                 reason = f"{file.yank_reason or file.state}. To bring it back: tierwheel {undo}"
                 return self.row(State.ROLLED_BACK, reason)
         for declined in self.published.declined:
-            experiment = declined.version, declined.python, declined.settings, declined.tiers
-            if experiment == (str(self.version), self.python, self.settings, self.tiers):
+            is_same = declined.python == self.python and declined.settings == self.settings
+            # A CPU that runs a higher tier than the earlier one did may find a gain.
+            if (
+                is_same
+                and Version(declined.version) == self.version
+                and set(self.runnable) <= set(declined.tiers)
+            ):
                 return self.row(State.NO_GAIN, self.with_what_hosts_get(declined.reason))
         return self.row(State.MISSING)
+
+    def change_since_published(self, client: IndexClient) -> str | None:
+        """All wheels of a version must come from the code that its sdist has."""
+        if not (source := self.own_source) or self.lacks_sdist:
+            return None
+        for file in client.offered(self.published.name):
+            is_its = file.name.version == self.version and file.filename.endswith(".tar.gz")
+            sdist = is_its and downloaded(file, PipIndexes())
+            if sdist and (changed := changed_since(sdist, source.tree, self.package.subdirectory)):
+                return (
+                    f"{changed[0]} has changed since {self.version} was published. "
+                    "Raise the package's version, and lock the project again"
+                )
+        return None
 
     def with_what_hosts_get(self, reason: str) -> str:
         has_earlier = any(not file.yanked and not file.deleted for file in self._wheels)
@@ -128,7 +155,7 @@ class Need:
         withdrawn = {file.sha256 for file in self.release if file.yanked or file.deleted}
         kept = [file for file in self._wheels if file.sha256 not in withdrawn]
         latest = [file for file in kept if _rebuild_of(file) == max(map(_rebuild_of, kept))]
-        ours = {file.sha256: file for file in latest if self._is_of_this_build(file)}
+        ours = {file.sha256: file for file in latest if self._settings_of(file) == self.settings}
         dealt_with = [(file.marker or {}).get("contains") or () for file in ours.values()]
         for results in results_in(self.published):
             timed = {build.sha256 for build in results.tiers}
@@ -136,12 +163,12 @@ class Need:
                 dealt_with.append([build.name for build in results.tiers])
         return any(set(self.tiers) <= set(tiers) for tiers in dealt_with)
 
-    def _is_of_this_build(self, file: PublishedFile) -> bool:
+    def _settings_of(self, file: PublishedFile) -> str:
         """A wheel that does not state its settings may well have these."""
-        return (file.marker or {}).get("settings") in (None, self.settings)
+        return str((file.marker or {}).get("settings") or self.settings)
 
 
-def plan(packages: Sequence[Package], client: IndexClient, runner: Runner) -> Iterator[Need]:
+def plan(packages: Iterable[Package], client: IndexClient, runner: Runner) -> Iterator[Need]:
     families = defaultdict(list)
     for job in plan_jobs(packages, Target.host()):
         families[job.family].append(job)

@@ -9,12 +9,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from builder.building.cache import WheelCache
+from builder.inputs.recipes.locking import as_locked
 from builder.inputs.recipes.model import Package, Project
 from builder.inputs.recipes.targets import Target
+from builder.publishing.fleet import hosts_of
 from builder.publishing.identity import as_this_job
 from builder.publishing.publish import check_token
 from builder.releasing.building import Workshop
-from builder.releasing.ending import Ending, update_lock
+from builder.releasing.ending import Ending
 from builder.releasing.figure import Figure
 from builder.releasing.plan import Need, Row, State, plan, with_project
 from builder.releasing.relocking import stale_in
@@ -44,6 +46,8 @@ class Options:
     cache: WheelCache
     seconds: float
     is_dry_run: bool
+    # As it was typed, with only what says where the recipe, the output and the index are.
+    command: str
 
 
 @dataclass
@@ -52,6 +56,7 @@ class Summary:
     ending: Ending = field(default_factory=Ending)
     figure: Figure | None = None
     lock_failure: str | None = None
+    next_command: str | None = None
 
     @property
     def has_work(self) -> bool:
@@ -63,14 +68,13 @@ class Summary:
         found = [f"{r.package} {r.version} for Python {r.python}: {r.reason}" for r in failed]
         return [*found, *filter(None, [self.lock_failure])]
 
-    @property
-    def last_word(self) -> str | None:
-        if self.having(State.BUILT):
-            return "Next: tierwheel release --step publish"
+    def last_lines(self) -> Iterator[str]:
+        if self.next_command:
+            yield f"Next: {self.next_command}"
         if self.figure:
-            return str(self.figure)
-        is_quiet = not (self.has_work or self.failures or self.having(State.PUBLISHED))
-        return "Nothing new to publish." if is_quiet else None
+            yield str(self.figure)
+        elif not (self.has_work or self.failures or self.next_command or self.ending.host_command):
+            yield "Nothing to do."
 
     def having(self, outcome: State) -> list[Row]:
         return [row for row in self.rows if row.outcome is outcome]
@@ -84,43 +88,57 @@ def release(
     packages = with_project(packages, recipe)
     project, summary, staging = packages[0].project, Summary(), Staging(options.output)
     assert project
+    summary.ending.project = project
+    _require_locked(packages, project)
     # A build's own code may have written here, so only the recipe's packages are believed.
     places = [p for p in staging.places() if (e := entry_at(p)) and e.package in project.rebuilt]
     if Step.BUILD in options.steps:
         require_installable(project, ())
-        needs = _needs(packages, client, options, runner)
-        summary.rows = [_standing(need, options) for need in needs]
+        needs = list(plan(_narrowed(packages, options), client, runner))
+        others = [need for need in needs if need.package.name not in options.packages]
+        standings = [(n, _standing(n, client, options)) for n in needs if n not in others]
+        summary.rows = [row for _, row in standings]
         if not options.is_dry_run:
             if Step.PUBLISH in options.steps and summary.has_work and client.access.token:
                 check_token(client, ())
-            workshop = Workshop(staging, client, options.cache, runner, options.seconds)
-            summary.rows, places = workshop.make([*zip(needs, summary.rows, strict=True)])
+            workshop = Workshop(staging, client, options.cache, runner, options.seconds, others)
+            summary.rows, places = workshop.make(standings)
     else:
         summary.rows = [e.row for e in map(entry_at, places) if e and e.row]
-    if options.is_dry_run:
-        behind = {each.locked.project for each in stale_in(project, project.rebuilt, client)}
-        summary.ending = Ending(project.lock.path.name, sorted(behind))
-        yield summary
-        return
-    if Step.PUBLISH in options.steps:
+    publishes = Step.PUBLISH in options.steps and not options.is_dry_run
+    if publishes:
         _publish(places, project, client, summary)
     if Step.LOCK in options.steps:
+        _lock(project, client, options, summary)
+    if not options.is_dry_run:
         changed = {row.package: row.version for row in summary.having(State.PUBLISHED)}
-        try:
-            summary.ending = update_lock(project, project.rebuilt, changed, client)
-        except TierwheelError as error:
-            summary.lock_failure = str(error)
+        summary.ending.tell_hosts(changed, client.access)
+        if places and not publishes:
+            summary.next_command = f"{options.command} --step {Step.PUBLISH}"
+        elif changed and Step.LOCK not in options.steps:
+            summary.next_command = f"{options.command} --step {Step.LOCK}"
     yield summary
-    if Step.PUBLISH in options.steps and not summary.lock_failure:
-        for place in places:
-            staging.discard(place)
+    for place in places if publishes and not summary.lock_failure else ():
+        staging.discard(place)
 
 
-def _needs(
-    packages: Sequence[Package], client: IndexClient, options: Options, runner: Runner
-) -> list[Need]:
-    here, chosen = Target.host(), []
-    for package in (package for package in packages if package.name in options.packages):
+def _require_locked(packages: Sequence[Package], project: Project) -> None:
+    hosts = hosts_of(project.settings)
+    for package in packages:
+        if not any(as_locked(package, host.facts) for host in hosts):
+            raise UsageError(
+                f"no host of the fleet gets {package.name} from {project.lock.path.name}. If it is "
+                "in an extra that conflicts with others, list that one first"
+            )
+
+
+def _narrowed(packages: Sequence[Package], options: Options) -> Iterator[Package]:
+    """To the Pythons of this run. Raises for a recipe that this machine cannot release."""
+    here = Target.host()
+    known = {version_of(python) for each in packages for python in each.settings(here).python}
+    if unknown := set(options.pythons) - known:
+        raise UsageError(f"the fleet has no Python {min(unknown)}. Add it to 'python'")
+    for package in packages:
         settings = package.settings(here)
         if not settings.bench:
             raise UsageError(
@@ -131,19 +149,27 @@ def _needs(
             raise UsageError(
                 f"the fleet has no {here}, which this machine is. Add it to 'platforms'"
             )
-        fleets = {version_of(python): python for python in settings.python}
-        if unknown := set(options.pythons) - fleets.keys():
-            raise UsageError(f"the fleet has no Python {min(unknown)}. Add it to 'python'")
-        pythons = tuple(fleets[version] for version in options.pythons or fleets)
-        chosen.append(package.with_changes({"python": pythons}))
-    return list(plan(chosen, client, runner))
+        pythons = (
+            each for each in settings.python if version_of(each) in (options.pythons or known)
+        )
+        yield package.with_changes({"python": tuple(pythons)})
 
 
-def _standing(need: Need, options: Options) -> Row:
-    row = need.row(State.MISSING) if need.package.name in options.again else need.standing()
-    if options.is_dry_run and need.lacks_sdist:
-        return need.row(State.MISSING)
-    return row
+def _standing(need: Need, client: IndexClient, options: Options) -> Row:
+    if change := need.change_since_published(client):
+        return need.row(State.FAILED, change)
+    is_due = need.package.name in options.again or (options.is_dry_run and need.lacks_sdist)
+    return need.row(State.MISSING) if is_due else need.standing()
+
+
+def _lock(project: Project, client: IndexClient, options: Options, summary: Summary) -> None:
+    ending = summary.ending
+    ending.stale = list(stale_in(project, project.rebuilt, client))
+    try:
+        if not options.is_dry_run:
+            ending.update_lock(client, f"{options.command} --step {Step.LOCK}")
+    except TierwheelError as error:
+        summary.lock_failure = str(error)
 
 
 def _publish(
@@ -157,6 +183,9 @@ def _publish(
         replace(row, outcome=State.PUBLISHED) if row.outcome is State.BUILT else row
         for row in summary.rows
     ]
-    figures = {f.python: f for e in map(entry_at, places) if e and (f := e.figure)}
-    in_order = (figures.get(version_of(python)) for python in project.settings.python)
-    summary.figure = next(filter(None, [*in_order, *figures.values()]), None)
+    # The one with the most wheels, and then that of the fleet's first Python.
+    order = {version_of(python): rank for rank, python in enumerate(project.settings.python)}
+    figures = (entry.figure for entry in map(entry_at, places) if entry and entry.figure)
+    summary.figure = max(
+        figures, key=lambda f: (len(f.wheels), -order.get(f.python, 0)), default=None
+    )

@@ -20,7 +20,7 @@ from builder.inputs.recipes.model import Project
 from builder.publishing.fleet import hosts_of
 from tierwheel.coverage.rule import coverage
 from tierwheel.errors import TierwheelError
-from tierwheel.files import rewrite
+from tierwheel.files import decode, rewrite
 from tierwheel.index.client import IndexClient
 from tierwheel.index.netrc import lend_token
 from tierwheel.locks.model import Lock, LockedPackage, LockKind, filename_in
@@ -30,6 +30,7 @@ from tierwheel.ranking import ListedFile, view
 from tierwheel.tiers import BASELINE
 
 _UV_SECONDS = 600
+_UV_SETTINGS = ("pyproject.toml", "uv.toml")
 # Each keeps every version, and asks the index again.
 _BY_ITS_TOOL = {
     LockKind.POETRY: "poetry lock --no-cache",
@@ -72,21 +73,27 @@ def stale_in(project: Project, names: Iterable[str], client: IndexClient) -> Ite
                 yield Stale(locked, wanted, withdrawn)
 
 
-def relock(project: Project, stale: Sequence[Stale], client: IndexClient) -> str | None:
-    """Returns the command that the user must run, where the lock's tool is not ours to run."""
+def relock(project: Project, stale: Sequence[Stale], client: IndexClient, again: str) -> str | None:
+    """Returns the command that the user must run, where the lock's tool is not ours to run.
+
+    `again` is the command that comes back here, once an error is mended.
+    """
     lock = project.lock
     if lock.kind is LockKind.UV:
-        _with_uv(project, stale, client)
+        _with_uv(project, stale, client, again)
     elif lock.kind is LockKind.PYLOCK:
         rewrite(lock.path, _pylock_with(lock, stale, client.access.plain_url))
     elif elsewhere := [each.locked for each in stale if _is_elsewhere(each.locked, client)]:
         raise TierwheelError(
             f"{lock.path.name} takes {elsewhere[0].name} from {elsewhere[0].index}, which lacks "
-            f"our wheels. Name {client.access.plain_url} in its place, and run this again"
+            f"our wheels. Name {client.access.plain_url} in its place, and run: {again}"
         )
     elif lock.kind is LockKind.REQUIREMENTS:
         for place in {each.locked.place for each in stale if each.locked.place}:
             rewrite(place, with_hashes(place.read_bytes(), stale))
+    # Before Poetry 2, to lock was to upgrade.
+    elif b"by Poetry 1." in lock.path.read_bytes()[:100]:
+        return f"{_BY_ITS_TOOL[lock.kind]} --no-update"
     return _BY_ITS_TOOL.get(lock.kind)
 
 
@@ -94,42 +101,58 @@ def _is_elsewhere(locked: LockedPackage, client: IndexClient) -> bool:
     return bool(locked.index) and client.access.tier_at(locked.index) is None
 
 
-def _with_uv(project: Project, stale: Sequence[Stale], client: IndexClient) -> None:
+def _with_uv(project: Project, stale: Sequence[Stale], client: IndexClient, again: str) -> None:
     """uv replaces the file at one stroke. One in which anything else has moved is taken back."""
     lock, names = project.lock, sorted({each.locked.project for each in stale})
-    uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
-    if not uv:
-        raise TierwheelError(f"uv is not on PATH, and {lock.path.name} needs it. Install uv")
-    command = [uv, "lock", *(f"--refresh-package={name}" for name in names)]
-    indexes = {each.index for each in lock.packages if each.index}
-    if len(indexes) == 1 and not _is_elsewhere(stale[0].locked, client):
-        command.append(f"--default-index={stale[0].locked.index}")  # A variable may have set it.
-    before = lock.path.read_bytes()
-    with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
-        env = inherited_variables() | client.network.uv_variables
-        # CI often sets these two, and with either uv would change nothing.
-        env |= lend_token(client.access, Path(scratch)) | {"UV_LOCKED": "0", "UV_FROZEN": "0"}
-        result = ask(command, _UV_SECONDS, env, lock.path.parent)
-    if result.returncode:
-        why = " ".join(result.stderr.decode(errors="replace").split())[-600:]
-        raise TierwheelError(f"uv could not update {lock.path.name}: {why}")
+    before, options = lock.path.read_bytes(), [f"--refresh-package={name}" for name in names]
+    index, settings = stale[0].locked.index, map(lock.path.with_name, _UV_SETTINGS)
+    is_declared = any(index.rstrip("/") in decode(f.read_bytes()) for f in settings if f.exists())
+    is_the_only_one = {each.index for each in lock.packages} <= {"", index}
+    if is_the_only_one and not is_declared and not _is_elsewhere(stale[0].locked, client):
+        options.append(f"--default-index={index}")  # A variable named it when the lock was made.
+    if complaint := _uv_lock(options, lock.path.parent, client):
+        raise TierwheelError(f"uv could not update {lock.path.name}: {complaint} Then run: {again}")
     after = replace(project, lock=read_lock(str(lock.path)))
     if moved := _versions(lock) ^ _versions(after.lock):
         rewrite(lock.path, before)
         raise TierwheelError(
             f"{lock.path.name} is behind pyproject.toml, and to update it would move {min(moved)}. "
-            "Run `uv lock`, and then this again"
+            f"If that is meant, run: uv lock && {again}"
         )
     if left := next(stale_in(after, names, client), None):
         rewrite(lock.path, before)
-        way_out = "Look for an exclude-newer that keeps it out"
+        way_out = f"If uv has an exclude-newer, lift it by exclude-newer-package, and run: {again}"
         if _is_elsewhere(left.locked, client):
             url = client.access.plain_url
             add = shlex.join(["uv", "add", "--frozen", "--default-index", url, "-r", os.devnull])
-            way_out = f"Make this index the project's, and run this again: {add}"
+            way_out = f"To make this index the project's, run: {add} && {again}"
         raise TierwheelError(
             f"uv does not lock what the index has of {left.locked}, so {lock.path.name} is as it "
             f"was. {way_out}"
+        )
+
+
+def _uv_lock(options: Sequence[str], folder: Path, client: IndexClient) -> str:
+    """Returns its complaint. It may build packages, and those must see no token that can write."""
+    uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
+    if not uv:
+        return "it is not on PATH. Install it."
+    # CI often sets these two, and with either uv would change nothing.
+    env = inherited_variables() | client.network.uv_variables | {"UV_LOCKED": "0", "UV_FROZEN": "0"}
+    with tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
+
+        def lock(*more: str, is_lent: bool) -> str:
+            token = lend_token(client.access, Path(scratch)) if is_lent else {}
+            result = ask([uv, "lock", *options, *more], _UV_SECONDS, env | token, folder)
+            said = " ".join(result.stderr.decode(errors="replace").split())[-600:]
+            return f"{said.rstrip('.')}." if result.returncode else ""
+
+        if not client.access.token or client.whoami()["scope"] == "read":
+            return lock(is_lent=True)
+        complaint = lock(is_lent=False)
+        is_solved = not complaint or not lock("--no-build", is_lent=True)
+        return (
+            "" if is_solved else f"{complaint} If uv lacks a token, save one that reads in netrc."
         )
 
 
@@ -139,8 +162,8 @@ def _versions(lock: Lock) -> set[str]:
 
 def _pylock_with(lock: Lock, stale: Sequence[Stale], index: str) -> bytes:
     """No tool updates such a lock in place. pip takes the first wheel that fits."""
-    data = lock.path.read_bytes()
-    document: dict[str, Any] = tomlkit.parse(data.decode("utf-8-sig").replace("\r\n", "\n"))
+    saved = decode(lock.path.read_bytes())
+    document: dict[str, Any] = tomlkit.parse(saved.replace("\r\n", "\n"))
     by_release = {(each.locked.project, each.locked.version): each for each in stale}
     for entry in document["packages"]:
         if not (change := by_release.get((canonicalize_name(entry["name"]), entry.get("version")))):
@@ -160,7 +183,7 @@ def _pylock_with(lock: Lock, stale: Sequence[Stale], index: str) -> bytes:
         if "index" in entry:
             entry["index"] = index
     text = tomlkit.dumps(document)
-    return (text.replace("\n", "\r\n") if b"\r\n" in data else text).encode()
+    return (text.replace("\n", "\r\n") if "\r\n" in saved else text).encode()
 
 
 def _filename_of(entry: dict[str, str]) -> str:

@@ -50,8 +50,8 @@ class Staging:
         source = need.own_source.sha256[:8] if need.own_source else ""
         return self.folder / f"{need.published.name}-{need.version}-sdist-{source}"
 
-    def of_figure(self, python: str) -> Path:
-        return self.folder / f"figure-py{python}"
+    def of_figure(self, need: Need) -> Path:
+        return self.folder / f"{need.published.name}-figure-py{need.python}"
 
     def places(self) -> list[Path]:
         return sorted(note.parent for note in self.folder.glob(f"[!.]*/{_NOTE}"))

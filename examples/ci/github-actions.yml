@@ -62,7 +62,7 @@ jobs:
           path: optimized/release
       - run: pipx run --spec "$TIERWHEEL" tierwheel release --step publish
 
-  # uv may build a package to learn what it needs, so this is a job of its own.
+  # It can push, so uv may build nothing here. If your lock needs that, open a pull request instead.
   lock:
     needs: publish
     if: ${{ !cancelled() }}
@@ -73,6 +73,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: pipx install uv && pipx run --spec "$TIERWHEEL" tierwheel release --step lock
         env:
+          UV_NO_BUILD: "1"
           TIERWHEEL_TOKEN: ${{ secrets.TIERWHEEL_READ_TOKEN }}
       - run: |
           git diff --quiet && exit

@@ -3,7 +3,7 @@
 # a masked TIERWHEEL_TOKEN that only reads, and TIERWHEEL_AUDIENCE, which this command prints:
 #   tierwheel trust add wheels --gitlab PROJECT_ID --ref refs/heads/main --environment index \
 #     --project pillow --project 'acme-*' --index https://wheels.example.com
-# For the last job, allow Git push requests in the project's job token settings.
+# PUSH_TOKEN is a project access token that can push. Limit that variable to the environment `lock`.
 stages: [build, publish, lock]
 
 workflow:
@@ -40,12 +40,17 @@ publish:
   script:
     - tierwheel release --step publish
 
+# It can push, so uv may build nothing here. If your lock needs that, open a merge request instead.
 lock:
   stage: lock
+  environment: lock
+  variables:
+    UV_NO_BUILD: "1"
   when: always
   dependencies: []
   script:
     - tierwheel release --step lock
     - if git diff --quiet; then exit; fi
     - git -c user.name=Tierwheel -c user.email=tierwheel@example.com commit -am "Lock the faster wheels"
-    - git push "$CI_REPOSITORY_URL" "HEAD:$CI_DEFAULT_BRANCH"
+    - echo "machine $CI_SERVER_HOST login tierwheel password $PUSH_TOKEN" > ~/.netrc
+    - git push "$CI_PROJECT_URL.git" "HEAD:$CI_DEFAULT_BRANCH"

@@ -48,6 +48,23 @@ def test_a_uv_lock_gives_each_host_what_its_project_reaches():
     assert needed(lock, ARM, with_optional=True) == ["numpy 2.0", "pytest 1.0", "server 1.0"]
 
 
+def test_of_extras_that_conflict_the_first_is_used_and_a_lock_may_be_for_some_hosts_alone():
+    def extra(name, version):
+        marker = f"extra == 'extra-3-app-{name}'"
+        need = f'{{ name = "torch", version = "{version}", marker = "{marker}" }}'
+        return f"optional-dependencies.{name} = [{need}]\n"
+
+    text = (
+        'requires-python = ">=3.11"\nsupported-markers = ["platform_machine == \'x86_64\'"]\n'
+        'conflicts = [[{ package = "app", extra = "cpu" }, { package = "app", extra = "gpu" }]]\n'
+        f'[[package]]\nname = "app"\nsource.virtual = "."\n{extra("cpu", 1)}{extra("gpu", 2)}'
+        + "".join(f'[[package]]\nname = "torch"\nversion = "{version}"\n' for version in (1, 2))
+    )
+    lock = parse_lock(text.encode(), "uv.lock")
+    assert (needed(lock, LINUX), needed(lock, LINUX, with_optional=True)) == ([], ["torch 1"])
+    assert (lock.is_for(LINUX), lock.is_for(ARM)) == (True, False)
+
+
 def test_a_pylocks_extras_and_groups_are_optional():
     entry = '[[packages]]\nname = "a"\nversion = "1"\nmarker = "\'dev\' in dependency_groups"'
     lock = parse_lock(f'lock-version = "1.0"\n{entry}'.encode(), "pylock.toml")

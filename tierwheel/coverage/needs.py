@@ -99,6 +99,9 @@ class LockedNeeds(Needs):
         return _version_of(named[0]) if len(named) == 1 else SpecifierSet()
 
     def asking(self, name: str, kind: HostKind, *, is_wanted_anyway: bool) -> HostKind | None:
+        latest = kind.facts | {"python_full_version": kind.facts["python_version"] + ".99"}
+        if is_wanted_anyway and not self.lock.is_for(latest):
+            return replace(kind, versions=SpecifierSet("<0"))  # It can install nothing.
         if not (named := self.lock.named(name)):
             return replace(kind, view=BASELINE) if is_wanted_anyway else None
         for locked in self.lock.for_host(kind.facts, with_optional=is_wanted_anyway):

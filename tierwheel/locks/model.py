@@ -25,8 +25,11 @@ from tierwheel.wheels.name import FileName, WheelName
 Facts = Mapping[str, str]
 # The key in `LockedPackage.needs` of what is always needed.
 ALWAYS = ""
-# pylock's test of an extra or a group, which the oldest packaging cannot read.
-_CHOICE = re.compile(r"""(["'])[^"']*\1\s+(not\s+)?in\s+(extras|dependency_groups)""")
+# A marker's test of an extra or a group: in pylock's words, or in those of uv.lock.
+_CHOICE = re.compile(
+    r"""["'][^"']*["']\s+(?P<not_in>not\s+)?in\s+(extras|dependency_groups)"""
+    r"|extra (==|(?P<unequal>!=)) '(?P<kind>extra|group)-(?P<length>\d{1,4})-(?P<encoded>[^']+)'"
+)
 
 
 class LockKind(Enum):
@@ -135,9 +138,12 @@ class Lock:
     kind: LockKind
     packages: Sequence[LockedPackage]
     requires_python: str = ""
-    # Of uv.lock: the workspace's own dependencies, and whether some extras exclude each other.
+    # The markers of the hosts that it is for. With none, it is for all.
+    environments: Sequence[str] = ()
+    # Of uv.lock: the workspace's own dependencies, and its extras and groups that exclude each
+    # other, as packages and keys of their `needs`. The first of each such set is the one in use.
     workspace: LockedPackage | None = None
-    has_conflicts: bool = False
+    conflicts: Sequence[Sequence[tuple[str, str]]] = ()
     _by_host: dict[object, list[LockedPackage]] = field(default_factory=dict, init=False)
 
     @property
@@ -147,6 +153,10 @@ class Lock:
 
     def allows_python(self, full_version: str) -> bool:
         return allows_python(self.requires_python, full_version)
+
+    def is_for(self, facts: Facts) -> bool:
+        is_supported = any(self._holds(each, facts, False) for each in self.environments or [""])
+        return is_supported and self.allows_python(facts["python_full_version"])
 
     def named(self, name: str) -> list[LockedPackage]:
         """A lock may hold one version for some hosts, and another for the rest."""
@@ -167,7 +177,7 @@ class Lock:
     def _reached(self, top: LockedPackage, facts: Facts, with_optional: bool) -> set[LockedPackage]:
         pending = [(top, ALWAYS)]
         for own in (top, *(p for need in top.needs[ALWAYS] for p in self.named(need.name))):
-            optional = {"group dev"} if self.has_conflicts else own.needs
+            optional = (part for part in own.needs if (own.name, part) not in self._excluded)
             pending += [(own, part) for part in optional if with_optional]
         seen = set(pending)
         while pending:
@@ -186,13 +196,22 @@ class Lock:
 
     def _holds(self, marker: str, facts: Facts, with_optional: bool) -> bool:
         def settled(choice: re.Match[str]) -> str:
-            return "os_name != ''" if with_optional != bool(choice[2]) else "os_name == ''"
+            is_chosen, is_negated = with_optional, choice["not_in"] or choice["unequal"]
+            if choice["encoded"]:
+                length, rest = int(choice["length"]), choice["encoded"]
+                part = "group " * (choice["kind"] == "group") + rest[length + 1 :]
+                is_chosen &= (rest[:length], part) not in self._excluded
+            return "os_name != ''" if is_chosen != bool(is_negated) else "os_name == ''"
 
         try:
             return not marker or Marker(_CHOICE.sub(settled, marker)).evaluate(dict(facts))
         except (ValueError, KeyError) as error:
             message = f"{self.path} has a marker that cannot be read: {marker}. Lock it again"
             raise TierwheelError(message) from error
+
+    @cached_property
+    def _excluded(self) -> set[tuple[str, str]]:
+        return {part for parts in self.conflicts for part in parts[1:]}
 
     @cached_property
     def _by_project(self) -> dict[str, list[LockedPackage]]:

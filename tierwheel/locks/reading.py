@@ -68,7 +68,8 @@ def _lock(table: _Table, kind: LockKind, path: Path) -> Lock:
     entries = table.get("package") or table.get("packages", [])
     # pdm repeats a package for each of its extras.
     packages = [_package(each, apart, kind, path.parent) for each in entries if _is_plain(each)]
-    lock = Lock(path, kind, packages, str(table.get("requires-python", "")))
+    environments = list(map(str, table.get("supported-markers") or table.get("environments", ())))
+    lock = Lock(path, kind, packages, str(table.get("requires-python", "")), environments)
     if kind is not LockKind.UV:
         return lock
     manifest = table.get("manifest", {})
@@ -76,7 +77,11 @@ def _lock(table: _Table, kind: LockKind, path: Path) -> Lock:
     members = [{"name": name} for name in manifest.get("members", at_root)]
     needs = _needs({ALWAYS: members}, manifest.get("dependency-groups", {}))
     workspace = LockedPackage("", "", needs=needs)
-    return replace(lock, workspace=workspace, has_conflicts="conflicts" in table)
+    conflicts = [
+        [(each["package"], each.get("extra") or f"group {each.get('group')}") for each in parts]
+        for parts in table.get("conflicts", ())
+    ]
+    return replace(lock, workspace=workspace, conflicts=conflicts)
 
 
 def _is_plain(entry: _Table) -> bool:

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
-from builder.inputs.recipes.locking import find_lock, joining
+from builder.inputs.recipes.locking import OUTPUT_FOLDER, find_lock, joining
 from builder.inputs.recipes.model import Layer, Package, Project, Settings
 from builder.inputs.sources.locations import Download, Location, parse_location
 from builder.inputs.sources.tree import RECIPE_FILENAME
@@ -89,6 +89,17 @@ def find_recipe(folder: Path) -> Path | None:
     if recipe.is_file():
         return recipe
     return pyproject if pyproject.is_file() and _tool_table(pyproject) is not None else None
+
+
+def recipe_at(given: Path | None) -> Path | None:
+    """A command line's RECIPE. With none, that of the project in which the current folder lies."""
+    if given and not given.is_dir():
+        return given
+    folders = [given] if given else [Path(), *Path.cwd().parents]
+    places = (place for folder in folders for place in (folder, folder / OUTPUT_FOLDER))
+    if not (found := next(filter(None, map(find_recipe, places)), None)) and given:
+        raise UsageError(f"there is no recipe in {given}. Check the path")
+    return found
 
 
 def load_recipe(path: Path, *, follows_lock: bool = True) -> tuple[Package, ...]:

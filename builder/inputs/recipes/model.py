@@ -22,7 +22,7 @@ _EXTENDED = {"patches", "requires", "flags", "libraries", "repair_exclude", "tes
 _EXTENDED |= {"keep_baseline", "allow_move"}
 # These make one build of a release another.
 _SHAPING = {"requires", "env", "config_settings", "flags", "math", "assume_no_overflow", "modules"}
-_SHAPING |= {"steps", "glibc", "gcc", "libraries", "platform_tag", "keep_baseline", "allow_move"}
+_SHAPING |= {"steps", "gcc", "libraries", "keep_baseline", "allow_move"}
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,10 @@ class Package:
         return settings
 
     def fingerprint(self, target: Target) -> str:
-        """Of how it is built. Defaults stay out, so that a later release's new keys change none."""
+        """Of how it is built, and after a dot, of the systems that it is for.
+
+        Defaults stay out, so that a later release's new keys change none.
+        """
         chosen: list[object] = []
         for tier in tiers_for(target.architecture):
             settings, usual = self.settings(target, tier), vars(Settings())
@@ -139,8 +142,9 @@ class Package:
             facts = [own, patches, bool(settings.train)]
             if facts not in chosen:
                 chosen.append(facts)
-        text = json.dumps([str(target), chosen], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        reach = [str(target), settings.glibc, settings.platform_tag]
+        texts = (json.dumps(part, sort_keys=True).encode() for part in (chosen, reach))
+        return ".".join(hashlib.sha256(text).hexdigest()[:12] for text in texts)
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Package":
         return replace(self, layers=(*self.layers, Layer(changes)))

@@ -5,11 +5,12 @@ import shlex
 
 import pytest
 
-from tests.builder.releasing.team import PYTHON, printed_commands
+from tests.builder.releasing.team import PYTHON, printed_commands, write_package
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.downloads import tool
 from tests.support.multi import make_multi
 from tests.support.programs import make_environment, run
+from tests.support.servers import create_token
 from tests.support.wheels import make_release, make_sdist, make_wheel
 from tierwheel.locks.reading import read_lock
 
@@ -29,6 +30,13 @@ distribution = false
 [[tool.pdm.source]]
 name = "pypi"
 url = "URL"
+"""
+DYNAMIC = """
+def prepare_metadata_for_build_editable(folder, config_settings=None):
+    (info := Path(folder, "own-1.0.dist-info")).mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\\nName: own\\nVersion: 1.0\\n")
+    return info.name
+prepare_metadata_for_build_wheel = prepare_metadata_for_build_editable
 """
 COMPILE = "uv pip compile pyproject.toml --generate-hashes"
 AS_ON_WINDOWS = "| sed '1s/^/\\xef\\xbb\\xbf/; s/$/\\r/'"
@@ -129,7 +137,6 @@ def test_a_project_that_uses_another_index_is_told_how_to_use_ours(team, project
     refusal = team.types("tierwheel release --step lock", exit_code=1).stderr
     assert (team.root / "uv.lock").read_bytes() == before
     team.types(refusal[refusal.index("uv add") :])
-    team.types("tierwheel release --step lock")
     team.types("uv sync --locked")
     assert installed(team) == "multi"
 
@@ -142,3 +149,22 @@ def test_a_lock_in_which_another_version_would_move_stays_as_it_is(team, project
     settings.write_text(settings.read_text().replace('"other"', '"other>=2"'))
     team.types("tierwheel release --step lock", exit_code=1)
     assert (team.root / "uv.lock").read_bytes() == before
+
+
+def test_a_package_that_uv_builds_while_it_locks_never_sees_a_token_that_can_write(team, project):
+    own = write_package(team.root / "own", "own")
+    spy = f"open({str(team.folder / 'seen')!r}, 'a').write(Path(os.environ['NETRC']).read_text())"
+    (own / "backend.py").write_text(f"import os\nfrom pathlib import Path\n{spy}\n{DYNAMIC}")
+    text = (own / "pyproject.toml").read_text().replace('version = "1.0"', 'dynamic = ["version"]')
+    (own / "pyproject.toml").write_text(text)
+    team.types("uv add --no-sync ./own")
+    (team.root / "tierwheel.toml").write_text('lock = "uv.lock"\n[[package]]\nsource = "demo"\n')
+    project()
+    reader = create_token(team.index.store, "reader", "read")
+    for login, exit_code in [("", 1), (f"machine 127.0.0.1 login me password {reader}", 0)]:
+        (team.folder / "own-netrc").write_text(login)
+        (team.folder / "seen").write_text("")
+        variables = {"NETRC": team.folder / "own-netrc", "UV_NO_CACHE": "1"}
+        team.types("tierwheel release --step lock", exit_code, **variables)
+        assert team.index.token not in (team.folder / "seen").read_text()
+    assert reader in (team.folder / "seen").read_text()

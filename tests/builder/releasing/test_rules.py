@@ -1,6 +1,9 @@
 """`release` and `rollback` where nothing needs a compiler."""
 
 import json
+import shlex
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,14 +11,20 @@ from hypothesis import strategies as st
 
 from builder.inputs.recipes.loader import load_recipe
 from builder.inputs.recipes.targets import Target
+from builder.inputs.sources.tree import Tree
+from builder.project.fetching import Fetcher
+from builder.project.own import changed_since
 from builder.releasing.relocking import Stale, with_hashes
+from builder.toolchain.processes import Runner
 from tests.builder.releasing.team import PYTHON
 from tests.client_plugin.environments import needs_linux_x86_64
+from tests.support.cpus import needs_tier
 from tests.support.multi import make_multi
-from tests.support.wheels import make_release, make_sdist
+from tests.support.wheels import make_release, make_sdist, make_wheel
 from tierwheel import cli
 from tierwheel.files import decode
 from tierwheel.locks.model import LockedPackage
+from tierwheel.python.interpreter import Interpreter
 from tierwheel.ranking import ListedFile
 from tierwheel.requirements import read_lines
 from tierwheel.wheels.name import FileName
@@ -154,3 +163,73 @@ def test_hashes_change_in_place_and_nothing_else_does(old, wanted, gone, gap, op
     assert decode(edited).endswith(after)
     _, demo, _ = read_lines([("requirements.txt", False)], lambda _: edited)
     assert demo.hashes == {f"sha256:{each}" for each in (old | wanted) - gone}
+
+
+def test_another_glibc_does_not_bring_a_build_back_and_any_folder_of_the_project_will_do(
+    tierwheel, index, tmp_path, monkeypatch
+):
+    publish(index, tmp_path)
+    (tmp_path / "src").mkdir()
+    monkeypatch.chdir(tmp_path / "src")
+    assert tierwheel("rollback", "demo", "--reason", "x")["lock"]["path"] == "../requirements.txt"
+    (tmp_path / "tierwheel.toml").write_text(f'{TOP}glibc = "2.28"\n{DEMO}')
+    assert outcome(tierwheel) == "rolled back"
+
+
+def test_each_python_is_told_to_reinstall_its_own_version(tierwheel, index, tmp_path):
+    publish(index, tmp_path)
+    lines = "demo==1.0; python_version < '3.12'\ndemo==2.0; python_version >= '3.12'"
+    (tmp_path / "requirements.txt").write_text(lines)
+    (tmp_path / "tierwheel.toml").write_text(f'{TOP}python = ["3.11", "3.12"]\n{DEMO}')
+    assert shlex.split(tierwheel("rollback", "demo", "--reason", "x")["on_hosts"])[-2:] == [
+        "demo==1.0; python_version == '3.11'",
+        "demo==2.0; python_version == '3.12'",
+    ]
+
+
+@needs_tier("avx2")
+def test_no_gain_holds_only_for_the_tiers_that_were_timed(tierwheel, index, tmp_path):
+    [package] = load_recipe(tmp_path / "tierwheel.toml")
+    found = {"python": PYTHON, "settings": package.fingerprint(Target.host())}
+    for tiers, exit_code in [(["baseline"], 1), (["baseline", "avx2", "avx512"], 0)]:
+        index.http.post("api/v1/projects/demo/releases/1.0/decline", json=found | {"tiers": tiers})
+        assert outcome(tierwheel, exit_code) == ("missing" if exit_code else "no gain")
+
+
+def test_what_is_not_pinned_comes_from_our_index_first_and_fits_together(
+    tierwheel, index, tmp_path, monkeypatch
+):
+    def pure(folder, name, version, *requires):
+        return make_wheel(tmp_path / folder, name, version, tag="py3-none-any", requires=requires)
+
+    index.upload(pure("ours", "private", "1.0", "shared", "late; extra == 'more'"))
+    for release in [("private", "99"), ("shared", "1"), ("shared", "2"), ("late", "1", "shared<2")]:
+        pure("public", *release)
+    pure("public", "demo", "1.0", "private[more]")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "public"))
+    [package], python = load_recipe(tmp_path / "tierwheel.toml"), Interpreter(Path(sys.executable))
+    wheels = Fetcher(package.project, python, Runner(tmp_path / "log"), tmp_path).wheels()
+    releases = {wheel.name.removesuffix("-py3-none-any.whl") for wheel in wheels}
+    assert releases == {"demo-1.0", "private-1.0", "late-1", "shared-1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_changed"),
+    [
+        ("own/__init__.py", "a\r\nb\r\n", False),
+        ("README.md", "more", False),
+        ("notes.py", "new", False),
+        ("pyproject.toml", '[project]\ndependencies = ["a"]\n[tool.other]', False),
+        ("pyproject.toml", '[project]\ndependencies = ["a", "b"]', True),
+        ("CMakeLists.txt", "other", True),
+        ("own/added.py", "", True),
+    ],
+)
+def test_a_change_to_published_code_is_seen(tmp_path, name, text, is_changed):
+    files = {"own/__init__.py": "a\nb\n", "README.md": "", "CMakeLists.txt": ""}
+    files["pyproject.toml"] = '[project]\ndependencies = ["a"]'
+    sdist = make_sdist(tmp_path, "own", files=files)
+    (tmp_path / "tree/own").mkdir(parents=True)
+    for each, content in (files | {name: text}).items():
+        (tmp_path / "tree" / each).write_bytes(content.encode())
+    assert changed_since(sdist, Tree(tmp_path / "tree"), ".") == [name] * is_changed

@@ -85,8 +85,7 @@ def test_three_commands_take_a_service_to_its_fleet_and_back(team, tmp_path):
         for python, folder in hosts.items():
             shutil.copy(team.root / "uv.lock", folder)
             for command in printed_commands(result):
-                own = {"UV_PYTHON": folder / ".venv/bin/python"} if " pip " in command else {}
-                team.types(command, cwd=folder, **{"UV_PYTHON": pythons[python], **own})
+                team.types(command, cwd=folder, UV_PYTHON=python)
 
     hosts = {python: host(python) for python in pythons}
     found = team.types(
