@@ -7,6 +7,8 @@ usage: python -m benchmarks.intervals [TRIALS]
 import math
 import random
 import sys
+from contextlib import redirect_stderr
+from io import StringIO
 from itertools import count
 from types import SimpleNamespace
 
@@ -37,7 +39,8 @@ def figure(noise, gain, seconds):
     timer = Timer.__new__(Timer)
     timer.is_long, timer.workload = True, SimpleNamespace(time=time)
     timer.answer = SimpleNamespace(build=STOCK, learn=lambda _: None, difference=lambda _: None)
-    return timer.race_for_a_figure(["wheel"], "rebuilt", seconds).compare("rebuilt", STOCK)
+    with redirect_stderr(StringIO()):
+        return timer.race_for_a_figure(["wheel"], "rebuilt", seconds).compare("rebuilt", STOCK)
 
 
 def main(trials):

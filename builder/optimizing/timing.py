@@ -14,6 +14,7 @@ from builder.bench.speedups import FEWEST_ROUNDS, MIN_ROUNDS, SMALLEST_DIFFERENC
 from builder.environment import Environment
 from builder.toolchain.processes import CommandFailed, Runner
 from builder.workload import Run, Wheels, Workload
+from tierwheel.console import progress
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.results import STOCK, Comparison, SpeedVerdict
 
@@ -109,8 +110,14 @@ class Timer:
 
     def rounds(self, builds: Mapping[str, Wheels]) -> Rounds:
         """Fresh ones, of which none has run. The first build is the one to beat."""
-        time = self.workload.time
-        return Rounds(list(builds), {(): self.answer}, lambda name, _: read(time(builds[name])))
+
+        def run(name: str, _: object) -> Reading:
+            if self.is_long:
+                progress(f"round {rounds.count + 1}: {name}")
+            return read(self.workload.time(builds[name]))
+
+        rounds = Rounds(list(builds), {(): self.answer}, run)
+        return rounds
 
     def race(
         self, builds: Mapping[str, Wheels], seconds: float, eligible: Sequence[str] = ()

@@ -19,6 +19,9 @@ _KEEPER = Path(__file__).with_name("server_keeper.py")
 _POLL_SECONDS = 0.05
 # For a server that neither listens nor computes, for one to fall idle, and for one to end.
 _SILENT_SECONDS, _BUSY_SECONDS, _STOP_SECONDS = 30, 60, 10
+# How long it must be idle. uvicorn takes 0.2 s to end a worker that has served its number of
+# requests, and up to 5.5 s to start the next, which is part of that load's cost.
+_REST_SECONDS, _REPLACING_SECONDS = 0.25, 6
 # Of one core. Timers and heartbeats take less.
 _IDLE_SHARE = 0.1
 _WORKING = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
@@ -31,11 +34,13 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
     _keeper: "subprocess.Popen[bytes]"
     _runner: Runner
     _failure: Path
+    # How many processes it had when it last came to rest.
+    _headcount: int = 0
 
     def require_alive(self, when: str = "under load") -> None:
         if self._runner.stopping.is_set():
@@ -73,16 +78,19 @@ class Server:
 
     def await_rest(self) -> float:
         """Returns its CPU seconds so far. A worker may still be starting, or finishing a task."""
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while not self._is_idle():
+        started = worked = time.monotonic()
+        while time.monotonic() - worked < self._patience():
             self.require_alive()
-            if time.monotonic() > deadline:
+            if self._is_idle():
+                continue
+            if (worked := time.monotonic()) - started > _BUSY_SECONDS:
                 raise TimedOut(
                     f"the server was still busy after {_BUSY_SECONDS} seconds with no load, so its "
                     "CPU time would not be the load's. Turn off its background work",
                     self._runner.tail(),
                 )
         self.require_alive()
+        self._headcount = self._count_living()
         return self._cpu_seconds()
 
     def stop(self) -> None:
@@ -104,6 +112,17 @@ class Server:
             keeper = psutil.Process(self._keeper.pid)
             return [keeper, *keeper.children(recursive=True)]
         return []
+
+    def _patience(self) -> float:
+        is_short_handed = self._count_living() < self._headcount
+        return _REPLACING_SECONDS if is_short_handed else _REST_SECONDS
+
+    def _count_living(self) -> int:
+        living = 0
+        for process in self._processes():
+            with suppress(psutil.Error):
+                living += process.status() != psutil.STATUS_ZOMBIE
+        return living
 
     def _cpu_seconds(self) -> float:
         """A worker that has ended is in its parent's count."""

@@ -74,6 +74,18 @@ def test_only_the_servers_work_under_load_is_counted_and_sampled(server, service
     assert not found.is_mostly_waiting
 
 
+def test_a_worker_that_the_warm_up_used_up_is_replaced_before_the_load(service, shared, tmp_path):
+    for name in ("start", "warm", "load", "client"):
+        shutil.copy(shared[1].with_name("work.so"), tmp_path / f"{name}.so")
+    work = f"""{BURNING}
+import os, threading
+for_request = lambda path: path == "/warm" and threading.Timer(0.05, os._exit, [0]).start()
+"""
+    found = profile(service(SERVERS["spawned workers"], work, requests=1), shared[1])
+    assert found.run.cpu_seconds < 0.45
+    assert f"{tmp_path}/start.so" not in found.samples
+
+
 def test_a_server_that_becomes_a_daemon_is_counted_and_ended(service):
     work = f"{IDLE}import time\ndef for_request(_):\n  end = time.thread_time() + 0.03\n"
     work += "  while time.thread_time() < end: pass"

@@ -29,9 +29,14 @@ path = "/load" if seen.exists() else "/warm"
 seen.unlink() if seen.exists() else seen.touch()
 work.in_client()
 
-def fetch(_):
+def fetch(_, tries=3):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return opener.open(f"http://127.0.0.1:{port}{path}").read().decode()
+    try:
+        return opener.open(f"http://127.0.0.1:{port}{path}").read().decode()
+    except ConnectionError:  # uvicorn drops a connection as it recycles a worker.
+        if not tries:
+            raise
+        return fetch(_, tries - 1)
 
 with ThreadPoolExecutor(clients) as pool:
     print(json.dumps({"result": list(pool.map(fetch, range(count)))}))
