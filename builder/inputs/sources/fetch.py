@@ -1,5 +1,6 @@
 """Gets a source onto this machine. What was fetched once stays in the cache."""
 
+import functools
 from collections.abc import Set
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,8 @@ from builder.inputs.sources.unpack import unpack_sdist
 from tierwheel.console import printable, progress
 from tierwheel.files import sha256_of
 from tierwheel.python.pip_settings import read_pip_settings
+
+_say_once = functools.cache(progress)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def _from_folder(tree: Tree) -> Source:
         if repository != tree.root and tree.looks_outside():
             tree = replace(tree, repository=repository)
     if modules := [path.name for path in tree.compiled_leftovers()]:
-        progress(
+        _say_once(
             f"{tree.root.name}: leaving out what looks like an earlier build's work: "
             f"{printable(', '.join(modules))}. If it is source, track it with git"
         )
