@@ -61,8 +61,11 @@ print(json.dumps({"seconds": seconds, "result": wrong.is_for_a_tier()}))
     assert "&lt;b&gt;&amp;" in page
     assert "<b>" not in page
 
-    [printed] = re.findall(r"<pre>tierwheel (publish .*)</pre>", page)
-    published = tierwheel(*shlex.split(printed), env=index.env).stdout
+    [printed] = re.findall(r"<pre>tierwheel (.*)</pre>", page)
+    release = [*shlex.split(printed), "--dry-run"]
+    assert tierwheel(*release, env=index.env, check=False).returncode == 1
+    published = tierwheel("publish", "optimized/dist", env=index.env).stdout
+    tierwheel(*release, env=index.env)
     assert "gains-1.0-py" in published
     assert "left out" not in published
     sdist = sha256_of(tmp_path / "links/gains-1.0.tar.gz")
