@@ -1,10 +1,11 @@
-"""The arguments that `bench` and `optimize` share."""
+"""The arguments that `bench`, `optimize` and `release` share."""
 
 import argparse
 
 from builder.inputs.recipes import values
 from builder.inputs.recipes.model import Settings
 from tierwheel.errors import UsageError
+from tierwheel.quantities import parse_duration
 from tierwheel.results import MAX_COMMAND_LENGTH
 
 
@@ -31,3 +32,15 @@ def add_tolerance_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", type=fraction, default=Settings().tolerance, metavar="FRACTION", help=meaning
     )
+
+
+def add_budget_argument(parser: argparse.ArgumentParser, meaning: str) -> None:
+    """Its value is in seconds."""
+
+    def seconds(text: str) -> float:
+        if not (duration := parse_duration("--budget", text)):
+            raise argparse.ArgumentTypeError("give a time above 0, such as 30m")
+        return duration.total_seconds()
+
+    meaning += " (default: 30m)"
+    parser.add_argument("--budget", type=seconds, default="30m", metavar="TIME", help=meaning)

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from builder.bench.arguments import add_tolerance_argument, checked_command
+from builder.bench.arguments import add_budget_argument, add_tolerance_argument, checked_command
 from builder.bench.report import COMPARED_BY
 from builder.building.cache import WheelCache
 from builder.cache import add_cache_argument, choose_cache
@@ -28,7 +28,6 @@ from tierwheel.errors import TierwheelError
 from tierwheel.locks.model import LockKind
 from tierwheel.python.finding import add_python_argument, find_environment, find_python, is_version
 from tierwheel.python.interpreter import Interpreter
-from tierwheel.quantities import parse_duration
 from tierwheel.results import CONFIDENCE, Compared
 
 _MAX_FILES_SHOWN = 4
@@ -36,11 +35,9 @@ _MAX_FILES_SHOWN = 4
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
-    budget = Budget(parse_duration("--budget", args.budget).total_seconds())
-    output, python = (
-        Output(args.output, project_here(args.requirement or ())),
-        find_environment(args.python),
-    )
+    budget = Budget(args.budget)
+    python = find_environment(args.python)
+    output = Output(args.output, project_here(args.requirement or ()))
     if not args.dry_run:
         output.open()
     cache = WheelCache(choose_cache(args.cache_dir))
@@ -52,7 +49,7 @@ def main(argv: list[str]) -> int:
         try:
             if args.requirement:
                 python = _environment_from(args.requirement, python, budget, Path(scratch))
-            elif output.project:
+            else:
                 python = _of_project(output.project, python, args.python, budget, Path(scratch))
             findings = optimize(python, search, budget, Path(scratch))
         except CommandFailed as failure:
@@ -88,7 +85,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_python_argument(parser)
     add("-r", "--requirement", metavar="FILE", action="append", help="make an environment from it")
     add("-o", "--output", metavar="DIR", type=Path, default="optimized", help="default: optimized")
-    add("--budget", metavar="TIME", default="30m", help="for the whole run (default: 30m)")
+    add_budget_argument(parser, "for the whole run")
     add(
         "--math",
         choices=[math.value for math in Math],
@@ -106,8 +103,6 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_cache_argument(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
-    if not parse_duration("--budget", args.budget):
-        parser.error("--budget is a time above 0, such as 30m")
     if PORT in args.command and not args.serve:
         parser.error(f"{PORT} is a server's port. Give the server's command as --serve")
     require_ports(args.command, args.serve)
@@ -126,16 +121,18 @@ def _environment_from(
 
 
 def _of_project(
-    project: Project, python: Interpreter, named: str | None, budget: Budget, scratch: Path
+    project: Project | None, python: Interpreter, named: str | None, budget: Budget, scratch: Path
 ) -> Interpreter:
     """The lock's environment, unless one was named, is active, or holds Tierwheel itself."""
     is_ours = python.executable == Path(sys.executable) and not os.environ.get("VIRTUAL_ENV")
-    is_unchosen = not named and is_ours and not python.prefix.is_relative_to(project.root)
-    if is_unchosen and (project.root / ".venv").is_dir():
-        python = find_python(str(project.root / ".venv"))
-    is_locked = project.lock.kind is not LockKind.REQUIREMENTS or project.rebuilt
-    if not is_locked or not (is_unchosen or is_version(named or "")):
+    root = project.root if project else Path.cwd()
+    is_unchosen = not named and is_ours and not python.prefix.is_relative_to(root)
+    if is_unchosen and (root / ".venv").is_dir():
+        python = find_python(str(root / ".venv"))
+    if not project or not (is_unchosen or is_version(named or "")):
         return python
+    if project.lock.kind is LockKind.REQUIREMENTS and not project.rebuilt:
+        return python  # No recipe says that this file is all that the command needs.
     runner = Runner(scratch / "lock.log", announce=budget.announce)
     return locked_environment(project, python, runner).python
 

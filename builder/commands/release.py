@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from builder.bench.arguments import add_budget_argument
 from builder.building.cache import WheelCache
 from builder.building.planning.jobs import select_packages
 from builder.cache import add_cache_argument, choose_cache
@@ -22,7 +23,6 @@ from tierwheel.console import CommandParser, print_json, print_table, printable,
 from tierwheel.errors import TierwheelError, UsageError
 from tierwheel.index.client import connect
 from tierwheel.index.options import add_index_arguments
-from tierwheel.quantities import parse_duration
 
 _COLUMNS = ("package", "version", "python", "outcome", "reason")
 
@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
         again=[package.name for package in args.again and select_packages(packages, args.again)],
         output=args.output or packages[0].folder / OUTPUT_FOLDER / "release",
         cache=WheelCache(choose_cache(args.cache_dir)),
-        seconds=parse_duration("--budget", args.budget).total_seconds(),
+        seconds=args.budget,
         is_dry_run=args.dry_run,
         command=shlex.join(command),
     )
@@ -81,13 +81,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--package", action="append", default=[], help="build only this one; may be repeated")
     add("--again", action="append", default=[], metavar="PACKAGE", help="build it in any case")
     add("-o", "--output", type=Path, metavar="DIR", help="default: optimized/release")
-    add("--budget", metavar="TIME", default="30m", help="for timing one package (default: 30m)")
+    add_budget_argument(parser, "for timing one package")
     add_index_arguments(parser)
     add_cache_argument(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
-    if not parse_duration("--budget", args.budget):
-        parser.error("--budget is a time above 0, such as 30m")
     if not all(map(str.strip, args.python or ())):
         parser.error("--python is a version such as 3.12")
     if sys.platform != "linux":

@@ -93,10 +93,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 def _versions(published: PublishedProject, project: Project | None) -> set[Version]:
     """The locked ones, or else the newest that has a wheel of ours."""
-    locked = (
-        {each.release for each in project.lock.named(published.name) if each.release}
-        if project
-        else set()
-    )
+    named = project.lock.named(published.name) if project else []
+    locked = {each.release for each in named if each.release}
     built = [Version(file.version) for file in published.files if file.listed.name.claim.tier]
     return locked or set(sorted(built)[-1:])

@@ -25,6 +25,7 @@ from tierwheel.files import read_saved
 from tierwheel.index.client import IndexClient, api_path, connect
 from tierwheel.index.options import add_index_arguments
 from tierwheel.index.pages import listed_name
+from tierwheel.index.published import PublishedProject
 from tierwheel.locks.reading import is_lock, read_lock
 from tierwheel.ranking import ListedFile
 from tierwheel.requirements import MAX_FILE_BYTES, is_web, read_lines
@@ -49,13 +50,7 @@ def main(argv: list[str]) -> int:
         package, published = packages.get(canonicalize_name(name)), client.published(name)
         if not (package or name in needs.names or published.files or published.overlay):
             continue  # The index lists a public project that has a block.
-        # Asking for a private name that is not hosted yet would send it upstream.
-        may_ask = published.files or not package or isinstance(package.source, Download)
-        locked = needs.lock.named(name) if isinstance(needs, LockedNeeds) else []
-        may_ask = published.files or (may_ask and not any(each.source for each in locked))
-        # So would one that the lock takes from another index.
-        files = [] if package or published.files else [f for each in locked for f in each.files]
-        files = files or (client.offered(name) if may_ask else [])
+        files = _files_of(published, package, needs, client)
         survey = FleetSurvey(published, files, _fleet(args, package, project), needs)
         standings = list(survey.standings())
         hosts += [_as_json(name, standing) for standing in standings]
@@ -128,6 +123,20 @@ def _read_needs(files: Sequence[str], project: Project | None, client: IndexClie
         return client.fetch_file(name) if is_web(name) else read_saved(name, MAX_FILE_BYTES)
 
     return Needs(read_lines([(file, False) for file in files], read), client.access.tier_at)
+
+
+def _files_of(
+    published: PublishedProject, package: Package | None, needs: Needs, client: IndexClient
+) -> Sequence[ListedFile]:
+    """To ask the index for a private name that it does not host would send that name upstream."""
+    locked = needs.lock.named(published.name) if isinstance(needs, LockedNeeds) else []
+    if not published.files:
+        is_own = package and not isinstance(package.source, Download)
+        if is_own or any(each.source for each in locked):
+            return []
+        if not package and (files := [file for each in locked for file in each.files]):
+            return files
+    return client.offered(published.name)
 
 
 def _hidden(client: IndexClient, name: str) -> list[ListedFile]:

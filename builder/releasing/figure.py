@@ -8,7 +8,8 @@ import msgspec
 from builder.bench.speedups import compare
 from builder.dist import LocalFile
 from builder.optimizing.timing import Timer
-from tierwheel.results import CONFIDENCE, STOCK
+from tierwheel.errors import TierwheelError
+from tierwheel.results import CONFIDENCE, STOCK, SpeedVerdict
 
 _OURS = "all the wheels"
 
@@ -37,10 +38,14 @@ class Figure(msgspec.Struct):
 
 
 def measure_together(wheels: Sequence[LocalFile], timer: Timer, seconds: float) -> Figure:
-    """Raises if together they change the answer."""
+    """Raises if together they change the answer, or are slower."""
     paths = [wheel.path for wheel in wheels]
     timer.check(paths)
     rounds = timer.race_for_a_figure(paths, _OURS, seconds)
+    if (verdict := rounds.compare(_OURS, STOCK)).verdict is SpeedVerdict.SLOWER:
+        raise TierwheelError(
+            f"it is slower than stock ({verdict.speedup:.2f}x). Run `optimize` again"
+        )
     found = compare(rounds.cpu_seconds[_OURS], STOCK, rounds.cpu_seconds[STOCK])
     stock = median(rounds.cpu_seconds[STOCK])
     saved, low, high = (round(stock - stock / s, 4) for s in (found.speedup, found.low, found.high))

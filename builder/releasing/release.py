@@ -60,7 +60,7 @@ class Summary:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.ending.behind or self.having(State.MISSING))
+        return bool(self.ending.behind or self.having(State.MISSING) or self.having(State.BUILT))
 
     @property
     def failures(self) -> list[str]:
@@ -90,8 +90,7 @@ def release(
     assert project
     summary.ending.project = project
     _require_locked(packages, project)
-    # A build's own code may have written here, so only the recipe's packages are believed.
-    places = [p for p in staging.places() if (e := entry_at(p)) and e.package in project.rebuilt]
+    places: list[Path] = []
     if Step.BUILD in options.steps:
         require_installable(project, ())
         needs = list(plan(_narrowed(packages, options), client, runner))
@@ -103,7 +102,11 @@ def release(
                 check_token(client, ())
             workshop = Workshop(staging, client, options.cache, runner, options.seconds, others)
             summary.rows, places = workshop.make(standings)
-    else:
+    elif Step.PUBLISH in options.steps:
+        # A build's own code may have written there, so only the recipe's packages are believed.
+        places = [
+            p for p in staging.places() if (e := entry_at(p)) and e.package in project.rebuilt
+        ]
         summary.rows = [e.row for e in map(entry_at, places) if e and e.row]
     publishes = Step.PUBLISH in options.steps and not options.is_dry_run
     if publishes:
@@ -118,7 +121,7 @@ def release(
         elif changed and Step.LOCK not in options.steps:
             summary.next_command = f"{options.command} --step {Step.LOCK}"
     yield summary
-    for place in places if publishes and not summary.lock_failure else ():
+    for place in places if publishes else ():
         staging.discard(place)
 
 
