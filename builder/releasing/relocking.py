@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,9 @@ import tomlkit
 from packaging.utils import canonicalize_name
 
 from builder.environment import inherited_variables
+from builder.inputs.recipes.locking import own_location
 from builder.inputs.recipes.model import Project
+from builder.inputs.sources.locations import Folder
 from builder.publishing.fleet import hosts_of
 from tierwheel.coverage.rule import coverage
 from tierwheel.errors import TierwheelError
@@ -110,7 +113,7 @@ def _with_uv(project: Project, stale: Sequence[Stale], client: IndexClient, agai
     is_the_only_one = {each.index for each in lock.packages} <= {"", index}
     if is_the_only_one and not is_declared and not _is_elsewhere(stale[0].locked, client):
         options.append(f"--default-index={index}")  # A variable named it when the lock was made.
-    if complaint := _uv_lock(options, lock.path.parent, client):
+    if complaint := _uv_lock(options, project, client):
         raise TierwheelError(f"uv could not update {lock.path.name}: {complaint} Then run: {again}")
     after = replace(project, lock=read_lock(str(lock.path)))
     if moved := _versions(lock) ^ _versions(after.lock):
@@ -132,7 +135,7 @@ def _with_uv(project: Project, stale: Sequence[Stale], client: IndexClient, agai
         )
 
 
-def _uv_lock(options: Sequence[str], folder: Path, client: IndexClient) -> str:
+def _uv_lock(options: Sequence[str], project: Project, client: IndexClient) -> str:
     """Returns its complaint. It may build packages, and those must see no token that can write."""
     uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
     if not uv:
@@ -143,17 +146,29 @@ def _uv_lock(options: Sequence[str], folder: Path, client: IndexClient) -> str:
 
         def lock(*more: str, is_lent: bool) -> str:
             token = lend_token(client.access, Path(scratch)) if is_lent else {}
-            result = ask([uv, "lock", *options, *more], _UV_SECONDS, env | token, folder)
+            result = ask(
+                [uv, "lock", *options, *more], _UV_SECONDS, env | token, project.lock.path.parent
+            )
             said = " ".join(result.stderr.decode(errors="replace").split())[-600:]
             return f"{said.rstrip('.')}." if result.returncode else ""
 
         if not client.access.token or client.whoami()["scope"] == "read":
             return lock(is_lent=True)
         complaint = lock(is_lent=False)
-        is_solved = not complaint or not lock("--no-build", is_lent=True)
-        return (
-            "" if is_solved else f"{complaint} If uv lacks a token, save one that reads in netrc."
-        )
+        if not complaint or (_builds_no_folder(project) and not lock("--no-build", is_lent=True)):
+            return ""
+        return f"{complaint} If uv lacks a token, save one that reads in netrc."
+
+
+def _builds_no_folder(project: Project) -> bool:
+    """Even under --no-build, uv runs the backend of one whose metadata is not all stated."""
+    for locked in project.lock.packages:
+        if isinstance(place := own_location(locked, project.root), Folder):
+            settings = place.path / "pyproject.toml"
+            stated = tomllib.loads(decode(settings.read_bytes())) if settings.is_file() else {}
+            if "project" not in stated or stated["project"].get("dynamic"):
+                return False
+    return True
 
 
 def _versions(lock: Lock) -> set[str]:

@@ -62,7 +62,7 @@ jobs:
           path: optimized/release
       - run: pipx run --spec "$TIERWHEEL" tierwheel release --step publish
 
-  # It can push, so uv may build nothing here. If your lock needs that, open a pull request instead.
+  # It can push, so uv may build no package but yours. If it must, open a pull request instead.
   lock:
     needs: publish
     if: ${{ !cancelled() }}

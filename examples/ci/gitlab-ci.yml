@@ -40,7 +40,7 @@ publish:
   script:
     - tierwheel release --step publish
 
-# It can push, so uv may build nothing here. If your lock needs that, open a merge request instead.
+# It can push, so uv may build no package but yours. If it must, open a merge request instead.
 lock:
   stage: lock
   environment: lock

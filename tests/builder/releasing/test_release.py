@@ -93,7 +93,9 @@ def test_a_run_that_is_killed_at_any_step_leaves_the_lock_whole_and_the_next_goe
     uv = team.folder / "bin/uv"
     real, said = uv.resolve(), team.folder / "said"
     uv.unlink()
-    uv.write_text(f'#!/bin/sh\necho locking >>{said}\n{real} "$@"\necho locked >>{said}; sleep 1\n')
+    uv.write_text(
+        f'#!/bin/sh\necho locking >>{said}\n{real} "$@" || exit\necho locked >>{said}; sleep 1\n'
+    )
     uv.chmod(0o755)
     steps = ["environment", "compiling", "timing the tiers", "combining", "together", "sending"]
     for step in [*steps, "published", "locking", "locked"]:
