@@ -81,7 +81,7 @@ def test_routes_views_and_pages_follow(wheels, tmp_path):
             page = index.http.get(f"{view}/simple/demo/").text
             assert {tier for tier, wheel in wheels.items() if wheel.name in page} == listed
         page = index.http.get("project/demo/").text
-    assert "highway/simple/" in page
+    assert f'href="#{wheels["highway"].name}"' in page
     assert "needs lanes, ramps" in page
     assert "Unknown tier" not in page
 

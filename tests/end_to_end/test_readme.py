@@ -4,7 +4,7 @@ The commands come from its text. To end in about two minutes, and offline, these
 
 - `make` gets `--dry-run`, so its targets must exist, and do not run.
 - The example becomes a tiny service with one compiled package, which gains alike on any machine.
-  Its load counts as a long job, so that it is timed in three rounds.
+  Its load counts as a long job, which gets one build and three rounds.
 - `--upstream pypi` becomes an index on loopback, and the port a free one.
 - `python3` is the tests' own. pip finds Tierwheel's dependencies in a folder, and there is no
   compiler to fetch.
@@ -24,6 +24,7 @@ from contextlib import suppress
 import pytest
 
 from tests.builder.optimizing.conftest import Application
+from tests.builder.releasing.team import HASTE
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.end_to_end.test_distribution import PROJECT, REQUIREMENTS
 from tests.support.cpus import needs_tier
@@ -77,8 +78,9 @@ def clone(tmp_path):
     for example in re.findall(r"(?m)^cd (examples/\S+)", README):
         (clone / example / "app.py").write_text(TINY_SERVICE)
         (clone / example / "requirements.txt").write_text("tiny==1.0\nuvicorn\n")
-    with (clone / "builder/optimizing/timing.py").open("a") as timing:
-        timing.write("LONG_SECONDS = 0\n")
+    for path, line in HASTE.items():
+        with (clone / path).open("a") as module:
+            print(line, file=module)
     return clone
 
 

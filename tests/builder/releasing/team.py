@@ -12,10 +12,16 @@ from tests.support.wheels import make_wheel, sha256_of
 
 PACKAGE = Path(__file__).with_name("package")
 PYTHON = "{}.{}".format(*sys.version_info)
-# Each workload counts as a long job, so that it is timed in three rounds.
+# Each workload counts as a long job that gets one build, and so is timed in three rounds.
+HASTE = {
+    "builder/optimizing/timing.py": "MIN_SECONDS = LONG_SECONDS = 0",
+    "builder/optimizing/long_jobs.py": "_RACED_IN_A_SEARCH = 10**6",
+    "builder/toolchain/servers.py": "_REST_SECONDS = 0.1",
+}
 HASTY = f"""#!{sys.executable}
-from builder.optimizing import timing
-timing.MIN_SECONDS = timing.LONG_SECONDS = 0
+import importlib, sys
+for path, line in {HASTE}.items() if {{"optimize", "release"}} & {{*sys.argv}} else ():
+    exec(line, vars(importlib.import_module(path.removesuffix(".py").replace("/", "."))))
 if __name__ == "__main__":
     import tierwheel.__main__
 """

@@ -132,8 +132,7 @@ def test_three_commands_take_a_service_to_its_fleet_and_back(team, tmp_path):
     deploy(team.types("tierwheel rollback public --reason 'wrong colours'"))
     assert [tiers_in(folder / ".venv") for folder in hosts.values()] == [["1", "0"]] * 2
     assert locked(team) == before == {"own": "1.0", "public": "2.0", "service": "1"}
-    refused = team.types("uv sync --locked --no-cache", exit_code=1, cwd=stale)
-    assert "wrong colours" in " ".join(refused.stderr.split())
+    assert "wrong_colours" in team.types("! uv sync --locked --no-cache", cwd=stale).stderr
     assert team.release("--dry-run")[0] == {"own": "up to date", "public": "rolled back"}
     assert len(team.typed) <= 6
 
