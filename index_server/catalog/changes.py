@@ -73,38 +73,22 @@ def _stays_as_it_is(
     selection: Selection,
     selected: Sequence[HostedFile],
 ) -> bool:
-    """A multi wheel follows its tiers, but a yank of its own outlasts theirs."""
-    parts = list(filter(multi.holds, manifest.files))
-    follows = bool(selection.tier or selection.filenames) and any(map(multi.holds, selected))
-    if action is Action.RECALL:  # `served_files` has it follow, which leaves its own yank as it is.
-        return not selection.includes(multi)
+    """`served_files` has a multi wheel follow its tiers, so its own state outlasts theirs."""
+    is_taken_along = multi.filename not in selection.filenames and any(map(multi.holds, selected))
     if action is not Action.UNYANK:
-        return action is Action.YANK and follows and multi.yanked is not None
-    for part in parts:
-        if part.deleted or (part.is_withdrawn and part not in selected):
-            if selection.filenames == {multi.filename}:
-                raise Conflict(
-                    f"{multi.filename} holds the code of {part.filename}, which is withdrawn. "
-                    "Unyank that wheel, or publish a multi wheel without it"
-                )
-            return True
-    if multi.filename in selection.filenames:
+        return is_taken_along and action is not Action.DELETE
+    if not selection.tier and not selection.filenames:
         return False
-    return follows and _was_yanked_alone(multi, {part.filename for part in parts}, manifest.history)
-
-
-def _was_yanked_alone(multi: HostedFile, parts: set[str], history: Sequence[HistoryEntry]) -> bool:
-    yanked, alone = set[str](), False
-    for change in history:
-        if change.action is Action.UNYANK:
-            yanked -= set(change.files)
-        elif change.action is Action.YANK:
-            yanked |= parts.intersection(change.files)
-            alone = not yanked if multi.filename in change.files else alone
-        elif change.action is Action.RECALL:
-            yanked |= parts.intersection(change.files)
-            alone = parts.isdisjoint(change.files) if multi.filename in change.files else alone
-    return alone
+    parts = list(filter(multi.holds, manifest.files))
+    withdrawn = [part.filename for part in parts if part.is_withdrawn]
+    if withdrawn and selection.filenames == {multi.filename}:
+        raise Conflict(
+            f"{multi.filename} holds the code of {withdrawn[0]}, which is withdrawn. "
+            "Unyank that wheel, or publish a multi wheel without it"
+        )
+    # What one change did to it and to a tier ends with that tier's. Older stores have such yanks.
+    last = next((c.files for c in reversed(manifest.history) if multi.filename in c.files), ())
+    return is_taken_along and not any(part.filename in last for part in parts)
 
 
 def merge(manifest: Manifest, other: Manifest, new_files: Sequence[HostedFile]) -> Manifest:

@@ -94,15 +94,23 @@ def _join_releases(manifest: Manifest, files: Sequence[HostedFile], by: str) -> 
     earlier = defaultdict(list)
     for file in manifest.live_files:
         if not file.recalled:  # A recall is of builds, and the next one is meant to replace them.
-            earlier[Version(file.version)].append(file.yanked)
+            earlier[Version(file.version)].append(file)
     for version in sorted({Version(file.version) for file in files}):
-        release = [file for file in files if Version(file.version) == version]
+        release, before = [f for f in files if Version(f.version) == version], earlier[version]
         manifest = changes.add_files(manifest, release, by)
-        if (yanks := earlier[version]) and None not in yanks:
-            for file in release:
+        if not before or any(file.yanked is None for file in before):
+            continue
+        for file in release:
+            # Upstream's copy is still served, so on an overlay a yank is of builds too.
+            if not manifest.overlay or _rebuild_of(file) <= max(map(_rebuild_of, before)):
                 alone = changes.Selection(version, filenames=frozenset({file.filename}))
-                manifest = changes.withdraw(manifest, Action.YANK, alone, by, yanks[0] or "")
+                reason = before[0].yanked or ""
+                manifest = changes.withdraw(manifest, Action.YANK, alone, by, reason)
     return manifest
+
+
+def _rebuild_of(file: HostedFile) -> int:
+    return file.listed.name.claim.rebuild
 
 
 def _only_project(uploads: Sequence[Distribution]) -> NormalizedName:

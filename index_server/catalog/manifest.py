@@ -190,10 +190,7 @@ class Manifest(ProjectDocument, frozen=True):
 
     @property
     def served_files(self) -> list[HostedFile]:
-        """A multi wheel counts as yanked, or recalled, while a wheel whose code it holds is.
-
-        A yank writes that down too. A recall and a merge of stores do not.
-        """
+        """A multi wheel counts as yanked, or recalled, while a wheel whose code it holds is."""
         withdrawn = defaultdict(list)
         for file in self.files:
             if file.is_withdrawn:

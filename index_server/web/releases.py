@@ -28,7 +28,7 @@ class ShownFile:
     hosted: HostedFile | None = None
     # Where the store has it. A page never asks upstream for a file.
     metadata: Blob | None = None
-    # The latest yank, recall or deletion that names it.
+    # The latest yank, recall or deletion. None for a multi wheel that only follows a tier.
     withdrawal: HistoryEntry | None = None
     is_blocked: bool = False
 
@@ -151,10 +151,10 @@ def releases_of(project: Project) -> list[ShownRelease]:
             file.listed,
             hosted=file,
             metadata=None if file.deleted else file.metadata,
-            withdrawal=withdrawals.get(file.filename),
+            withdrawal=withdrawals.get(file.filename) if file is stored else None,
             is_blocked=bool(block_of(Version(file.version))),
         )
-        for file in manifest.served_files
+        for stored, file in zip(manifest.files, manifest.served_files, strict=True)
     }
     for listed in project.files() if project.mirrored.files else ():
         metadata = cached.get(listed.filename + METADATA_SUFFIX)

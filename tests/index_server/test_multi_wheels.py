@@ -10,7 +10,7 @@ from index_server.catalog.manifest import Action
 from index_server.catalog.overlays import Publisher
 from index_server.options import Options
 from index_server.storage.opening import open_store
-from tests.index_server.web.conftest import CLEAN, grid, text, visit
+from tests.index_server.web.conftest import CLEAN, grid, text, texts, visit
 from tests.support.multi import make_multi
 from tests.support.wheels import make_release, make_wheel, sha256_of
 from tierwheel.index.pages import read_page
@@ -50,7 +50,7 @@ def test_it_is_yanked_and_unyanked_with_a_tier_in_one_change(client, parts, mult
     choice = {"tier": "avx512"} if by == "tier" else {"file": parts[2].name}
     answer = client.withdraw("yank", reason="wrong sums", **choice).json()
     assert [file["yank_reason"] for file in answer["files"]] == ["wrong sums"] * 2
-    assert answer["history"][-1]["files"] == [parts[2].name, multi.name]
+    assert answer["history"][-1]["files"] == [parts[2].name]
     assert builds(client) == ["1baseline"]
     client.withdraw("unyank", **choice)
     assert builds(client) == ["1multi", "1baseline"]
@@ -90,13 +90,35 @@ def test_it_cannot_be_unyanked_while_one_of_its_tiers_is_yanked(client, parts, m
     assert (refused.status_code, parts[1].name in refused.text) == (409, True)
 
 
-def test_its_own_yank_outlasts_a_tier_s(client, multi):
+@pytest.mark.parametrize("action", ["yank", "recall"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_its_own_yank_outlasts_a_tier_s(client, multi, action, is_first):
+    if not is_first:
+        client.withdraw(action, tier="avx2", reason="slow")
     client.withdraw("yank", file=multi.name, reason="too large")
-    client.withdraw("yank", tier="avx2", reason="slow")
+    client.withdraw(action, tier="avx2", reason="slow")
     client.withdraw("unyank", tier="avx2")
     assert [file["yanked"] for file in client.files()] == [False, False, "too large", False]
     client.withdraw("unyank")
     assert builds(client)[0] == "1multi"
+
+
+def test_one_change_that_named_it_beside_a_tier_ends_with_that_tier_s_yank(client, parts, multi):
+    """Earlier releases stored each yank of a tier that way."""
+    client.withdraw("yank", files=[parts[1].name, multi.name])
+    client.withdraw("yank", tier="avx512")
+    client.withdraw("unyank", tier="avx2")
+    assert builds(client) == ["1baseline"]
+    client.withdraw("unyank", tier="avx512")
+    assert builds(client) == ["1multi", "1baseline"]
+
+
+def test_the_page_does_not_date_a_tier_s_yank_by_an_earlier_one_of_its_own(client, multi):
+    client.withdraw("yank", file=multi.name)
+    assert "Yanked" in texts(visit(client).find(id=multi.name), "dt")
+    client.withdraw("unyank")
+    client.withdraw("yank", tier="avx2")
+    assert "Yanked" not in texts(visit(client).find(id=multi.name), "dt")
 
 
 def test_one_that_arrives_after_its_tier_was_yanked_is_yanked_until_that_returns(client, parts):
@@ -123,11 +145,11 @@ def manifest(tmp_path_factory):
         st.tuples(st.sampled_from([Action.YANK, Action.UNYANK]), st.sampled_from([None, *TIERS]))
     )
 )
-def test_the_store_has_it_yanked_exactly_while_one_of_its_tiers_is(manifest, steps):
+def test_it_is_yanked_exactly_while_one_of_its_tiers_is(manifest, steps):
     for action, tier in steps:
         selection = Selection(Version("1.0"), tier and parse_tier(tier))
         manifest = withdraw(manifest, action, selection, "ci")
-        *parts, multi = manifest.files
+        *parts, multi = manifest.served_files
         assert multi.is_withdrawn == any(part.is_withdrawn for part in parts)
 
 

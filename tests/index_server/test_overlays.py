@@ -205,3 +205,16 @@ def test_an_adopted_original_is_listed_only_for_the_tier_that_it_needs(
     listed = {tier: client.get(f"/{tier}/simple/demo/").text for tier in ("baseline", "avx2")}
     assert original.name in listed["avx2"]
     assert (original.name in listed["baseline"]) == is_for_any_cpu
+
+
+@pytest.mark.parametrize("is_overlay", [True, False])
+def test_a_rebuild_mends_an_overlay_s_only_tier_and_a_late_wheel_does_not(
+    client, sdist, made_from, is_overlay
+):
+    ask(client, is_overlay)
+    client.published(made_from(sdist))
+    client.withdraw("yank", tier="avx2", reason="wrong results")
+    (late,) = client.published(made_from(sdist, "avx512"))
+    (rebuild,) = client.published(made_from(sdist, build="3avx2_r02"))
+    yanked = {file["filename"]: bool(file["yanked"]) for file in client.files()}
+    assert (yanked[late.name], yanked[rebuild.name]) == (True, not is_overlay)
