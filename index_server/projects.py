@@ -141,7 +141,7 @@ class Projects:
         # Told of each write, for caches that lie in front of this one.
         self.on_write: Callable[[], None] = lambda: None
         remote = self.hosted.overlays.remote
-        self._mirror = Mirror(store, remote, options) if remote else None
+        self._mirror = Mirror(store, remote, options, self.hosted.refuse_lost) if remote else None
 
     async def names(self, caller: Caller) -> list[NormalizedName]:
         """Hosted projects alone: upstream's list is too large to be of use."""

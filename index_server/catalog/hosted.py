@@ -12,7 +12,7 @@ from index_server.catalog import admission, changes
 from index_server.catalog.distributions import Distribution
 from index_server.catalog.manifest import Action, HostedFile, Manifest
 from index_server.catalog.overlays import Overlays, Publisher
-from index_server.errors import BadRequest
+from index_server.errors import BadRequest, Damaged
 from index_server.lanes import METADATA
 from index_server.options import Options
 from index_server.storage.interface import Store
@@ -56,6 +56,14 @@ class HostedProjects:
 
         self.repository.commit(project, read, commit)
         return list(stored)
+
+    def refuse_lost(self, project: NormalizedName) -> None:
+        """With no manifest a name counts as upstream's, where a stranger may own it."""
+        if self.repository.stored(project) and not self.repository.read(project).version:
+            raise Damaged(
+                f"{project} has files in the store but no manifest. If its first publish is "
+                "running, wait; if that failed, publish it again. Otherwise the manifest is lost"
+            )
 
     def _heal(self, manifest: Manifest, uploads: Sequence[Distribution]) -> None:
         """A file that is published again replaces the store's copy, if that is damaged."""

@@ -59,7 +59,11 @@ class _Look(Flight[_Rest]):
 
 
 class Mirror:
-    def __init__(self, store: Store, remote: Remote, options: Options) -> None:
+    def __init__(
+        self, store: Store, remote: Remote, options: Options, vet: Callable[[NormalizedName], None]
+    ) -> None:
+        """`vet` may refuse a name, before upstream is asked for one that it has not given yet."""
+        self._vet = vet
         self._repository = upstream_repository(store)
         self._store, self._remote, self._options = store, remote, options
         self.listings = FreshProjects(self._repository)
@@ -147,7 +151,9 @@ class Mirror:
         return _Rest(monotonic() + ttl)
 
     def _store_page(self, project: NormalizedName, look: _Look) -> None:
-        absent = self._repository.read(project).value.statuses_of_absence(self._options)
+        if not (known := self._repository.read(project).value).can_serve:
+            self._vet(project)
+        absent = known.statuses_of_absence(self._options)
         page = self._remote.page_of(project, absent, look.note_arrival)
         self._repository.update(project, lambda old: old.showing(page))
         if page.files and not self._has_noted_origin:

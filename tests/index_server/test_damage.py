@@ -162,6 +162,31 @@ def test_a_manifest_is_rolled_back_on_request_and_no_later_file_is_lost(
     assert later.read_bytes() in [(store.root / key).read_bytes() for key in report["set_aside"]]
 
 
+def test_upstream_does_not_stand_in_for_a_project_whose_manifest_is_lost(
+    client, serve, store, backup, repair, upstream, tmp_path
+):
+    (ours,) = client.published(make_wheel(tmp_path))
+    strangers = upstream.add(version="9.0")
+    Copier(store, backup).copy()
+    (store.root / "projects" / "demo.json").unlink()
+    replica = serve(store, upstream=upstream.url)
+    for path in ("/simple/demo/", f"/files/demo/{sha256_of(strangers)}/{strangers.name}"):
+        assert replica.get(path).status_code == 500
+    assert not upstream.requests
+    repair("--from", backup.root, "--roll-back")
+    assert serve(store, upstream=upstream.url).filenames() == [ours.name]
+
+
+def test_a_failed_first_publish_keeps_no_served_project_from_upstream(
+    serve, store, upstream, every_request_is_answered_anew
+):
+    client = serve(store, upstream=upstream.url, upstream_ttl=0)
+    first = upstream.add()
+    assert client.filenames() == [first.name]
+    hosted_repository(store).put_chunks("demo", [b"left by a kill"])
+    assert [upstream.add(version="2.0").name, first.name] == client.filenames()
+
+
 ON_A_FULL_DISK = """
 import contextlib, pathlib, sys
 from datetime import timedelta
