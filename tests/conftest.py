@@ -32,6 +32,7 @@ def isolated_settings(tmp_path_factory):
             "XDG_CONFIG_HOME": home / "config",
             "XDG_CACHE_HOME": home / "cache",
             "NETRC": home / "netrc",
+            "TIERWHEEL_PORT": "0",
             "PIP_INDEX_URL": (home / "no-index").as_uri(),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",

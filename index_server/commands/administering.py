@@ -7,9 +7,10 @@ import argparse
 import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from index_server.commands.values import operator, store_location
+from index_server.commands.values import add_store_argument, operator, store_location
 from index_server.errors import NameInUse, NotFound
 from tierwheel.console import CommandParser, progress, warn
 from tierwheel.errors import TierwheelError, UsageError
@@ -27,11 +28,7 @@ def run_action(
 ) -> int:
     for action in actions:
         place = action.add_mutually_exclusive_group()
-        place.add_argument(
-            "--store",
-            metavar="DIR|s3://BUCKET/PREFIX",
-            help="work on this store (default: TIERWHEEL_STORE, or else ./tierwheel-store)",
-        )
+        add_store_argument(place)
         place.add_argument("--index", metavar="URL", help="ask this index, with an admin's token")
         add_token_argument(action)
     args = parser.parse_args(argv)
@@ -61,32 +58,38 @@ def administration(
         raise UsageError("--token is for an index. Add --index URL")
     try:
         from index_server.access.administration import Administration
-        from index_server.storage.opening import NoStore, first_token_command, open_store
+        from index_server.storage.opening import NoStore, open_store
     except ModuleNotFoundError as error:
         raise TierwheelError(
             f"working on a store needs the 'server' extra ({error.name} is missing). "
             "Pass --index URL, or run: pip install 'tierwheel[server]'"
         ) from error
-    location = store_location(args)
-    # Where an index is set and a store is not, the index is more likely what was meant.
-    index = None if setting("store", args.store) else setting("index")
+    location, index = store_location(args), setting("index")
     try:
         store = open_store(location)
     except NoStore as error:
-        if index or not create:
-            raise UsageError(
-                f"there is no store at {location}. To ask a running index, add --index "
-                f"{shlex.quote(index or 'URL')}, or pass --store with the place that `serve` "
-                f"printed. A new index begins with: {first_token_command(location)}"
-            ) from error
+        if not create or _may_be_in_the_wrong_folder(location):
+            url = shlex.quote(index or "URL")
+            raise UsageError(f"to ask a running index, add --index {url}, since {error}") from error
         store = open_store(location, create=True)
-        warn(
-            "this token is for that new store alone. For an index that is already running, "
-            "pass --index URL, or --store with the place that `serve` printed"
-        )
-    if index:
-        progress(f"working on the store ./{location}")
+        warn("this token is for that new store alone. For a running index, pass --index URL")
+    if index and not setting("store", args.store):
+        progress(f"working on the store {store}")
     return Administration(store, operator())
+
+
+def _may_be_in_the_wrong_folder(location: str) -> bool:
+    """Whether the place is relative, and an index seems to exist already."""
+    from index_server.commands.serve import address_of
+    from index_server.serving import listen
+
+    if "://" in location or Path(location).expanduser().is_absolute():
+        return False
+    try:
+        listen(*address_of()).close()
+    except TierwheelError:  # Its port is taken, so `serve` could not use a new store either.
+        return True
+    return bool(setting("index") or setting("token"))
 
 
 def parse_expiry(typed: str | None) -> str | None:

@@ -22,8 +22,7 @@ from tierwheel.settings import setting, switch
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     options = _options(args)
-    host = (setting("host", args.host) or "127.0.0.1").strip("[]")
-    port = _parse_count("--port", setting("port", args.port) or "8080", range(65536))
+    host, port = address_of(args.host, args.port)
     workers = _parse_count("--workers", setting("workers", args.workers) or "1", range(1, 257))
     location = store_location(args)
 
@@ -33,6 +32,11 @@ def main(argv: list[str]) -> int:
         print(f"http://{address}:{listener.getsockname()[1]}{options.prefix}/", flush=True)
         serve(listener, location, options, workers)
     return 0
+
+
+def address_of(host: str | None = None, port: str | None = None) -> tuple[str, int]:
+    number = _parse_count("--port", setting("port", port) or "8080", range(65536))
+    return (setting("host", host) or "127.0.0.1").strip("[]"), number
 
 
 def _parser() -> CommandParser:

@@ -9,7 +9,7 @@ from tierwheel.settings import setting
 DEFAULT_STORE = "tierwheel-store"
 
 
-def add_store_argument(parser: argparse.ArgumentParser) -> None:
+def add_store_argument(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--store",
         metavar="DIR|s3://BUCKET/PREFIX",
