@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tierwheel.console import CommandParser, printable, progress, warn
@@ -102,7 +101,6 @@ def _outcomes(release: Sequence[ListedFile], withdrawn: Sequence[PublishedFile])
     yanked = (ours[file.filename] for file in withdrawn if file.state == "yanked")
     after = [*others.values(), *(replace(file, yanked="") for file in yanked)]
 
-    pin = SpecifierSet(f"=={withdrawn[0].version}")
-    served = coverage(before, (replace(host, versions=pin) for host in every_host(before)))
+    served = coverage(before, every_host(before, Version(withdrawn[0].version)))
     hosts = (found.host for found in served if any(f.filename in ours for f in found.taken))
     return list(dict.fromkeys(in_words(found.taken) for found in coverage(after, hosts)))

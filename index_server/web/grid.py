@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
-from packaging.specifiers import SpecifierSet
-
 from index_server.web.releases import ShownRelease
 from tierwheel.coverage.hosts import Band, every_host, joined, tiers_of
 from tierwheel.coverage.rule import Delivery, coverage
@@ -52,8 +50,8 @@ class Grid:
     """For hosts that pin the release, as the page's commands do."""
 
     def __init__(self, release: ShownRelease) -> None:
-        files, pin = [file.listed for file in release.files], SpecifierSet(f"=={release.version}")
-        hosts = list(islice(every_host(files), MAX_WORK // len(files) + 1))
+        files = [file.listed for file in release.files]
+        hosts = list(islice(every_host(files, release.version), MAX_WORK // len(files) + 1))
         self.is_too_large = len(hosts) * len(files) > MAX_WORK
         self.tiers = tiers_of(files)
         self.rows: list[GridRow] = []
@@ -61,7 +59,7 @@ class Grid:
             return
         listed = [file.listed for file in release.files if file.is_listed]
         gone = [file.listed for file in release.files if not file.is_listed]
-        deliveries = coverage(listed, (replace(host, versions=pin) for host in hosts), gone)
+        deliveries = coverage(listed, hosts, gone)
         for _, of_one_system in groupby(deliveries, lambda found: found.host.system.family):
             rows = _rows(of_one_system)
             above = [Platform.parse(row.system.tag) for row in self.rows]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from index_server.web.grid import Grid, GridRow
 from tierwheel.coverage.rule import Delivery
 from tierwheel.ranking import ListedFile
+from tierwheel.tiers import BASELINE
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,13 @@ class Offer:
     # The hosts that the promise is for. The table speaks for the rest.
     row: GridRow
     file: ListedFile
+
+    @property
+    def lacks_multi(self) -> bool:
+        """Whether it was left out, withdrawn or never made."""
+        on_any_cpu = self.row.cells[0].best
+        has_multi = on_any_cpu and on_any_cpu.contains and on_any_cpu.yanked is None
+        return self.file.tier != BASELINE and not has_multi
 
 
 def offer_of(grid: Grid) -> Offer | None:

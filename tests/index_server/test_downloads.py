@@ -152,6 +152,12 @@ def test_the_page_adds_up_the_systems_of_one_python(client, tmp_path):
     )
 
 
+def test_downloads_of_baseline_get_no_all_clear(client, tmp_path):
+    client.get(path_to(*client.published(make_wheel(tmp_path, tier="baseline"))))
+    page = visit(client)
+    assert (texts(page, ".downloads li > strong"), page.select(".reach")) == (["100%"], [])
+
+
 def test_each_replica_shows_its_own_count(serve, store, tmp_path):
     busy, idle = serve(store), serve(store)
     busy.get(path_to(*busy.published(make_wheel(tmp_path))))

@@ -11,6 +11,7 @@ from itertools import product, zip_longest
 
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
+from packaging.version import Version
 
 from tierwheel.ranking import ListedFile
 from tierwheel.tiers import BASELINE, TIERS, Tier, in_order
@@ -24,6 +25,8 @@ _OTHERS = {"linux": "Linux", "win": "Windows", "win32": "Windows 32-bit", "any":
 _FIRST_FREE_THREADED = (3, 13)
 # Their sys_platform, platform_system and os_name.
 _SYSTEMS = {"macosx": ("darwin", "Darwin", "posix"), "win": ("win32", "Windows", "nt")}
+# After `>=` or `<`, the answer changes at that version alone.
+_PYTHON_IN_CONDITION = re.compile(r"(>=|<)?(?<![\d.])3\.(\d\d?)\b(?:\.(\d\d?)\b)?")
 # What an sdist is for.
 _ANYWHERE = Tag("py3", "none", "any")
 
@@ -112,14 +115,14 @@ def plain_host(python: str, platform: str) -> HostKind:
     return HostKind(BASELINE, replace(band, first=(*band.first, 99)), system)
 
 
-def every_host(files: Sequence[ListedFile]) -> Iterator[HostKind]:
+def every_host(files: Sequence[ListedFile], pin: Version | None = None) -> Iterator[HostKind]:
     """By system, with the catch-alls last, then Python, the system's version and the tier."""
-    tiers = tiers_of(files)
+    tiers, versions = tiers_of(files), SpecifierSet(f"=={pin}" if pin else "")
     for systems in systems_for({tag.platform for file in files for tag in _tags_of(file)}):
         newest = Platform.parse(systems[-1].tag)
         pythons = _pythons_for([file for file in files if _is_made_for(newest, file)])
         for python, system, tier in product(pythons, systems, tiers):
-            if (kind := HostKind(tier, python, system)).has_its_tier:
+            if (kind := HostKind(tier, python, system, versions)).has_its_tier:
                 yield kind
 
 
@@ -181,10 +184,11 @@ def _pythons_for(files: Sequence[ListedFile]) -> list[Band]:
 
 def _mentioned_in(conditions: Iterable[str]) -> Iterator[Number]:
     """Each Python at which a condition such as `>=3.11.8` or `>3.11` may change its answer."""
-    for minor, patch in re.findall(r"(?<![\d.])3\.(\d\d?)\b(?:\.(\d\d?)\b)?", " ".join(conditions)):
+    for edge, minor, patch in _PYTHON_IN_CONDITION.findall(" ".join(conditions)):
         start, level = (3, int(minor)), int(patch or 0)
         yield (*start, level) if level else start
-        yield from (start, (*start, level + 1), (3, min(start[1] + 1, 99)))
+        if not edge:
+            yield from (start, (*start, level + 1), (3, min(start[1] + 1, 99)))
 
 
 def _tags_of(file: ListedFile) -> Iterable[Tag]:

@@ -74,9 +74,7 @@ def test_a_rebuild_marks_the_old_bar_and_its_results_take_the_charts_place(
 ):
     measure({"baseline": 1, "avx2": 0.5})
     (rebuild,) = client.published(make_wheel(tmp_path, tier="avx2", build="3avx2_r02"))
-    assert texts(visit(client), ".outdated .remarks") == [
-        "Replaced by a rebuild, which hosts now get"
-    ]
+    assert texts(visit(client), ".outdated .remarks") == ["Replaced by a rebuild"]
 
     wheels = [make_wheel(tmp_path, tier="baseline"), rebuild]
     results = make_results(wheels, {"baseline": 1, "avx2": 0.25}, date="2026-03-01T00:00:00Z")

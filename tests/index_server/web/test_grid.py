@@ -45,7 +45,7 @@ def test_each_host_has_one_row_that_says_what_it_gets(client, tmp_path):
         ("CPython 3.11 Linux x86-64, glibc 2.17 to 2.27", baseline),
         ("CPython 3.11 Linux x86-64, glibc 2.28+", avx2),
         ("CPython 3.9 to 3.10 Linux x86-64, glibc 2.17+", baseline),
-        ("Python 3 Any other host", ["sdist built on the host"] * 3),
+        ("Python 3 Any other host", ["sdist built on the host"]),
     ]
 
 

@@ -74,7 +74,7 @@ def test_an_overlay_with_avx2_alone_names_who_builds_the_sdist_and_after_a_yank_
     (avx2,) = project.publish(TAG, "3avx2")
     assert look() == {
         f"{GLIBC} 2.17+": ["stock unaudited", "avx2 audited", "avx2 no avx512 wheel"],
-        "Python 3 Any other host": ["sdist built on the host"] * 3,
+        "Python 3 Any other host": ["sdist built on the host"],
     }
     assert offer(page) == ("tierwheel", avx2.name)
     project.withdraw("yank", tier="avx2")
@@ -171,7 +171,7 @@ def test_a_multi_wheel_that_was_left_out_is_said_to_be(overlays, name, look, pag
     results = make_results([*parts, multi], {"baseline": 1, "avx2": 0.5, "multi": 2})
     post_results(overlays, results).raise_for_status()
     look()
-    expect(page.locator("#left-out")).to_be_visible()
+    expect(page.locator("#left-out a")).to_be_visible()
     expect(page.locator(".chart .slower")).to_contain_text("multi")
     overlays.upload(multi)
     look()

@@ -131,6 +131,28 @@ def test_the_command_is_the_one_that_suits_most_people(client, tmp_path):
     assert facts(visit(client), multi)["Contains"] == "baseline avx2 avx512"
 
 
+def test_a_missing_multi_wheel_is_shown_though_none_was_measured(client, tmp_path):
+    def is_shown():
+        return bool(visit(client).select("#left-out"))
+
+    parts = make_release(tmp_path)
+    client.published(parts[0])
+    assert not is_shown()
+    client.published(*parts[1:])
+    assert is_shown()
+    (multi,) = client.published(make_multi(parts))
+    assert not is_shown()
+    client.withdraw("yank", file=multi.name)
+    assert is_shown()
+
+
+def test_one_reason_for_a_yank_and_a_recall_is_given_once(client, tmp_path):
+    client.published(*make_release(tmp_path))
+    client.withdraw("yank", reason="wrong sums")
+    client.withdraw("recall", tier="avx2", reason="wrong sums")
+    assert texts(visit(client), ".notice q") == ["wrong sums"]
+
+
 def test_with_no_baseline_there_is_no_command_for_any_cpu(client, tmp_path):
     client.published(make_wheel(tmp_path, tier="avx2"))
     page = visit(client)
@@ -319,14 +341,16 @@ def mirror(serve, store, tmp_path):
 def test_an_upstream_project_has_a_page_that_downloads_nothing(mirror):
     page = visit(mirror)
     assert text(page, ".heading") == "demo 2.0 baseline From upstream"
-    assert grid(page)[ROW][:2] == ["stock unaudited", "stock no avx2 wheel"]
+    assert grid(page)[ROW] == ["stock unaudited"]
     assert mirror.asked == ["/demo/"]
 
 
 def test_versions_in_their_cooldown_are_named_and_not_offered(mirror, serve, store):
     cautious = serve(store, upstream=mirror.upstream, cooldown=timedelta(days=3))
     page = visit(cautious)
-    assert texts(page, ".notice code") == ["tierwheel allow demo==2.0", "tierwheel allow demo==1.0"]
+    assert texts(page, ".notice code") == [
+        f"tierwheel allow demo=={version} --index http://testserver/" for version in ("2.0", "1.0")
+    ]
     assert not page.select("#install")
     cautious.post("/api/v1/projects/demo/releases/1.0/allow", json={}).raise_for_status()
     assert text(visit(cautious), "h1") == "demo 1.0"

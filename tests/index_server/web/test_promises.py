@@ -79,7 +79,7 @@ def cell_of(page, tier, python=sys.version_info[:3], system="Linux x86-64, glibc
     """This host's by default. A tier with no column of its own fares as the one below it."""
     glibc = tuple(map(int, platform.libc_ver()[1].split(".")))
     cells = cells_for(page, python, system, glibc if version is None else version)
-    return cells.get(tier, cells.get("baseline"))
+    return cells.get(tier) or cells.get("baseline") or cells.get("any")
 
 
 def command_on(page):
