@@ -53,7 +53,9 @@ def withdraw(
 ) -> Manifest:
     """Yank, recall, unyank or delete."""
     selected = selection.among(manifest.files)
-    present = {file.filename for file in selected if action is Action.DELETE or not file.deleted}
+    if action is not Action.DELETE:
+        selected = [file for file in selected if not file.deleted]
+    present = {file.filename for file in selected}
     if not present or selection.filenames - present:
         absent = Selection(selection.version, selection.tier, selection.filenames - present)
         raise NotFound(f"this project has no {absent}. See `tierwheel list NAME`")
@@ -153,7 +155,7 @@ def _apply(manifest: Manifest, change: HistoryEntry) -> Manifest:
 
 
 def _after(file: HostedFile, action: Action, reason: str) -> HostedFile:
-    if file.deleted or action is Action.DELETE:
+    if action is Action.DELETE:
         return replace(file, deleted=True)
     if action is Action.UNYANK:
         return replace(file, yanked=None, recalled=False)

@@ -18,6 +18,7 @@ from index_server.options import Options
 from index_server.storage.interface import Store
 from index_server.storage.repository import Repository
 from index_server.storage.spool import chunks_of_file
+from tierwheel.wheels.name import MAX_REBUILD
 
 MAX_SUMMARY_LENGTH = 512
 
@@ -106,14 +107,12 @@ def _join_releases(manifest: Manifest, files: Sequence[HostedFile], by: str) -> 
     for version in sorted({Version(file.version) for file in files}):
         release, before = [f for f in files if Version(f.version) == version], earlier[version]
         manifest = changes.add_files(manifest, release, by)
-        if not before or any(file.yanked is None for file in before):
-            continue
-        for file in release:
-            # Upstream's copy is still served, so on an overlay a yank is of builds too.
-            if not manifest.overlay or _rebuild_of(file) <= max(map(_rebuild_of, before)):
-                alone = changes.Selection(version, filenames=frozenset({file.filename}))
-                reason = before[0].yanked or ""
-                manifest = changes.withdraw(manifest, Action.YANK, alone, by, reason)
+        if before and all(file.yanked is not None for file in before):
+            # Upstream's copy is still served, so on an overlay a rebuild may mend the yank too.
+            last = max(map(_rebuild_of, before)) if manifest.overlay else MAX_REBUILD
+            if late := frozenset(f.filename for f in release if _rebuild_of(f) <= last):
+                selection, reason = changes.Selection(version, None, late), before[0].yanked or ""
+                manifest = changes.withdraw(manifest, Action.YANK, selection, by, reason)
     return manifest
 
 

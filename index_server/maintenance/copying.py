@@ -148,17 +148,9 @@ def _lacks(listing: Listing, filename: str, blob: Blob) -> bool:
 
 def _merged(manifest: Manifest, source: Manifest, new_files: list[HostedFile]) -> Manifest:
     merged = changes.merge(manifest, source, new_files)
-    # A deleted file takes no more changes, so one that waited for its release would miss it.
-    gone = {file.filename: file for file in source.files if file.deleted}
-    files = [
-        replace(file, yanked=theirs.yanked, recalled=theirs.recalled)
-        if file.deleted and (theirs := gone.get(file.filename))
-        else file
-        for file in merged.files
-    ]
     # Files come a release at a time, and keep the source's order.
     places = {file.filename: place for place, file in enumerate(source.files)}
-    files.sort(key=lambda file: places.get(file.filename, len(places)))
+    files = sorted(merged.files, key=lambda file: places.get(file.filename, len(places)))
     return replace(merged, files=tuple(files))
 
 

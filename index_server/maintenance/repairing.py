@@ -1,8 +1,7 @@
 """Restores what `verify` finds. A blob only ever gets bytes that have its hash."""
 
-import hashlib
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,7 +83,10 @@ class Repairer:
             with suppress(DamagedDocument):
                 if found := backup.read(key):
                     blobs = repository.within(backup).read(name).value.blobs.values()
-                    self._set_unknown_aside(repository, name, {blob.sha256 for blob in blobs})
+                    known = {blob.sha256 for blob in blobs}
+                    # The rest may be of later releases, and gc would take them from now on.
+                    for stored in repository.stored(name):
+                        self._set_aside(stored, self._store.chunks(stored), unless=known)
                     self._replace(key, found[0])
                     self._repaired.restored.append(f"{key}, from {backup}")
                     return
@@ -101,19 +103,9 @@ class Repairer:
         except LostRace:
             raise Conflict(f"{key} changed during its repair. Run it again") from None
 
-    def _set_unknown_aside(
-        self, repository: Repository[Any], name: NormalizedName, known: set[str]
-    ) -> None:
-        """They may be of later releases, and gc would take them once no document names them."""
-        for key in repository.stored(name):
-            digest = hashlib.sha256()
-            for chunk in self._store.chunks(key):
-                digest.update(chunk)
-            if digest.hexdigest() not in known:
-                self._set_aside(key, self._store.chunks(key))
-
-    def _set_aside(self, key: str, chunks: Iterable[bytes]) -> None:
+    def _set_aside(self, key: str, chunks: Iterable[bytes], unless: Container[str] = ()) -> None:
         with Spool(self._store) as spool:
             spool.fill(chunks)
-            self._store.put(SET_ASIDE_PREFIX + key, spool.path)
-        self._repaired.set_aside.append(SET_ASIDE_PREFIX + key)
+            if spool.sha256 not in unless:
+                self._store.put(SET_ASIDE_PREFIX + key, spool.path)
+                self._repaired.set_aside.append(SET_ASIDE_PREFIX + key)

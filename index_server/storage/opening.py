@@ -48,7 +48,7 @@ def open_store(location: str, *, create: bool = False) -> Store:
     return store
 
 
-def first_token_command(store: Store | str) -> str:
+def first_token_command(store: Store) -> str:
     return f"tierwheel token create admin --scope admin --store {shlex.quote(str(store))}"
 
 
