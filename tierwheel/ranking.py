@@ -18,7 +18,7 @@ from tierwheel.wheels.tags import overlap
 Merit = tuple[int, bool, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ListedFile:
     """A file on a project's page."""
 
@@ -49,10 +49,10 @@ class ListedFile:
     def sha256(self) -> str | None:
         return self.digests.get("sha256")
 
-    @cached_property
+    @property
     def tier(self) -> Tier:
         """Where the build tag and the stated tier disagree, the one that asks more."""
-        claimed = self.name.claim.tier
+        claimed = self.name.build and self.name.claim.tier
         return highest([self.stated_tier, claimed]) if claimed else self.stated_tier
 
     @property
@@ -63,7 +63,7 @@ class ListedFile:
     def label(self) -> str:
         return "stock" if self.is_stock else MULTI if self.name.claim.is_multi else self.tier.name
 
-    @cached_property
+    @property
     def merit(self) -> Merit:
         return merit_of(None if self.is_stock else self.tier, self.name.claim)
 

@@ -16,6 +16,24 @@ API_VERSION = "1.4"
 _API_VERSION_WITHOUT_SIZES = "1.0"
 
 
+class _Entry(msgspec.Struct, kw_only=True, omit_defaults=True, rename="kebab", gc=False):
+    """A file in JSON."""
+
+    filename: str
+    url: str
+    hashes: dict[str, str]
+    requires_python: str = ""
+    # Its older name, dist-info-metadata, crashes pip before 23.2 when it is in JSON.
+    core_metadata: dict[str, str] | bool
+    size: int | None = None
+    upload_time: str | None = None
+    yanked: str | bool
+    provenance: str = ""
+    tier: str = msgspec.field(name="_tier")
+    contains: list[str] | None = msgspec.field(default=None, name="_contains")
+    cpu_features: tuple[str, ...] | None = msgspec.field(default=None, name="_cpu-features")
+
+
 def render_root(names: Sequence[str], media_type: str) -> bytes:
     if media_type == JSON:
         projects = [{"name": name} for name in names]
@@ -53,26 +71,24 @@ def _url(root: str, file: ListedFile) -> str:
     return root + path_of(file).replace("+", "%2B")  # Some proxies take a bare + for a space.
 
 
-def _entry(file: ListedFile, url: str, spellings: Mapping[str, str]) -> dict[str, object]:
-    sha256 = (file.metadata_digests or {}).get("sha256")
-    metadata = {"sha256": sha256} if sha256 else file.metadata_digests is not None
+def _entry(file: ListedFile, url: str, spellings: Mapping[str, str]) -> _Entry:
+    filename, sha256, tier = file.filename, file.sha256, file.tier
+    metadata = (file.metadata_digests or {}).get("sha256")
     uploaded_at = file.uploaded_at and file.uploaded_at.astimezone(UTC)
-    entry = {
-        "filename": spellings.get(file.filename, file.filename),
-        "url": url,
-        "hashes": {"sha256": file.sha256} if file.sha256 else {},
-        "requires-python": file.requires_python or None,
-        # Its older name, dist-info-metadata, crashes pip before 23.2 when it is in JSON.
-        "core-metadata": metadata,
-        "size": file.size,
-        "upload-time": uploaded_at and uploaded_at.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        "yanked": file.yanked or file.yanked is not None,
-        "provenance": file.provenance or None,
-        "_tier": file.tier.name,
-        "_contains": list(map(str, file.contains)) or None,
-        "_cpu-features": file.tier.features if file.tier.is_known else None,
-    }
-    return {key: value for key, value in entry.items() if value is not None}
+    return _Entry(
+        filename=spellings.get(filename, filename),
+        url=url,
+        hashes={"sha256": sha256} if sha256 else {},
+        requires_python=file.requires_python,
+        core_metadata={"sha256": metadata} if metadata else file.metadata_digests is not None,
+        size=file.size,
+        upload_time=f"{uploaded_at:%Y-%m-%dT%H:%M:%S.%fZ}" if uploaded_at else None,
+        yanked=file.yanked or file.yanked is not None,
+        provenance=file.provenance,
+        tier=tier.name,
+        contains=[each.name for each in file.contains] if file.contains else None,
+        cpu_features=tier.features if tier.is_known else None,
+    )
 
 
 def _anchor(file: ListedFile, url: str) -> str:

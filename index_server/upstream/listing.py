@@ -19,7 +19,7 @@ from tierwheel.tiers import BASELINE, highest, tier_named
 LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
-class UpstreamFile(Record, frozen=True):
+class UpstreamFile(Record, frozen=True, gc=False):
     filename: str
     version: str
     url: str

@@ -73,7 +73,7 @@ class Claim(NamedTuple):
         return cls()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FileName:
     """An sdist's, unless it is a `WheelName`."""
 
@@ -112,6 +112,8 @@ class FileName:
 
 
 class WheelName(FileName):
+    __slots__ = ()
+
     @classmethod
     def parse(cls, filename: str) -> "WheelName":
         with suppress(ValueError):
