@@ -12,14 +12,12 @@ from packaging.utils import NormalizedName
 from index_server.cache import ENTRY_BYTES, Cache, Flight
 from index_server.errors import ServerError
 from index_server.lanes import within
-from index_server.storage.documents import Snapshot
+from index_server.storage.documents import FRESH_SECONDS, Snapshot
 from index_server.storage.repository import D, Repository
 
 K = TypeVar("K")
 T = TypeVar("T")
 
-# Half of the two seconds within which every replica must show a change.
-FRESH_SECONDS = 1.0
 READ_SECONDS = 10.0
 # As stored. In memory they take about three times that.
 DOCUMENT_BYTES = 32 * 1024**2

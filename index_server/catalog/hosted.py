@@ -45,7 +45,7 @@ class HostedProjects:
                 admission.check_not_served(self.overlays.listings.read(project).value.cached, fresh)
             return manifest, fresh
 
-        read = self.repository.read(project)
+        read = self.repository.take_written(project) or self.repository.read(project)
         admitted = admit(read.value)
         self._heal(read.value, uploads)
         stored = {upload.filename: self._store(upload, by) for upload in admitted[1]}
@@ -55,8 +55,8 @@ class HostedProjects:
             manifest, fresh = admitted if manifest == read.value else admit(manifest)
             return _join_releases(manifest, [stored[upload.filename] for upload in fresh], by)
 
-        self.repository.commit(project, read, commit)
-        return list(stored)
+        kept = self.repository.commit(project, read, commit).blobs
+        return [name for name, file in stored.items() if kept.get(name) == file.content]
 
     def refuse_lost(self, project: NormalizedName) -> None:
         """With no manifest a name counts as upstream's, where a stranger may own it."""

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
+from cachetools import TTLCache
 
 from index_server.errors import TooLarge, Unavailable
 from index_server.storage.interface import MAX_DOCUMENT_BYTES, DamagedDocument, LostRace, Store
@@ -22,6 +23,9 @@ NONSENSE = (msgspec.DecodeError, ValueError, TypeError, RecursionError, InvalidD
 
 CONTENTION_SECONDS = 20.0
 MAX_DEPTH = 64
+# Half of the two seconds within which every replica must show a change.
+FRESH_SECONDS = 1.0
+_MAX_WRITTEN = 64
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -55,10 +59,18 @@ class Documents(Generic[T]):
         self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         # Versions that passed `validate`, which takes longer than decoding.
         self._valid: set[str] = set()
+        # A write is often followed by a read or by another write, which need not decode it again.
+        self._written: TTLCache[str, Snapshot[T]] = TTLCache(_MAX_WRITTEN, FRESH_SECONDS)
+        self._written_lock = threading.Lock()
+
+    def take_written(self, name: str) -> Snapshot[T] | None:
+        """What this process wrote within the last second, once. Another may have written since."""
+        with self._written_lock:
+            return self._written.pop(name, None)
 
     def read(self, name: str, known: Snapshot[T] | None = None) -> Snapshot[T]:
         """`known` comes back as it is when the document has not changed."""
-        key = self.key(name)
+        key, known = self.key(name), known or self.take_written(name)
         if known and known.version and self.store.version_of(key) == known.version:
             return known
         if (found := self.store.read(key)) is None:
@@ -94,7 +106,9 @@ class Documents(Generic[T]):
                     try:
                         if content != msgspec.json.encode(before.value):
                             _check_fits(key, content)
-                            self.store.swap(key, content, before.version)
+                            version = self.store.swap(key, content, before.version)
+                            with self._written_lock:
+                                self._written[name] = Snapshot(after, version, len(content))
                         elif not is_current:
                             continue
                         return after

@@ -82,7 +82,7 @@ class FolderStore(Store):
         known = {prefix + child.name: self._known_version(child) for child in children}
         return {key: version for key, version in known.items() if version}
 
-    def swap(self, key: str, content: bytes, expected: str | None) -> None:
+    def swap(self, key: str, content: bytes, expected: str | None) -> str:
         with disk_errors(_PLACE):
             while True:
                 try:
@@ -93,6 +93,7 @@ class FolderStore(Store):
                     if not (may_draw and self._reserve.release(len(content))):
                         raise
         self._reserve.cover(len(content))
+        return hashlib.sha256(content).hexdigest()
 
     def put(self, key: str, spooled: Path) -> None:
         with disk_errors(_PLACE):

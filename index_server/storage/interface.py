@@ -73,8 +73,11 @@ class Store(Protocol):
     def versions(self, prefix: str) -> dict[str, str] | None:
         """By key, those that one look at a folder can tell. None if it has more than MAX_LISTED."""
 
-    def swap(self, key: str, content: bytes, expected: str | None) -> None:
-        """Write a document if its version is still `expected` (None: absent), or raise LostRace."""
+    def swap(self, key: str, content: bytes, expected: str | None) -> str:
+        """Write a document if its version is still `expected` (None: absent), or raise LostRace.
+
+        Returns its new version.
+        """
 
     def put(self, key: str, spooled: Path) -> None:
         """Write a blob, or replace a damaged one. The store may move the file."""

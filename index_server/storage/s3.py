@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from datetime import datetime
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,11 +83,13 @@ class S3Store(Store):
         self.check_writable()
         return self._listed(prefix) if self._lists_at_once else None
 
-    def swap(self, key: str, content: bytes, expected: str | None) -> None:
+    def swap(self, key: str, content: bytes, expected: str | None) -> str:
         self.check_writable()
         with outages():
-            if self._write_if(key, content, expected) != HTTPStatus.OK:
-                raise LostRace(key)
+            status, version = self._write_if(key, content, expected)
+        if status != HTTPStatus.OK:
+            raise LostRace(key)
+        return version
 
     def put(self, key: str, spooled: Path) -> None:
         self.check_writable()
@@ -135,7 +138,8 @@ class S3Store(Store):
                 for found in page.get("Contents", []):
                     if not found["Key"].endswith("/"):  # Consoles make such keys for folders.
                         key = found["Key"].removeprefix(self._prefix)
-                        yield StoreEntry(key, found["Size"], found["LastModified"])
+                        modified = datetime.fromisoformat(str(found["LastModified"]))
+                        yield StoreEntry(key, found["Size"], modified)
 
     def delete(self, key: str) -> None:
         with outages():
@@ -156,7 +160,8 @@ class S3Store(Store):
 
         def write(expected: str | None) -> int:
             for _ in range(5):
-                if (status := self._write_if(key, uuid.uuid4().bytes, expected)) not in _BUSY:
+                status, _version = self._write_if(key, uuid.uuid4().bytes, expected)
+                if status not in _BUSY:
                     return status
                 time.sleep(1)
             raise Unavailable("the S3 store is too busy to take a write. Try again")
@@ -186,20 +191,20 @@ class S3Store(Store):
         found = page.get("Contents", [])
         return {each["Key"].removeprefix(self._prefix): each.get("ETag", "") for each in found}
 
-    def _write_if(self, key: str, content: bytes, expected: str | None) -> int:
+    def _write_if(self, key: str, content: bytes, expected: str | None) -> tuple[int, str]:
+        """The status, and the new version if it wrote."""
         request = self._at(key)
         request |= {"IfNoneMatch": "*"} if expected is None else {"IfMatch": expected}
         try:
-            self._writer.put_object(Body=content, **request)
+            return HTTPStatus.OK, self._writer.put_object(Body=content, **request)["ETag"]
         except ClientError as error:
             status = status_of(error)
             # Amazon's answer to If-Match once the key is gone.
             if expected and status == HTTPStatus.NOT_FOUND and code_of(error) != "NoSuchBucket":
-                return _LOST
+                return _LOST, ""
             if status not in (_LOST, *_BUSY):
                 raise
-            return status
-        return HTTPStatus.OK
+            return status, ""
 
     def _region(self) -> str | None:
         """boto3 follows a bucket to its own region, but a client with a signed URL cannot."""

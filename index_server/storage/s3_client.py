@@ -11,6 +11,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import boto3
+import botocore.session
 import urllib3
 from boto3.exceptions import Boto3Error
 from botocore.config import Config
@@ -42,7 +43,11 @@ _COMMON = Config(
 
 class Clients:
     def __init__(self) -> None:
-        self._session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+        core = botocore.session.Session()
+        # Times stay text: parsing them takes most of a listing's time, and few are ever read.
+        core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+        region = os.environ.get("AWS_REGION") or None
+        self._session = boto3.Session(botocore_session=core, region_name=region)
         self.reader = self._timed(READ_SECONDS, READ_ATTEMPTS)
         self.reader.meta.events.register("after-call.s3.GetObject", _keep_stream)
         # For listings too, which take S3 longer than a read.

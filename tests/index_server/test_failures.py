@@ -40,9 +40,10 @@ class FailingStore:
         def write(*args):
             self.writes_left -= 1
             if self.writes_left >= 0 or (self.writes_left == -1 and self.lands):
-                real(*args)
+                answer = real(*args)
             if self.writes_left < 0:
                 raise self.error
+            return answer
 
         return write if name in ("swap", "put", "delete") else real
 

@@ -23,7 +23,7 @@ class Fleet:
         self.repository = hosted_repository(store)
         for name in NAMES:
             self.change(name)
-        self.projects = FreshProjects(self.repository)
+        self.projects = FreshProjects(hosted_repository(store))
         store.read, store.version_of = Mock(wraps=store.read), Mock(wraps=store.version_of)
         store.versions = Mock(wraps=store.versions)
 

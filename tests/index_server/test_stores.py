@@ -53,8 +53,8 @@ def put(store, key, content):
 def test_a_document_changes_only_from_the_expected_version(any_store):
     assert any_store.read("a.json") is None
     assert any_store.version_of("a.json") is None
-    any_store.swap("a.json", b"one", None)
-    _, first = any_store.read("a.json")
+    first = any_store.swap("a.json", b"one", None)
+    assert any_store.read("a.json") == (b"one", first)
     any_store.swap("a.json", b"two", first)
     for stale in (None, first):
         with pytest.raises(LostRace):
@@ -71,6 +71,14 @@ def test_racing_writers_lose_no_update(any_store, location):
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(count_to_ten, range(6)))
     assert Documents(any_store, Tally()).read("tally.json").value == Tally(60)
+
+
+def test_a_writer_does_not_take_its_own_write_for_anothers_later_one(any_store):
+    ours, theirs = (Documents(any_store, Tally()) for _ in range(2))
+    for count in (1, 2):
+        ours.update("tally.json", lambda _: Tally(10))
+        theirs.update("tally.json", lambda tally, count=count: Tally(tally.count + count))
+        assert ours.read("tally.json").value == Tally(10 + count)
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, None), (0, 1), (5, 2_500_000), (2_999_999, None)])

@@ -50,6 +50,19 @@ def test_a_name_keeps_its_bytes_however_it_is_spelled(client, tmp_path, name, ve
     assert client.filenames() == [first.name]
 
 
+@pytest.mark.parametrize("is_same", [True, False], ids=["the same bytes", "other bytes"])
+def test_a_replica_goes_by_what_another_published_just_after_it(serve, store, tmp_path, is_same):
+    ours, theirs = serve(store), serve(store)
+    wheel = make_wheel(tmp_path)
+    again = wheel if is_same else make_wheel(tmp_path / "other", files={"more.py": ""})
+    ours.published(make_wheel(tmp_path, version="0.9"))
+    theirs.published(wheel)
+    response = ours.publish(again)
+    assert response.status_code == (200 if is_same else 409)
+    assert not is_same or response.json() == {"added": [], "existing": [wheel.name]}
+    assert ours.get(ours.link(wheel.name)).content == wheel.read_bytes()
+
+
 def test_one_bad_file_keeps_the_whole_release_out(client, refused, tmp_path):
     wheels = make_release(tmp_path)
     wheels[2].write_bytes(wheels[2].read_bytes()[:-30])
