@@ -18,6 +18,8 @@ PATCHELF = Path(sysconfig.get_path("scripts"), "patchelf")
 DF_1_PIE = 0x08000000
 
 _STT_FUNC, _STB_GLOBAL = 2, 1
+# auditwheel makes libwebp.so.7 into pkg.libs/libwebp-51b0b3f7.so.7. A copy of that gets two.
+_HASHES = re.compile(r"(-[0-9a-f]{8})+(?=\.[^/]*$)")
 
 
 class Section(NamedTuple):
@@ -136,6 +138,15 @@ def _read(path: Path, elf: Any) -> Elf | None:
             s.name: Section(s["sh_offset"], s["sh_size"], s["sh_addr"]) for s in elf.iter_sections()
         },
     )
+
+
+def without_hash(library: str) -> str:
+    return _HASHES.sub("", library)
+
+
+def is_copied(member: str) -> bool:
+    """Whether auditwheel copied this member into its wheel."""
+    return ".libs/" in member and without_hash(member) != member
 
 
 def patchelf(path: Path, name: str, *edit: str) -> None:

@@ -18,8 +18,7 @@ from builder.audit.python_dispatch import PythonImports
 from builder.audit.wheel import audit_files
 from builder.building.planning.inputs import Inputs
 from builder.building.portability.contents import binaries_in, code_digest, code_digests, go_levels
-from builder.building.portability.licences import COPIED_LIBRARY
-from builder.elf import read_elf
+from builder.elf import is_copied, read_elf
 from builder.toolchain.interception import Interception
 from builder.toolchain.journal import Unit, read_links
 from tierwheel.compilers.instruction_sets import Ceiling, features_among, with_origins
@@ -70,7 +69,7 @@ def match_binaries(wheel: Path, links: Sequence[Provenance]) -> dict[str, Proven
     codes, matched = code_digests(wheel), {}
     for name in binaries_in(wheel):
         link = by_code.get(codes.get(name, "")) or by_name.get(PurePosixPath(name).name)
-        if link or not COPIED_LIBRARY.fullmatch(name):
+        if link or not is_copied(name):
             matched[name] = link or by_name[_UNSEEN]
     return matched
 

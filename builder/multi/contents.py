@@ -1,21 +1,17 @@
 """A tier's files, under names that are the same in every tier."""
 
 import posixpath
-import re
 import shutil
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from builder.elf import ORIGIN, Elf, read_elf
+from builder.elf import ORIGIN, Elf, is_copied, read_elf, without_hash
 from tierwheel.errors import TierwheelError
 from tierwheel.files import sha256_of
 from tierwheel.wheels.archive import open_archive
 from tierwheel.wheels.reader import Wheel
-
-# auditwheel puts a hash of the content into the name of each library that it copies in.
-_COPIED = re.compile(r"([^/]+\.libs/[^/.]+?)(?:-[0-9a-f]{8})+(\.[^/]+)")
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Member:
 
     @property
     def is_copied(self) -> bool:
-        return bool(_COPIED.fullmatch(self.name))
+        return is_copied(self.name)
 
 
 class Contents(dict[str, Member]):
@@ -65,7 +61,7 @@ class Contents(dict[str, Member]):
                 with archive.open(member) as source, (folder / str(number)).open("wb") as target:
                     shutil.copyfileobj(source, target)
                 members.append(Member(name, folder / str(number)))
-        keys = {member.name: _without_hash(member.name) for member in members}
+        keys = {m.name: without_hash(m.name) if m.is_copied else m.name for m in members}
         uses = Counter(keys.values())
         return cls({keys[m.name] if uses[keys[m.name]] == 1 else m.name: m for m in members})
 
@@ -95,8 +91,3 @@ class Contents(dict[str, Member]):
     @cached_property
     def _copied(self) -> dict[str, str]:
         return {posixpath.basename(m.name): key for key, m in self.items() if m.is_copied}
-
-
-def _without_hash(name: str) -> str:
-    copied = _COPIED.fullmatch(name)
-    return copied[1] + copied[2] if copied else name

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile, ZipInfo
 
+from builder.elf import is_copied, without_hash
 from builder.toolchain.prefixes import CondaPackage, Prefix
 from tierwheel.wheels.reader import read_unchecked
 
-# auditwheel makes libwebp.so.7 into pkg.libs/libwebp-51b0b3f7.so.7.
-COPIED_LIBRARY = re.compile(r"[^/]+\.libs/(.+)-[0-9a-f]{8}(\..+)")
 # The folders and files of a dist-info that this adds.
 ADDED_RECORDS = re.compile(r"[^/]+\.dist-info/(licenses/conda-forge/|sboms/tierwheel\.)")
 _NOTICE = "This wheel holds code of these conda-forge packages. Their sources are named there.\n\n"
@@ -21,9 +20,7 @@ def add_licences(wheel: Path, prefixes: Sequence[Prefix], named: Sequence[str]) 
     dist_info = read_unchecked(wheel).dist_info
     folder = f"{dist_info}/licenses/conda-forge"
     with ZipFile(wheel, "a") as archive:
-        copied = {
-            m[1] + m[2] for name in archive.namelist() if (m := COPIED_LIBRARY.fullmatch(name))
-        }
+        copied = set(map(_file_name, filter(is_copied, archive.namelist())))
         notice, parts = "", []
         for prefix, package in _carried(prefixes, copied, named):
             notice += f"{package.exact}: {package.licence}\n"
@@ -46,7 +43,11 @@ def _carried(
     seen = set()
     for prefix in prefixes:
         for package in prefix.packages:
-            files = {PurePosixPath(name).name for name in package.files}
+            files = set(map(_file_name, package.files))
             if package.name not in seen and (package.name in names or files & copied):
                 seen.add(package.name)
                 yield prefix, package
+
+
+def _file_name(path: str) -> str:
+    return without_hash(PurePosixPath(path).name)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from builder.elf import Elf
+from builder.elf import Elf, without_hash
 from builder.inputs.stock.modules import StockModules, is_bundled
 from tierwheel.errors import TierwheelError
 from tierwheel.wheels.archive import open_archive, read_member
@@ -55,7 +55,7 @@ class NeverLinked(CannotFit):
 
 def link_name(library: str) -> str:
     """`jpeg` for libjpeg-6dc8d115.so.62.4.0."""
-    return re.sub(r"^lib|(-[0-9a-f]{8})*\.so(\.\d+)*$", "", library)
+    return re.sub(r"^lib|\.so(\.\d+)*$", "", without_hash(library))
 
 
 def needs_of(module: Elf) -> dict[str, str]:

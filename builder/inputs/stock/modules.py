@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from builder.cache import filled_once
-from builder.elf import Elf, read_elf
+from builder.elf import Elf, read_elf, without_hash
 from builder.inputs.sources.fetch import Source, pip_places
 from builder.inputs.stock.finding import StockFinder, closest
 from tierwheel.errors import TierwheelError
@@ -22,8 +22,6 @@ from tierwheel.wheels.marker import Marker
 from tierwheel.wheels.name import WheelName
 
 SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
-# auditwheel makes libwebp.so.7 into pkg.libs/libwebp-51b0b3f7.so.7.
-_BUNDLED = re.compile(r"[.]libs/|-[0-9a-f]{8}\.so")
 _WHOLE = "Leave out --module, or the recipe's 'modules', to build the whole package"
 
 
@@ -64,7 +62,7 @@ class StockModules:
 
 def is_bundled(path: str) -> bool:
     """A library that a repair tool copied in, and that the sdist therefore does not build."""
-    return bool(_BUNDLED.search(path))
+    return ".libs/" in path or without_hash(path) != path
 
 
 def fetch_stock_modules(

@@ -10,7 +10,7 @@ from builder.building.modules.dated import DatedEnvironment
 from builder.elf import read_elf
 from builder.environment import Environment
 from builder.inputs.stock.fit import check_fits, tool_pins
-from builder.inputs.stock.libraries import CannotFit, conda_specs, providers
+from builder.inputs.stock.libraries import CannotFit, conda_specs, providers, without_headers
 from builder.inputs.stock.modules import Listing, StockModules
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import Runner
@@ -70,6 +70,15 @@ def test_stocks_copy_is_linked_unless_the_headers_are_for_another_abi(library, s
         assert providers(alone, fetched.parent) == {}
         with pytest.raises(CannotFit, match=r"demo/cold\.so"):
             providers(shared, fetched.parent)
+
+
+def test_a_library_with_a_dot_in_its_name_is_known_behind_its_hash(library, stock_with):
+    fetched = library("fetched/libglib-2.0.so.0").path
+    fetched.with_name("libglib-2.0.so").symlink_to(fetched)
+    glib = library("demo.libs/libglib-2-0123abcd.0.so.0")
+    hot = library("demo/hot.so", glib)
+    assert without_headers(hot) == ["glib-2.0"]
+    assert providers(stock_with(glib, hot), fetched.parent) == {"glib-2.0": glib.path}
 
 
 @pytest.mark.parametrize(
