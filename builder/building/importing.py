@@ -14,6 +14,7 @@ from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.portability.contents import installed_path, modules_in
 from builder.environment import Environment
 from builder.inputs.recipes.model import Settings
+from builder.inputs.stock.libraries import HEADER_FLAGS
 from builder.inputs.stock.modules import StockModules
 from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner
 from tierwheel.cpu.probes import host_tier
@@ -29,8 +30,6 @@ _SECONDS = 600
 _ONLY_LINK = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
 _UNRESOLVED = re.compile(r"undefined symbol: \S+|\S+ => not found|version \S+ not found")
 _NO_DEPENDENCIES = "its dependencies cannot be installed"
-# It only tells which header was used. Stock's module calls the host's zlib, as ours does.
-_NOT_FEATURES = {"PIL._imaging.HAVE_ZLIBNG"}
 _WAY_OUT = "To write the wheel all the same, pass --allow-import-failure"
 
 
@@ -66,7 +65,7 @@ def check_imports(
 
 
 def _excuse(ours: ImportAttempt, inputs: Inputs, stock: Path | None, runner: Runner) -> str:
-    if lost := sorted(ours.lost - _NOT_FEATURES - inputs.job.settings.may_lack.keys()):
+    if lost := sorted(ours.lost - HEADER_FLAGS - inputs.job.settings.may_lack.keys()):
         raise TierwheelError(
             f"it lacks stock's {', '.join(lost[:5])}. Give the build stock's options, in a "
             "recipe's 'config-settings', or waive that in 'may-lack'"

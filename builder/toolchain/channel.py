@@ -1,7 +1,6 @@
 """Installs packages of conda-forge, or of a mirror of it, into a folder."""
 
 import asyncio
-import re
 import shutil
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -11,6 +10,7 @@ import rattler
 from rattler import exceptions
 from rattler.networking import AuthenticationMiddleware, RetryMiddleware
 
+from builder.inputs.stock.reach import numbers_in
 from builder.toolchain.prefixes import FIXED_PREFIX, LICENCES
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
@@ -126,12 +126,8 @@ def _parse(spec: str) -> rattler.MatchSpec:
 
 def _nearest_versions(asked: str, versions: Sequence[str]) -> list[str]:
     """Each with as many parts as were asked for, so 3.12 is not answered with 3.11.9."""
-
-    def numbers(text: str) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", text)))
-
-    wanted = numbers(asked)[:3]
-    known = {numbers(version)[: max(len(wanted), 2)] for version in versions}
+    wanted = numbers_in(asked)[:3]
+    known = {numbers_in(version)[: max(len(wanted), 2)] for version in versions}
     below = sorted(version for version in known if version <= wanted)
     above = sorted(version for version in known if version > wanted)
     return [".".join(map(str, version)) for version in (*below[-2:], *above[:2])]

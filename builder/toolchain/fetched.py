@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from builder.cache import filled_once, in_use
 from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.targets import Target
+from builder.inputs.stock.reach import numbers_in
 from builder.toolchain.interpreters import NoInterpreter, find_interpreter
 from builder.toolchain.prefixes import Prefix
 from builder.toolchain.runtimes import adapt_compilers, adapt_libraries
@@ -148,8 +148,7 @@ def _python_spec(version: str) -> str:
 def _check_host_can_run(glibc: str) -> None:
     """The toolchain's programs run here, and so do some that it compiles."""
     library, version = platform.libc_ver()
-    own, asked = (list(map(int, re.findall(r"\d+", text))) for text in (version, glibc))
-    if library != "glibc" or own < asked:
+    if library != "glibc" or numbers_in(version) < numbers_in(glibc):
         raise TierwheelError(
             f"building for glibc {glibc} needs a host with that glibc or a later one, and this "
             f"has {version if library == 'glibc' else 'none'}. Leave out --glibc"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from importlib.metadata import distributions
 
 from packaging.requirements import Requirement
@@ -40,11 +41,15 @@ class DatedEnvironment(Environment):
             if not any(newest and version > newest for version, newest in limited):
                 return
 
+    @cached_property
+    def _indexes(self) -> PipIndexes:
+        return PipIndexes()
+
     def _limit(self, name: str) -> Version | None:
         if (project := canonicalize_name(name)) not in self._newest:
             exact = (Requirement(pin).name for pin in self.pins if re.search(r"==[^*]+$", pin))
             is_free = not self.date or project in map(canonicalize_name, exact)
-            files = [] if is_free else PipIndexes().matching(Requirement(project))
+            files = [] if is_free else self._indexes.matching(Requirement(project))
             dated = ((file.uploaded_at, file.name.version) for file in files)
             then = (version for at, version in dated if at and self.date and at <= self.date)
             self._newest[project] = max(then, default=None)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from builder.building.planning.jobs import Job
 from builder.building.planning.layout import JobLayout
-from builder.building.portability.platform_tags import host_tag, numbers_in
+from builder.building.portability.platform_tags import host_tag
 from builder.cache import in_use
 from builder.environment import inherited_variables
 from builder.inputs.recipes.model import Settings
@@ -24,7 +24,7 @@ from builder.inputs.sources.locations import declared_release
 from builder.inputs.sources.tree import Tree
 from builder.inputs.stock.libraries import conda_specs, providers
 from builder.inputs.stock.modules import StockModules, fetch_stock_modules
-from builder.inputs.stock.reach import oldest_glibc
+from builder.inputs.stock.reach import glibc_within, numbers_in, oldest_glibc
 from builder.toolchain.compilers import Compiler, find_compilers, main_compiler, rust_compiler
 from builder.toolchain.fetched import Toolchain, fetch_toolchain
 from builder.toolchain.interpreters import find_interpreter
@@ -151,8 +151,7 @@ def _like_stock(settings: Settings, stock: StockModules) -> Settings:
     built_on = max(Platform.parse(tag).oldest for tag in stock.name.platforms)
     is_older = oldest_glibc(stock.name.tags) and built_on < numbers_in(platform.libc_ver()[1])
     if not glibc and (libraries or (is_older and settings.copies_libraries)):
-        fitting = (each for each in GLIBC_VERSIONS if numbers_in(each) <= built_on)
-        glibc = max(fitting, default=GLIBC_VERSIONS[0])
+        glibc = glibc_within(built_on) or GLIBC_VERSIONS[0]
     return replace(settings, libraries=libraries, glibc=glibc)
 
 

@@ -12,6 +12,7 @@ from builder.building.planning.layout import flag_placeholders_of, is_intercepte
 from builder.building.portability.platform_tags import check_fits_target
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS
 from builder.inputs.sources.git import check_patches
+from builder.inputs.stock.libraries import name_in
 from builder.toolchain.compilers import Compiler, main_compiler, missing_compiler
 from builder.toolchain.flags import assumed_flags, check_extra_flags, check_spelling, probe_flags
 from builder.toolchain.interception import Interception
@@ -171,7 +172,7 @@ def _check_programs_exist(inputs: Inputs) -> None:
     if "{source}" in settings.env.get("PATH", ""):
         return  # Its programs do not exist yet.
     # A build requirement may bring a program of its own name.
-    brought = {re.split(r"[^\w.-]", line)[0].lower() for line in settings.requires}
+    brought = set(map(name_in, settings.requires))
     brought.add("patchelf")  # Tierwheel lends its own.
     for step in settings.steps:
         program = match[1] if (match := _FIRST_PROGRAM.match(step)) else ":"

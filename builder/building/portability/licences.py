@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile, ZipInfo
 
 from builder.elf import is_copied, without_hash
+from builder.inputs.stock.libraries import name_in
 from builder.toolchain.prefixes import CondaPackage, Prefix
 from tierwheel.wheels.reader import read_unchecked
 
@@ -20,9 +21,8 @@ def add_licences(wheel: Path, prefixes: Sequence[Prefix], named: Sequence[str]) 
     dist_info = read_unchecked(wheel).dist_info
     folder = f"{dist_info}/licenses/conda-forge"
     with ZipFile(wheel, "a") as archive:
-        copied = set(map(_file_name, filter(is_copied, archive.namelist())))
         notice, parts = "", []
-        for prefix, package in _carried(prefixes, copied, named):
+        for prefix, package in _carried(prefixes, archive.namelist(), named):
             notice += f"{package.exact}: {package.licence}\n"
             purl = f"pkg:conda/{package.name}@{package.version}?channel=conda-forge"
             parts.append(
@@ -37,17 +37,17 @@ def add_licences(wheel: Path, prefixes: Sequence[Prefix], named: Sequence[str]) 
 
 
 def _carried(
-    prefixes: Sequence[Prefix], copied: set[str], named: Sequence[str]
-) -> Iterator[tuple[Prefix, CondaPackage]]:
-    names = {re.split(r"[^\w.-]", spec)[0].lower() for spec in named}
-    seen = set()
+    prefixes: Sequence[Prefix], members: Sequence[str], named: Sequence[str]
+) -> Iterable[tuple[Prefix, CondaPackage]]:
+    def file_names(paths: Iterable[str]) -> set[str]:
+        return {without_hash(PurePosixPath(path).name) for path in paths}
+
+    copied, carried = (
+        file_names(filter(is_copied, members)),
+        dict[str, tuple[Prefix, CondaPackage]](),
+    )
     for prefix in prefixes:
         for package in prefix.packages:
-            files = set(map(_file_name, package.files))
-            if package.name not in seen and (package.name in names or files & copied):
-                seen.add(package.name)
-                yield prefix, package
-
-
-def _file_name(path: str) -> str:
-    return without_hash(PurePosixPath(path).name)
+            if package.name in map(name_in, named) or file_names(package.files) & copied:
+                carried.setdefault(package.name, (prefix, package))
+    return carried.values()

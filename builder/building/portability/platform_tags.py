@@ -1,7 +1,6 @@
 """Gives all tiers one platform tag, because installers rank it above the build tag."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +9,8 @@ from packaging.tags import Tag
 
 from builder.building.portability.contents import elf_files
 from builder.elf import read_elf
-from builder.inputs.recipes.targets import GLIBC_VERSIONS, Target
+from builder.inputs.recipes.targets import Target
+from builder.inputs.stock.reach import glibc_within, numbers_in
 from builder.toolchain.fetched import Toolchain
 from tierwheel.errors import TierwheelError
 from tierwheel.tiers import X86_64
@@ -61,10 +61,9 @@ def macos_variables(tag: str | None, target: Target, env: Mapping[str, str]) -> 
 def check_can_carry(wheel: Path, tag: str) -> None:
     own, asked = WheelName.parse(wheel.name).platforms, Platform.parse(tag)
     if asked.system != "linux" and not oldest_host(own).covers(asked):
-        fitting = [version for version in GLIBC_VERSIONS if numbers_in(version) <= asked.oldest]
         way_out = "build on an older system"
-        if asked.system == "manylinux" and fitting:
-            way_out = f"build with --glibc {fitting[-1]}"
+        if asked.system == "manylinux" and (glibc := glibc_within(asked.oldest)):
+            way_out = f"build with --glibc {glibc}"
         raise TierwheelError(
             f"the wheel cannot honestly carry {tag}: {_too_new(wheel, asked)}. The oldest true "
             f"tag is {'.'.join(own)}. Ask for that, or {way_out}"
@@ -121,7 +120,3 @@ def _unknown_functions(wheel: Path, toolchain: Toolchain) -> str:
             if symbol.is_strong and symbol.name not in known and hasattr(host, symbol.name)
         ]
     return ", ".join(sorted(needs)[:3])
-
-
-def numbers_in(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)))

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from builder.elf import Elf
-from builder.inputs.stock.libraries import CannotFit, link_name, needs_of
+from builder.inputs.stock.libraries import CannotFit, needs_of
 from builder.inputs.stock.modules import StockModules
+from builder.inputs.stock.reach import numbers_in
 
 # What each tool leaves in a module. Modules share types only where these are the same.
 _STAMPS = {
@@ -29,8 +30,8 @@ def tool_pins(stock: StockModules) -> list[str]:
             pins.add("cython==" + re.sub(r"limited.*|nofinalize.*", "", cython).replace("_", "."))
         if pybind11 := re.match(r"v(\d+)", stamps.get("pybind11", "")):
             pins.add(_PYBIND11.get(int(pybind11[1]), "pybind11"))
-        if numpy := _NUMPY.search(module.data(".rodata")):
-            pins.add("numpy>=2" if numpy[1] else "numpy<2")
+        if (numpy := _oldest_numpy(module)) is not None:
+            pins.add("numpy>=2" if numpy else "numpy<2")
     return sorted(pins)
 
 
@@ -52,7 +53,7 @@ def _clashes(stock: StockModules, name: str, ours: Elf) -> Iterator[str]:
                     f"is for {tool} {own_stamps.get(tool)}, and shares types with modules for "
                     f"{stamp}: {', '.join(others)}. Rebuild those too, or pin {tool} in 'requires'"
                 )
-    if _oldest_numpy(ours) > _oldest_numpy(theirs) > ():
+    if (_oldest_numpy(ours) or ()) > (_oldest_numpy(theirs) or ()) > ():
         yield "needs a newer numpy than stock's does. Pin an older numpy in 'requires'"
     is_for_many = all(not tag.abi.startswith("cp") for tag in stock.name.tags)
     if is_for_many and (new := {s for s in ours.imports - theirs.imports if "Py" in s[:3]}):
@@ -67,7 +68,7 @@ def _losses(stock: StockModules, name: str, ours: Elf, carried: list[Elf]) -> It
         if not copy or copy.exports & theirs.imports - ours.exports:
             yield f"does not use lib{library}, so it lacks what stock's does with that. {way_out}"
     for library in sorted(used.keys() - needed.keys()):
-        yield f"needs lib{link_name(used[library])}, which stock's has built in or does without"
+        yield f"needs lib{library}, which stock's has built in or does without"
     asked_for = {symbol for elf in stock.binaries.values() for symbol in elf.imports}
     offered = (s.name for s in theirs.symbols() if s.is_function and s.is_defined and s.is_strong)
     if lost := {s for s in offered if s in asked_for or not s.startswith("_")} - ours.exports:
@@ -84,6 +85,7 @@ def _stamps_of(module: Elf) -> dict[str, str]:
     return {tool: match[1].decode() for tool, match in found if match}
 
 
-def _oldest_numpy(module: Elf) -> tuple[int, ...]:
+def _oldest_numpy(module: Elf) -> tuple[int, ...] | None:
+    """Empty if numpy 1 made it, and None if it does not use numpy."""
     found = _NUMPY.search(module.data(".rodata"))
-    return tuple(map(int, found[1].split(b"."))) if found and found[1] else ()
+    return numbers_in((found[1] or b"").decode()) if found else None

@@ -37,6 +37,8 @@ _PACKAGES = {
     "z": "zlib",
     "zmq": "zeromq",
 }
+# These only tell whose headers a module was built with. Stock's calls the host's zlib, as ours does.
+HEADER_FLAGS = {"PIL._imaging.HAVE_ZLIBNG"}
 # A build needs these to begin, but the functions of stock's copy have other names.
 _STAND_INS = {"scipy_openblas": "openblas"}
 # Every link gets these as it needs them.
@@ -70,13 +72,18 @@ def without_headers(module: Elf) -> list[str]:
     return [name for name in bundled if name not in (*_PACKAGES, *_RUNTIMES)]
 
 
+def name_in(spec: str) -> str:
+    """`libwebp` for libwebp>=1.5, whether that is for conda or for pip."""
+    return re.split(r"[^\w.-]", spec)[0].lower()
+
+
 def conda_specs(stock: StockModules, named: Sequence[str]) -> tuple[str, ...]:
     """`named`, and those of every module: a build looks for all its libraries before it starts."""
     modules = [*stock.neighbours.values(), *(stock.binaries[name] for name in stock.chosen)]
     packages = {
         (_PACKAGES | _STAND_INS).get(name) for module in modules for name in needs_of(module)
     }
-    packages -= {None, *(re.split(r"[^\w.-]", spec)[0] for spec in named)}
+    packages -= {None, *map(name_in, named)}
     versions = dict(_stated_versions(stock))
     # Newer headers could name functions that stock's copy lacks.
     specs = (f"{p}<={versions[p]}" if p in versions else str(p) for p in packages)
@@ -128,8 +135,7 @@ def _stated_versions(stock: StockModules) -> Iterator[tuple[str, str]]:
     with open_archive(stock.wheel) as archive:
         for name in (each for each in archive.namelist() if ".dist-info/sboms/" in each):
             with suppress(ValueError, TypeError, KeyError, AttributeError):
-                for part in json.loads(read_member(archive, name, MAX_METADATA_BYTES))[
-                    "components"
-                ]:
+                bill = json.loads(read_member(archive, name, MAX_METADATA_BYTES))
+                for part in bill["components"]:
                     if re.fullmatch(r"\d+(\.\d+)+", version := part.get("version") or ""):
                         yield from ((word, version) for word in part["name"].lower().split(" / "))

@@ -1,9 +1,11 @@
 """Which hosts a tier reaches beside the stock wheels, by their tags alone. Pure functions."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from packaging.tags import Tag
 
+from builder.inputs.recipes.targets import GLIBC_VERSIONS
 from tierwheel.coverage.hosts import every_host
 from tierwheel.coverage.rule import coverage
 from tierwheel.ranking import ListedFile
@@ -64,3 +66,12 @@ def oldest_glibc(tags: Iterable[Tag]) -> tuple[int, ...]:
     """Empty where none of them is a manylinux tag."""
     platforms = (Platform.parse(tag.platform) for tag in tags)
     return min((each.oldest for each in platforms if each.system == "manylinux"), default=())
+
+
+def glibc_within(oldest: tuple[int, ...]) -> str | None:
+    """The newest that `--glibc` takes, and whose wheels still install on that one."""
+    return max((each for each in GLIBC_VERSIONS if numbers_in(each) <= oldest), default=None)
+
+
+def numbers_in(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)))
