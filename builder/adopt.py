@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.utils import NormalizedName, canonicalize_name
 
 from builder.audit.findings import FileAudit, WheelAudit
-from builder.audit.guard import names, refuse_violation, waivers_by_file
+from builder.audit.guard import idle_waivers, refuse_violation, waivers_by_file
 from builder.audit.wheel import audit_files
 from builder.inputs.stock.reach import with_stock_tags
 from builder.repack import repack
@@ -95,12 +95,11 @@ def _check_request(wheel: Wheel, tier: Tier, rebuild: int) -> None:
 
 def _audit(wheel: Wheel, tier: Tier | None, waivers: Sequence[Waiver]) -> WheelAudit:
     files = audit_files(wheel.path)
-    for waiver in waivers:
-        if not any(names(waiver, file) for file in files):
-            raise UsageError(
-                f"{wheel.name} has no binary {waiver.file!r} to waive. "
-                "`tierwheel audit --json` lists its binaries"
-            )
+    if idle := idle_waivers(waivers, files):
+        raise UsageError(
+            f"{wheel.name} has no binary {idle[0].file!r} to waive. "
+            "`tierwheel audit --json` lists its binaries"
+        )
     if wheel.marker and tier in (None, wheel.marker.tier):
         tier = wheel.marker.tier
         waivers = [*(wheel.marker.audit.waivers if wheel.marker.audit else ()), *waivers]

@@ -46,26 +46,31 @@ def parse_waiver(typed: str) -> Waiver:
 
 def require_passing_audit(wheel: Path, tier: Tier, waivers: Sequence[Waiver] = ()) -> AuditRecord:
     """What cannot be judged is not refused: its record says `not audited`."""
-    files = audit_files(wheel)
-    for waiver in waivers:
-        if not any(names(waiver, file) for file in files):
-            warn(f"{wheel.name} has no binary {waiver.file!r}, so that waiver is not recorded")
-    audit = WheelAudit(wheel.name, tier, files, waivers_by_file(waivers, files))
-    refuse_violation(audit)
+    refuse_violation(audit := audit_with_waivers(wheel, tier, waivers))
     return audit.record()
+
+
+def audit_with_waivers(wheel: Path, tier: Tier, waivers: Sequence[Waiver]) -> WheelAudit:
+    files = audit_files(wheel)
+    for waiver in idle_waivers(waivers, files):
+        warn(f"{wheel.name} has no binary {waiver.file!r}, so that waiver is not recorded")
+    return WheelAudit(wheel.name, tier, files, waivers_by_file(waivers, files))
+
+
+def idle_waivers(waivers: Sequence[Waiver], files: Sequence[FileAudit]) -> list[Waiver]:
+    return [waiver for waiver in waivers if not waivers_by_file([waiver], files)]
 
 
 def waivers_by_file(waivers: Sequence[Waiver], files: Sequence[FileAudit]) -> tuple[Waiver, ...]:
     """One for each binary that is named. A record never holds a pattern."""
-    reasons = {
-        file.file: waiver.reason for waiver in waivers for file in files if names(waiver, file)
-    }
+    reasons = {f.file: w.reason for w in waivers for f in files if is_named(f.file, [w.file])}
     return tuple(Waiver(file, reason) for file, reason in sorted(reasons.items()))
 
 
-def names(waiver: Waiver, file: FileAudit) -> bool:
-    spellings = (file.file, file.file.rpartition("/")[2])
-    return any(name == waiver.file or fnmatchcase(name, waiver.file) for name in spellings)
+def is_named(member: str, patterns: Sequence[str]) -> bool:
+    """By its path in the wheel or by its base name, as it stands or as a pattern."""
+    spellings = (member, member.rpartition("/")[2])
+    return any(name == each or fnmatchcase(name, each) for name in spellings for each in patterns)
 
 
 def refuse_violation(audit: WheelAudit) -> None:

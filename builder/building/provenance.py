@@ -12,10 +12,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TypedDict
 
-from builder.audit.findings import FileAudit
-from builder.audit.guard import AuditFailed, names, require_passing_audit
+from builder.audit.guard import AuditFailed, audit_with_waivers, refuse_violation
 from builder.audit.python_dispatch import PythonImports
-from builder.audit.wheel import audit_files
 from builder.building.planning.inputs import Inputs
 from builder.building.portability.contents import binaries_in, code_digest, code_digests, go_levels
 from builder.elf import is_copied, read_elf
@@ -82,15 +80,15 @@ def require_code_within_tier(
     wheel: Path, tier: Tier, waivers: Sequence[Waiver], binaries: Mapping[str, Provenance]
 ) -> AuditRecord:
     """The audit, with the cause added to a refusal, and with no benefit of the doubt."""
+    audit = audit_with_waivers(wheel, tier, waivers)
     try:
-        record = require_passing_audit(wheel, tier, waivers)
+        refuse_violation(audit)
     except AuditFailed as error:
-        failed = [file.file for file in _judged(wheel, waivers) if file.above(tier)]
+        failed = [file.file for file in audit.judged if file.above(tier)]
         causes = list(dict.fromkeys(_causes(wheel, failed, tier, binaries)))[:_MAX_CAUSES_SHOWN]
         raise AuditFailed(". ".join([str(error), *causes])) from error
-    suspects = {name: binary["raised"] for name, binary in binaries.items() if binary["raised"]}
-    for file in _judged(wheel, waivers) if suspects else ():
-        for how, sets in suspects.get(file.file, {}).items():
+    for file in (file for file in audit.judged if file.file in binaries):
+        for how, sets in binaries[file.file]["raised"].items():
             # Code that could not be decoded may use any of them.
             used = sets if file.problem else features_among(file.unproven(tier), sets)
             if used and not _is_chosen_in_python(wheel, file.file, used):
@@ -100,7 +98,7 @@ def require_code_within_tier(
                     "flag. If you know that it runs only after such a check, pass "
                     f"--waive {shlex.quote(f'{file.file}=REASON')}"
                 )
-    return record
+    return audit.record()
 
 
 def _places(inputs: Inputs) -> dict[str, str]:
@@ -145,10 +143,6 @@ def _causes(
             for path in binary["prebuilt"]:
                 yield f"It links {path}, which this job did not compile"
             yield from (f"In {name}, {how}" for how in binary["raised"])
-
-
-def _judged(wheel: Path, waivers: Sequence[Waiver]) -> list[FileAudit]:
-    return [file for file in audit_files(wheel) if not any(names(w, file) for w in waivers)]
 
 
 def _is_chosen_in_python(wheel: Path, binary: str, features: Sequence[str]) -> bool:

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from builder.audit.guard import require_passing_audit
+from builder.audit.guard import is_named, require_passing_audit
 from builder.building.portability.licences import ADDED_RECORDS
 from builder.dist import LocalFile
 from builder.elf import patchelf, set_search_path
 from builder.inputs.recipes.model import Package, Settings, by_project
 from builder.inputs.recipes.targets import LINUX, Target
 from builder.multi.contents import Contents
-from builder.multi.differences import differences, matches
+from builder.multi.differences import differences
 from builder.multi.families import (
     Part,
     beside_a_baseline,
@@ -155,7 +155,9 @@ def _combine_family(
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         tiers = {p.tier: Contents.unpack(p.wheel, Path(scratch, p.tier.name)) for p in parts}
         for pattern in (*choices.keep_baseline, *choices.allow_move):
-            if not any(matches(m, [pattern]) for each in tiers.values() for m in each.values()):
+            if not any(
+                is_named(m.name, [pattern]) for each in tiers.values() for m in each.values()
+            ):
                 warn(f"no tier of {name} has a file {pattern!r}")
         try:
             found = differences(tiers, choices.keep_baseline, choices.allow_move)

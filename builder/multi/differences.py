@@ -5,8 +5,8 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
+from builder.audit.guard import is_named
 from builder.elf import ORIGIN, Elf
 from builder.multi.contents import Contents, Member
 from tierwheel.errors import TierwheelError
@@ -31,11 +31,6 @@ class Differences:
     kept: dict[str, str] = field(default_factory=dict)
 
 
-def matches(member: Member, patterns: Sequence[str]) -> bool:
-    spellings = (member.name, posixpath.basename(member.name))
-    return any(name == each or fnmatchcase(name, each) for name in spellings for each in patterns)
-
-
 def differences(
     tiers: Mapping[Tier, Contents], keep_baseline: Sequence[str], allow_move: Sequence[str]
 ) -> Differences:
@@ -46,7 +41,7 @@ def differences(
         members, lacking = list(copies.values()), [tier for tier in tiers if tier not in copies]
         if not lacking and len({member.sha256 for member in members}) == 1:
             continue
-        if any(matches(member, keep_baseline) for member in members):
+        if any(is_named(member.name, keep_baseline) for member in members):
             found.kept[key] = "as asked"
         elif lacking and not all(key in tiers[tier].needed_keys for tier in copies):
             raise _refusal(key, f"is in the {next(iter(copies))} wheel and not in {lacking[0]}'s")
@@ -54,7 +49,7 @@ def differences(
             found.kept[key] = _why_baseline_serves(key, copies)
         elif list(copies) == [BASELINE]:
             continue
-        elif not any(matches(member, allow_move) for member in members) and (
+        elif not any(is_named(member.name, allow_move) for member in members) and (
             reason := _why_unmovable(key, tiers, header)
         ):
             found.kept[key] = f"{reason} (see --allow-move)"

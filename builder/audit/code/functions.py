@@ -33,7 +33,7 @@ class Functions:
         self.starts, self.features = self.survey.starts, self.survey.features
         if self.survey.undecoded_bytes > MAX_UNDECODED_SHARE * binary.code_size:
             raise CannotAudit("is packed or encrypted (most of its code does not decode)")
-        self._references: dict[int, tuple[Target, ...]] = {}
+        self.references = cache(self._references)
         self.resolve = cache(self._resolve)
 
     def containing(self, address: int) -> int | None:
@@ -61,15 +61,6 @@ class Functions:
     def addresses_in(self, function: int) -> set[int]:
         return set(map(_address_in, self._decoder(function)))
 
-    def references(self, function: int) -> tuple[Target, ...]:
-        """The code outside itself that a function calls, jumps to or takes the address of."""
-        if function not in self._references:
-            end = self.end_of(function)
-            addresses = self.addresses_in(function)
-            targets = {self.resolve(a) for a in addresses if not function <= a < end}
-            self._references[function] = tuple(t for t in targets if t is not None)
-        return self._references[function]
-
     def live(self) -> Iterator[int]:
         """The functions to which an export, a pointer or the loader leads, by any reference."""
         binary, seen = self.binary, set()
@@ -83,6 +74,12 @@ class Functions:
                 pending += self.references(function)
                 if function in self.survey.continued_by:
                     pending.append(self.survey.continued_by[function])
+
+    def _references(self, function: int) -> tuple[Target, ...]:
+        """The code outside itself that a function calls, jumps to or takes the address of."""
+        end = self.end_of(function)
+        targets = {self.resolve(a) for a in self.addresses_in(function) if not function <= a < end}
+        return tuple(target for target in targets if target is not None)
 
     def _resolve(self, address: int) -> Target | None:
         """Looks through a linker's stub and the slot that it jumps by."""
