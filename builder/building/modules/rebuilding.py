@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZipFile
 
 from builder.building.backends import build_variables
 from builder.building.modules.replay import Replay
 from builder.building.modules.survey import plan_for
 from builder.building.planning.inputs import Inputs
-from builder.building.portability.contents import elf_files
+from builder.building.portability.contents import elf_files, replace_members
 from builder.building.portability.licences import ADDED_RECORDS
 from builder.building.portability.platform_tags import common_platforms, oldest_host
 from builder.elf import set_search_path
@@ -66,13 +66,13 @@ def _small_wheel(stock: StockModules, modules: Mapping[str, Path], inputs: Input
 
 
 def laid_over(stock: StockModules, small: Path) -> Path:
-    """Its RECORD is out of date, and it holds the old modules' bytes, until `repack` writes it."""
+    """A copy of the stock wheel, with the small one's modules and what those need."""
     name = stock.name
     if oldest_host(name.platforms).oldest:  # A bare `linux` tag promises nothing of stock's files.
         name = name.with_platforms(common_platforms([name, WheelName.parse(small.name)]))
     (folder := small.parent / "whole").mkdir()
     whole = Path(shutil.copyfile(stock.wheel, folder / name.filename))
-    with elf_files(small) as binaries, open_archive(small) as source, ZipFile(whole, "a") as target:
+    with elf_files(small) as binaries:
         carried = [elf for member, elf in binaries.items() if member not in stock.chosen]
         for member in stock.chosen:
             ours, theirs = binaries[member], stock.binaries[member]
@@ -82,12 +82,10 @@ def laid_over(stock: StockModules, small: Path) -> Path:
             set_search_path(
                 ours.path, member, replace(ours, is_inherited=theirs.is_inherited), search_path
             )
-            target.filelist.remove(replaced := target.NameToInfo.pop(member))
-            target.writestr(replaced, ours.path.read_bytes(), ZIP_DEFLATED, 1)
+        replace_members(whole, {member: binaries[member].path for member in stock.chosen})
+    with open_archive(small) as source, ZipFile(whole, "a") as target:
         for added in source.infolist():
-            is_record = ADDED_RECORDS.match(added.filename)
-            if added.filename not in target.NameToInfo and (
-                is_record or added.filename in binaries
-            ):
+            is_needed = added.filename in binaries or ADDED_RECORDS.match(added.filename)
+            if is_needed and added.filename not in target.NameToInfo:
                 target.writestr(added, source.read(added))
     return whole

@@ -3,38 +3,29 @@
 import hashlib
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from builder.audit.formats.go import STATED_LEVEL
+from builder.audit.formats.recognise import HEAD_BYTES, format_of
 from builder.elf import Elf, read_elf
 from tierwheel.wheels.archive import open_archive
 
-_ELF = b"\x7fELF"
-_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
-_FAT_MACH_O = b"\xca\xfe\xba\xbe"  # Java's class files start with this too.
-_PE_SUFFIXES = (".pyd", ".dll", ".exe")
 _MODULE = re.compile(r"(?P<name>(\w+/)*\w+)(?P<tag>\.(cp\w+-[\w-]+|abi3))?\.(so|pyd)")
 
 
-def binaries_in(wheel: Path) -> dict[str, bytes]:
-    """Each binary's name, and its first four bytes."""
+def binaries_in(wheel: Path) -> dict[str, str]:
+    """Each binary's name, and its format."""
     binaries = {}
     with open_archive(wheel) as archive:
         for name in archive.namelist():
             with archive.open(name) as member:
-                magic = member.read(4)
-            if (
-                magic in (_ELF, *_MACH_O)
-                or (magic == _FAT_MACH_O and not name.endswith(".class"))
-                or (magic.startswith(b"MZ") and name.lower().endswith(_PE_SUFFIXES))
-            ):
-                binaries[name] = magic
+                # Its name is left out, since that alone makes no binary of it.
+                if kind := format_of("", member.read(HEAD_BYTES)):
+                    binaries[name] = kind
     return binaries
 
 
@@ -73,7 +64,7 @@ def modules_in(wheel: Path) -> dict[str, str]:
 @contextmanager
 def elf_files(wheel: Path) -> Iterator[dict[str, Elf]]:
     """Unpacked. A package's test data may be ELF in name only, and is left out."""
-    names = [name for name, magic in binaries_in(wheel).items() if magic == _ELF]
+    names = [name for name, kind in binaries_in(wheel).items() if kind == "ELF"]
     with TemporaryDirectory(dir=wheel.parent) as scratch:
         with open_archive(wheel) as archive:
             paths = {name: Path(archive.extract(name, scratch)) for name in names}
@@ -90,14 +81,9 @@ def code_digests(wheel: Path) -> dict[str, str]:
         return {name: code_digest(elf) for name, elf in files.items()}
 
 
-def replace_members(wheel: Path, target: Path, replacements: Mapping[str, Path]) -> None:
-    """RECORD goes out of date, until `repack` writes a new one."""
-    with open_archive(wheel) as source, ZipFile(target, "w") as archive:
-        for member in source.infolist():
-            path, new_member = replacements.get(member.filename), copy(member)
-            new_member.file_size = path.stat().st_size if path else member.file_size
-            with (
-                path.open("rb") if path else source.open(member) as content,
-                archive.open(new_member, "w") as written,
-            ):
-                shutil.copyfileobj(content, written)
+def replace_members(wheel: Path, replacements: Mapping[str, Path]) -> None:
+    """Its RECORD is out of date, and it holds their old bytes too, until `repack` writes it."""
+    with ZipFile(wheel, "a") as archive:
+        for name, path in replacements.items():
+            archive.filelist.remove(replaced := archive.NameToInfo.pop(name))
+            archive.writestr(replaced, path.read_bytes(), ZIP_DEFLATED, 1)

@@ -77,5 +77,4 @@ def _remove_build_paths(name: str, elf: Elf) -> bool:
 def _edit_elf_files(wheel: Path, edit: Callable[[str, Elf], bool]) -> None:
     with elf_files(wheel) as files:
         if edited := {name: elf.path for name, elf in files.items() if edit(name, elf)}:
-            replace_members(wheel, draft := wheel.with_suffix(".draft"), edited)
-            draft.replace(wheel)
+            replace_members(wheel, edited)

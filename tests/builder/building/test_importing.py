@@ -35,7 +35,7 @@ def test_modules_are_told_from_libraries(tmp_path):
         "a/_fast.cpython-311-x86_64-linux-gnu.so": b"\x7fELF",
         "a/b/__init__.abi3.so": b"\x7fELF",
         "a/bare.so": b"\x7fELF PyInit_bare",
-        "a/win.cp311-win_amd64.pyd": b"MZ",
+        "a/win.cp311-win_amd64.pyd": b"MZ".ljust(60) + b"\x40\0\0\0PE\0\0",
         "demo-1.0.data/platlib/top.abi3.so": b"\x7fELF",
         "demo-1.0.data/data/kept.abi3.so": b"\x7fELF",
         "a/libhelper.so": b"\x7fELF",
