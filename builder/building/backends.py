@@ -9,11 +9,11 @@ from pathlib import Path
 from builder.building.planning.inputs import Inputs
 from builder.building.planning.layout import JobLayout
 from builder.building.portability.repair import with_patchelf
+from builder.building.workspaces import remove_tree
 from builder.environment import Environment, inherited_variables
 from builder.inputs.recipes.placeholders import Values, fill_command
 from builder.inputs.recipes.targets import LINUX
 from builder.inputs.sources.git import apply_patches
-from builder.inputs.sources.tree import Tree
 from builder.toolchain.flags import TierFlags
 from builder.toolchain.processes import CommandFailed, Stopped
 from tierwheel.errors import TierwheelError
@@ -23,9 +23,18 @@ _MESON = re.compile(r"(?i)meson.python")
 _BUILDS_ANYWHERE = re.compile(r"(?i)meson.python|scikit.build.core")
 
 
-def copy_source(layout: JobLayout, tree: Tree) -> None:
-    tree.copy_to(layout.checkout)
-    apply_patches(layout.job.settings.patches, layout.tree)
+def clear_workspace(inputs: Inputs) -> None:
+    """Each compilation starts from this. Single modules take their libraries from the survey's."""
+    layout = inputs.layout
+    remove_tree(layout.workspace)
+    layout.scratch.mkdir(parents=True)
+    if inputs.toolchain and inputs.survey in (None, layout.workspace):
+        inputs.toolchain.lay_out(layout.libraries)
+
+
+def copy_source(inputs: Inputs) -> None:
+    inputs.source.tree.copy_to(inputs.layout.checkout)
+    apply_patches(inputs.job.settings.patches, inputs.layout.tree)
 
 
 def build_variables(inputs: Inputs, environment: Environment, flags: TierFlags) -> dict[str, str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
-from builder.building.cache import CachedWheel, WheelCache
+from builder.building.cache import CachedWheel
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.cache import scratch_in
 from builder.inputs.sources.fetch import pip_places
@@ -37,13 +37,13 @@ class Stock:
         return [text for text in (self.failure, narrower, lacks and f"{lacks}. {way_out}") if text]
 
 
-def find_stock(inputs: Inputs, compiled: CachedWheel, cache: WheelCache) -> Stock:
+def find_stock(inputs: Inputs, compiled: CachedWheel) -> Stock:
     """What was found stays in the cache. That there is nothing is believed for a day."""
     if stock := inputs.stock:
         record = StockRecord(stock.wheel.name, sha256=stock.listing.sha256)
         names = tuple(map(FileName.parse, stock.listing.rivals))
         return Stock(True, names, record, wheel=stock.wheel)
-    source = inputs.source
+    source, cache = inputs.source, inputs.cache
     if not came_from_sdist(source.description):
         return Stock()
     key = digest_of("stock", source.sha256, compiled.wheel.name, pip_places())
@@ -51,7 +51,7 @@ def find_stock(inputs: Inputs, compiled: CachedWheel, cache: WheelCache) -> Stoc
     entry, found = cache.get(key), cache.recall(todays_key)
     if not entry and not found:
         try:
-            entry, found = _fetch(inputs, compiled, key, cache), "no wheel"
+            entry, found = _fetch(inputs, compiled, key), "no wheel"
         except NotPublic:
             found = "private"
         except TierwheelError as error:
@@ -68,10 +68,8 @@ def find_stock(inputs: Inputs, compiled: CachedWheel, cache: WheelCache) -> Stoc
     return Stock(True, tuple(map(FileName.parse, entry.facts["names"])), record, wheel=entry.wheel)
 
 
-def _fetch(
-    inputs: Inputs, compiled: CachedWheel, key: str, cache: WheelCache
-) -> CachedWheel | None:
-    finder, source = StockFinder(), inputs.source
+def _fetch(inputs: Inputs, compiled: CachedWheel, key: str) -> CachedWheel | None:
+    finder, source, cache = StockFinder(), inputs.source, inputs.cache
     rivals = finder.public(
         compiled.name, Marker(inputs.job.tier, source.description, source.sha256)
     )

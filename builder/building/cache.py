@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,12 @@ class CachedWheel:
 @dataclass(frozen=True)
 class WheelCache:
     root: Path
-    # Off for --no-cache, which still stores what it builds.
+    # Off for --no-cache. The tiers still share what this run has stored, under these keys.
     is_read: bool = True
+    stored: set[str] = field(default_factory=set)
+
+    def may_read(self, key: str) -> bool:
+        return self.is_read or key in self.stored
 
     def get(self, key: str) -> CachedWheel | None:
         """A damaged entry counts as a missing one."""
@@ -34,7 +39,7 @@ class WheelCache:
         try:
             record = json.loads((folder / "entry.json").read_bytes())
             wheel = folder / record["filename"]
-            is_sound = self.is_read and sha256_of(wheel) == record["sha256"]
+            is_sound = self.may_read(key) and sha256_of(wheel) == record["sha256"]
             return CachedWheel(key, wheel, record["facts"]) if is_sound else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
@@ -46,15 +51,22 @@ class WheelCache:
         record = {"filename": wheel.name, "sha256": sha256_of(wheel), "facts": facts}
         with atomic_write(folder / "entry.json") as draft:
             draft.write_text(json.dumps(record))
+        self.stored.add(key)
         return CachedWheel(key, folder / wheel.name, facts)
 
     def recall(self, key: str) -> str | None:
         path = in_use(self.root / "results" / key[:32])
-        return path.read_text() if self.is_read and path.is_file() else None
+        return path.read_text() if self.may_read(key) and path.is_file() else None
 
     def remember(self, key: str, result: str) -> None:
         with atomic_write(self.root / "results" / key[:32]) as draft:
             draft.write_text(result)
+        self.stored.add(key)
+
+    def once(self, key: str, work: Callable[[], str]) -> str:
+        if (result := self.recall(key)) is None:
+            self.remember(key, result := work())
+        return result
 
     def _folder(self, key: str) -> Path:
         return in_use(self.root / "wheels" / key[:32])

@@ -13,9 +13,10 @@ from builder.building.backends import (
     build_variables,
     build_with_backend,
     build_with_steps,
+    clear_workspace,
     copy_source,
 )
-from builder.building.cache import CachedWheel, WheelCache
+from builder.building.cache import CachedWheel
 from builder.building.modules.rebuilding import laid_over, rebuild_modules
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.planning.jobs import Job
@@ -25,15 +26,14 @@ from builder.building.portability.licences import add_licences
 from builder.building.portability.platform_tags import check_runs_on_glibc
 from builder.building.portability.repair import repair
 from builder.building.provenance import match_binaries, trace_links
-from builder.building.workspaces import remove_tree, workspace
+from builder.building.workspaces import workspace
 from builder.environment import Environment
 from builder.inputs.recipes.model import Layer
 from builder.inputs.recipes.targets import WINDOWS
-from builder.inputs.sources.tree import Tree
 from builder.toolchain.flags import TierFlags
 from builder.toolchain.interception import WRAPPING, Interception
 from builder.toolchain.journal import read_calls
-from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner, Stopped
+from builder.toolchain.processes import CommandFailed, Runner, Stopped
 from tierwheel.compilers.shims import go_level
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
@@ -66,9 +66,8 @@ def is_plain(entry: CachedWheel) -> bool:
     return not entry.facts
 
 
-def compile_job(
-    inputs: Inputs, compile_it: Callable[[], Compiled], cache: WheelCache, runner: Runner
-) -> CachedWheel:
+def compile_job(inputs: Inputs, compile_it: Callable[[], Compiled], runner: Runner) -> CachedWheel:
+    cache = inputs.cache
     if inputs.stock and inputs.is_stocks_own:
         return cache.put(portable_key(inputs), inputs.stock.wheel, _STOCKS_OWN_CODE)
     with workspace(inputs.layout.workspace, runner.stopping):
@@ -79,7 +78,7 @@ def compile_job(
         if not (facts := compiled.facts):
             return cache.put(portable_key(inputs), compiled.wheel, facts)
         try:
-            wheel = _repaired(inputs, compiled, runner)
+            wheel = repair(inputs, compiled.wheel, compiled.env, runner)
         except (TierwheelError, Stopped) as error:
             cache.put(inputs.key, compiled.wheel, facts)  # Hours may have gone into it.
             if not isinstance(error, CommandFailed):
@@ -95,44 +94,18 @@ def compile_job(
         return cache.put(portable_key(inputs), wheel, facts)
 
 
-def clear_workspace(inputs: Inputs) -> None:
-    """Each compilation starts from this."""
-    remove_tree(inputs.layout.workspace)
-    inputs.layout.scratch.mkdir(parents=True)
-    if inputs.toolchain and not inputs.stock:
-        inputs.toolchain.lay_out(inputs.layout.libraries)
-
-
 def whole_wheel(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
     """One that can be installed, to watch it at work."""
-    wheel = _repaired(inputs, compiled, runner)
+    wheel = repair(inputs, compiled.wheel, compiled.env, runner)
     return laid_over(inputs.stock, wheel) if inputs.stock else wheel
 
 
-def _repaired(inputs: Inputs, compiled: Compiled, runner: Runner) -> Path:
-    folder, stocks = inputs.layout.workspace / "repaired", inputs.providers.values()
-    excluded = [*inputs.job.settings.repair_exclude, *(library.name for library in stocks)]
-    try:
-        return repair(compiled.wheel, folder, inputs.job, excluded, runner, compiled.env)
-    except OutOfSpace:
-        raise
-    except CommandFailed as error:
-        raise CommandFailed(
-            f"{error}. If a library must stay outside, name it in a recipe's 'repair-exclude'",
-            runner.tail(1),  # The repair tools end with their reason, after a traceback.
-        ) from error
-
-
 def compile_wheel(
-    inputs: Inputs,
-    tree: Tree,
-    interception: Interception,
-    runner: Runner,
-    activity: str = "compiling",
+    inputs: Inputs, interception: Interception, runner: Runner, activity: str = "compiling"
 ) -> Compiled:
     tier = inputs.job.tier
     try:
-        built = _build(inputs, tree, interception, runner, activity)
+        built = _build(inputs, interception, runner, activity)
     except CommandFailed as error:
         if error.is_illegal_instruction and not host_tier().runs(tier):
             raise CommandFailed(
@@ -158,27 +131,26 @@ def plain_wheel(inputs: Inputs, runner: Runner) -> Iterator[Compiled]:
     env = {name: value for name, value in settings.env.items() if not name.endswith("FLAGS")}
     package = replace(job.package, layers=(Layer(vars(replace(settings, flags=(), env=env))),))
     layout = replace(inputs.layout, job=replace(job, package=package, tier=BASELINE))
-    plain = replace(
-        inputs, layout=layout, toolchain=inputs.toolchain if settings.libraries else None
-    )
+    toolchain = inputs.toolchain if settings.libraries else None
+    plain = replace(inputs, layout=layout, toolchain=toolchain, stock=None, survey=None)
     with workspace(layout.workspace, runner.stopping):
         clear_workspace(plain)
-        yield _build(plain, inputs.source.tree, None, runner, "compiling a plain build to compare")
+        yield _build(plain, None, runner, "compiling a plain build to compare")
 
 
 def _build(
-    inputs: Inputs, tree: Tree, interception: Interception | None, runner: Runner, activity: str
+    inputs: Inputs, interception: Interception | None, runner: Runner, activity: str
 ) -> Compiled:
     layout, settings = inputs.layout, inputs.job.settings
     if inputs.stock and interception:
         small, variables = rebuild_modules(inputs, interception, runner, activity)
         return Compiled(small, {}, variables)
-    copy_source(layout, tree)
+    copy_source(inputs)
     environment = Environment.create(inputs.interpreter, layout.environment, runner, settings.steps)
     flags = interception.flags if interception else TierFlags(())
     env = build_variables(inputs, environment, flags)
     if interception and is_intercepted(inputs.job):
-        env |= interception.install(layout.workspace, env)
+        env |= interception.install(env)
     elif not interception and layout.job.target.system != WINDOWS:
         env = {"CC": "cc", "CXX": "c++"} | env  # A recipe's steps may count on them.
     if settings.steps:
@@ -193,7 +165,7 @@ def _build(
 def _has_tier_code(wheel: Path, inputs: Inputs, interception: Interception) -> bool:
     """Refuses a wheel for which neither a tier nor none would be the truth."""
     is_pure, binaries = read_wheel(wheel).name.is_pure, binaries_in(wheel)
-    reached = interception.was_reached(inputs.layout.workspace)
+    reached = interception.was_reached()
     if reached and not binaries:
         raise TierwheelError(
             "the compiler ran, but the wheel holds no machine code. "
@@ -235,10 +207,10 @@ def _facts(inputs: Inputs, interception: Interception) -> dict[str, Any]:
     if inputs.rust:
         compilers.append(inputs.rust[0])
         flags += interception.rust_flags
-    flags += (os.fsencode(flag).decode(errors="replace") for flag in interception.extra_flags)
+    flags += (os.fsencode(flag).decode(errors="replace") for flag in inputs.job.settings.flags)
     links = trace_links(inputs, interception)
     toolchain = inputs.toolchain.exact_names if inputs.toolchain else []
-    calls = read_calls(interception.journal(inputs.layout.workspace))
+    calls = read_calls(interception.journal)
     return {
         "wraps": any(flag in call.arguments for call in calls for flag in WRAPPING),
         "compiler": ", ".join(compilers),

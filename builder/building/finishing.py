@@ -1,15 +1,15 @@
-"""Two short stages of a job: audit and mark the wheel, and test it. Each is cached."""
+"""Audits a compiled wheel, and gives it its name and its marker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from builder.building.beside_stock import Stock
-from builder.building.cache import CachedWheel, WheelCache
+from builder.building.cache import CachedWheel
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.portability.platform_tags import check_can_carry
 from builder.building.provenance import require_code_within_tier
-from builder.building.smoke_test import Tested, smoke_test, smoke_test_key
+from builder.building.smoke_test import Tested
 from builder.cache import scratch_in
 from builder.repack import repack
 from builder.toolchain.processes import Runner
@@ -36,15 +36,10 @@ class Finished:
 
 
 def marked(
-    inputs: Inputs,
-    compiled: CachedWheel,
-    name: WheelName,
-    stock: Stock,
-    cache: WheelCache,
-    runner: Runner,
+    inputs: Inputs, compiled: CachedWheel, name: WheelName, stock: Stock, runner: Runner
 ) -> Path:
     """The wheel under its final name, with the audit's verdict in its marker."""
-    job, source, facts = inputs.job, inputs.source, compiled.facts
+    job, source, cache, facts = inputs.job, inputs.source, inputs.cache, compiled.facts
     settings = job.package.fingerprint(job.target)
     recorded = [name.filename, job.settings.waivers, repr(stock.record), settings]
     key = digest_of(compiled.key, sha256_of(compiled.wheel), recorded)
@@ -72,10 +67,3 @@ def marked(
     with scratch_in(cache.root) as scratch:
         tiered = repack(read_wheel(compiled.wheel), Path(scratch), name, marker)
         return cache.put(key, tiered, {}).wheel
-
-
-def tested_once(inputs: Inputs, wheel: Path, cache: WheelCache, runner: Runner) -> Tested:
-    key = smoke_test_key(inputs, wheel)
-    if not (tested := cache.recall(key)):
-        cache.remember(key, tested := smoke_test(inputs, wheel, runner))
-    return Tested(tested)

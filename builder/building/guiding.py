@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from builder.building.cache import CachedWheel, WheelCache
-from builder.building.compiling import Compiled, clear_workspace, compile_wheel, whole_wheel
-from builder.building.planning.inputs import Inputs, digest_of, gather_inputs
+from builder.building.backends import clear_workspace
+from builder.building.cache import CachedWheel
+from builder.building.compiling import Compiled, compile_wheel, whole_wheel
+from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.planning.preflight import preflight, profiler_for
 from builder.building.portability.contents import binaries_holding
 from builder.building.workspaces import remove_tree
 from builder.inputs.recipes.placeholders import fill_command
-from builder.inputs.sources.tree import Tree
 from builder.project.environment import environment_in
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Runner
@@ -24,7 +24,7 @@ from builder.toolchain.profilers import Profiler
 from builder.workload import PORT, Workload
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
-from tierwheel.tiers import Tier, tiers_for
+from tierwheel.tiers import tiers_for
 from tierwheel.wheels.marker import UNTRAINED
 from tierwheel.wheels.reader import read_wheel
 
@@ -38,42 +38,35 @@ class _NoMachineCode(Exception):
 
 @dataclass
 class Trainings:
-    """Those of one run, for one package and Python. Its jobs take turns at one workspace."""
+    """Those of one run. The jobs of one package and Python take turns at one workspace."""
 
-    cache: WheelCache
     # Set to train in place of each job's own `train`.
     trainer: Workload | None
-    trainer_key: str
     say: Callable[[str], None]
-    # They serve the other tiers under --no-cache too.
-    _profiles: dict[Tier, CachedWheel] = field(default_factory=dict)
-    _failure: str | None = None
+    # By the family of jobs, so that no other tier repeats a training that has failed.
+    _failures: dict[tuple[str, str], str] = field(default_factory=dict)
 
-    def compile(
-        self, inputs: Inputs, tree: Tree, interception: Interception, runner: Runner
-    ) -> Compiled:
+    def compile(self, inputs: Inputs, interception: Interception, runner: Runner) -> Compiled:
         try:
-            return self._compile(inputs, tree, interception, runner)
+            return self._compile(inputs, interception, runner)
         except _NoMachineCode as found:
             return found.plain
 
-    def _compile(
-        self, inputs: Inputs, tree: Tree, interception: Interception, runner: Runner
-    ) -> Compiled:
-        profiler, trainees = profiler_for(inputs), list(self._trainees(inputs))
+    def _compile(self, inputs: Inputs, interception: Interception, runner: Runner) -> Compiled:
+        profiler, trainees = profiler_for(inputs), list(_trainees(inputs))
 
         def guided_by(trainee: Inputs) -> tuple[Compiled, Fit]:
-            profile = self._profile_of(trainee) or self._train(trainee, tree, runner)
-            return _compile_guided(inputs, tree, interception, runner, profiler, profile)
+            profile = inputs.cache.get(_profile_key(trainee)) or self._train(trainee, runner)
+            return _compile_guided(inputs, interception, runner, profiler, profile)
 
-        trained = [each for each in trainees if self._profile_of(each)]
+        trained = [each for each in trainees if inputs.cache.get(_profile_key(each))]
         if not host_tier().runs(inputs.job.tier):
             for lender in [*trained, *trainees][:1]:
                 compiled, fit = guided_by(lender)
                 if fit.is_read:
                     return compiled
             clear_workspace(inputs)
-            return _marked(compile_wheel(inputs, tree, interception, runner), UNTRAINED)
+            return _marked(compile_wheel(inputs, interception, runner), UNTRAINED)
         # Cargo hides the warnings that would tell of a misfit.
         if trained and trained[0] is not inputs and not profiler.has_rust:
             compiled, fit = guided_by(trained[0])
@@ -85,30 +78,15 @@ class Trainings:
             self._report_own_misfit(inputs, fit)
         return compiled
 
-    def _trainees(self, inputs: Inputs) -> Iterator[Inputs]:
-        """This job in each tier that the host can run: its own, and then from the best down."""
-        job, host = inputs.job, host_tier()
-        if host.runs(job.tier):
-            yield inputs
-        for tier in reversed(tiers_for(job.target.architecture)):
-            if tier != job.tier and host.runs(tier):
-                other = replace(job, tier=tier)
-                sibling = gather_inputs(other, inputs.source, self.cache.root, self.trainer_key)
-                if sibling.main_compiler == inputs.main_compiler:
-                    yield sibling
-
-    def _profile_of(self, inputs: Inputs) -> CachedWheel | None:
-        return self._profiles.get(inputs.job.tier) or self.cache.get(_profile_key(inputs))
-
-    def _train(self, inputs: Inputs, tree: Tree, runner: Runner) -> CachedWheel:
-        if self._failure:
-            raise TierwheelError(self._failure)
-        layout, profiler = inputs.layout, profiler_for(inputs)
+    def _train(self, inputs: Inputs, runner: Runner) -> CachedWheel:
+        if failure := self._failures.get(inputs.job.family):
+            raise TierwheelError(failure)
+        profiler = profiler_for(inputs)
         interception = replace(preflight(inputs), profile=profiler.instrumenting())
         clear_workspace(inputs)
         variables = profiler.build_saver(runner, inputs.env)
         activity = f"compiling {inputs.job.tier} for the training"
-        compiled = compile_wheel(inputs, tree, interception, runner, activity)
+        compiled = compile_wheel(inputs, interception, runner, activity)
         if not compiled.facts:
             raise _NoMachineCode(compiled)
         wheel = whole_wheel(inputs, compiled, runner)
@@ -125,16 +103,13 @@ class Trainings:
                     "left running, so the profile lacks their work"
                 )
         except TierwheelError as error:
-            self._failure = f"as for {inputs.job.tier}, {error}"
+            self._failures[inputs.job.family] = f"as for {inputs.job.tier}, {error}"
             raise
         profiler.merge(runner, inputs.env)
         archive = shutil.make_archive(str(profiler.profile), "zip", profiler.counts)
-        journal = interception.journal(layout.workspace)
-        counted = sorted(compilations(journal, profiler.is_gcc))
+        counted = sorted(compilations(interception.journal, profiler.is_gcc))
         facts = {"tier": inputs.job.tier.name, "compilations": counted}
-        profile = self.cache.put(_profile_key(inputs), Path(archive), facts)
-        self._profiles[inputs.job.tier] = profile
-        return profile
+        return inputs.cache.put(_profile_key(inputs), Path(archive), facts)
 
     def _report_own_misfit(self, inputs: Inputs, fit: Fit) -> None:
         cause = "the second build found no counts for what it compiled"
@@ -145,6 +120,18 @@ class Trainings:
         if not fit.is_used:
             raise TierwheelError(f"the profile was never used: {cause}. {advice}")
         self.say(f"warning: {inputs.job}: a part of the profile was not used: {cause}. {advice}")
+
+
+def _trainees(inputs: Inputs) -> Iterator[Inputs]:
+    """This job in each tier that the host can run: its own, and then from the best down."""
+    job, host = inputs.job, host_tier()
+    if host.runs(job.tier):
+        yield inputs
+    for tier in reversed(tiers_for(job.target.architecture)):
+        if tier != job.tier and host.runs(tier):
+            sibling = inputs.for_tier(tier)
+            if sibling.main_compiler == inputs.main_compiler:
+                yield sibling
 
 
 def workload_of(
@@ -193,7 +180,6 @@ def _lost_processes(profiler: Profiler, runner: Runner) -> int:
 
 def _compile_guided(
     inputs: Inputs,
-    tree: Tree,
     interception: Interception,
     runner: Runner,
     profiler: Profiler,
@@ -203,14 +189,13 @@ def _compile_guided(
     shutil.unpack_archive(profile.wheel, profiler.profile)
     interception = replace(interception, profile=profiler.guiding())
     activity = f"compiling with the profile of {profile.facts['tier']}"
-    compiled = compile_wheel(inputs, tree, interception, runner, activity)
+    compiled = compile_wheel(inputs, interception, runner, activity)
     if left := binaries_holding(compiled.wheel, profiler.counts):
         raise TierwheelError(
             f"the profile was never used: {left[0]} still holds the instrumented code. "
             "Make the build keep nothing outside its source folder"
         )
-    journal = interception.journal(inputs.layout.workspace)
-    fit = fit_of(journal, profiler.is_gcc, profile.facts["compilations"])
+    fit = fit_of(interception.journal, profiler.is_gcc, profile.facts["compilations"])
     if interception.profile.rust:
         fit = replace(fit, is_used=True, is_read=True, is_exact=False)
     return _marked(compiled, profile.facts["tier"]), fit

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from builder.building.cache import WheelCache
 from builder.building.compiling import plain_wheel
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.building.portability.contents import installed_path, modules_in
@@ -51,16 +50,14 @@ class ImportAttempt:
         return module not in other.unimported
 
 
-def check_imports(
-    inputs: Inputs, wheel: Path, stock: Path | None, cache: WheelCache, runner: Runner
-) -> str:
+def check_imports(inputs: Inputs, wheel: Path, stock: Path | None, runner: Runner) -> str:
     """Returns why some module was not seen to import. Empty if all were."""
     asker = [inputs.interpreter.identity, host_tier().name, inputs.job.settings.may_lack]
     key = digest_of("import", sha256_of(wheel), asker)
-    if (remark := cache.recall(key)) is None:
+    if (remark := inputs.cache.recall(key)) is None:
         remark = _excuse(_attempt(inputs, wheel, runner, {}), inputs, stock, runner)
         if remark != _NO_DEPENDENCIES:  # The index may be back by the next time.
-            cache.remember(key, remark)
+            inputs.cache.remember(key, remark)
     return remark
 
 

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 
-from builder.building.cache import WheelCache
-from builder.building.compiling import clear_workspace, compile_wheel, whole_wheel
+from builder.building.backends import clear_workspace
+from builder.building.compiling import compile_wheel, whole_wheel
 from builder.building.guiding import workload_of
 from builder.building.package_tests import outcomes_of
 from builder.building.planning.inputs import Inputs, digest_of, digests_of_files, words_of
 from builder.building.planning.preflight import preflight
 from builder.building.portability.contents import binaries_holding
 from builder.building.workspaces import workspace
-from builder.inputs.sources.tree import Tree
 from builder.toolchain.compilers import Family
 from builder.toolchain.interception import ProfileFlags
 from builder.toolchain.processes import Runner
@@ -29,18 +28,15 @@ def commands_to_watch(inputs: Inputs) -> list[str]:
     return list(dict.fromkeys(filter(None, (settings.train, settings.bench, settings.test))))
 
 
-def check_overflow(
-    inputs: Inputs, tree: Tree, workloads: Sequence[Workload], cache: WheelCache, runner: Runner
-) -> None:
+def check_overflow(inputs: Inputs, workloads: Sequence[Workload], runner: Runner) -> None:
     """`workloads` run in place of the recipe's commands. The job's tier must run on this CPU."""
     job = inputs.job
     commands = [each.command for each in workloads] or commands_to_watch(inputs)
-    commands += filter(None, [workloads[0].serve if workloads else job.settings.serve])
-    scripts = digests_of_files(words_of(" ".join(commands)), job)
-    key = digest_of("overflow", inputs.source_key, commands, scripts, job.settings.package_tests)
+    watched = [*commands, *filter(None, [workloads[0].serve if workloads else job.settings.serve])]
+    scripts = digests_of_files(words_of(" ".join(watched)), job)
+    key = digest_of("overflow", inputs.source_key, watched, scripts, job.settings.package_tests)
     with workspace(inputs.layout.workspace, runner.stopping):
-        if (places := cache.recall(key)) is None:
-            cache.remember(key, places := _overflows(inputs, tree, workloads, runner))
+        places = inputs.cache.once(key, lambda: _overflows(inputs, workloads, commands, runner))
     if places:
         raise TierwheelError(
             f"a signed integer overflows at {places}, so that code relies on wrapping. "
@@ -48,7 +44,9 @@ def check_overflow(
         )
 
 
-def _overflows(inputs: Inputs, tree: Tree, workloads: Sequence[Workload], runner: Runner) -> str:
+def _overflows(
+    inputs: Inputs, workloads: Sequence[Workload], commands: Sequence[str], runner: Runner
+) -> str:
     folder, compiler = inputs.layout.workspace, inputs.main_compiler
     clear_workspace(inputs)
     source, hook = files("builder.toolchain") / "overflow_notes.c", str(folder / "notes.o")
@@ -58,7 +56,7 @@ def _overflows(inputs: Inputs, tree: Tree, workloads: Sequence[Workload], runner
     (folder / "libubsan.a").write_bytes(EMPTY_ARCHIVE)  # The hook takes its place.
     flags = ProfileFlags(is_gcc, [_SANITIZE], hooks=[hook, f"-L{folder}"])
     interception = replace(preflight(inputs), profile=flags)
-    compiled = compile_wheel(inputs, tree, interception, runner, "compiling with the sanitizer")
+    compiled = compile_wheel(inputs, interception, runner, "compiling with the sanitizer")
     if not compiled.facts:
         return ""
     wheel = whole_wheel(inputs, compiled, runner)
@@ -70,7 +68,7 @@ def _overflows(inputs: Inputs, tree: Tree, workloads: Sequence[Workload], runner
     runner.announce("watching for overflow")
     variables = {_NOTES: str(notes := folder / "overflows")}
     notes.touch()
-    if not workloads and (commands := commands_to_watch(inputs)):
+    if commands and not workloads:
         workloads = workload_of(inputs, wheel, runner, commands)
     for workload in workloads:
         workload.train(wheel, variables)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from builder.building.cache import WheelCache
 from builder.building.planning.inputs import Inputs, digest_of
 from builder.environment import Environment
 from builder.toolchain.processes import CommandFailed, Runner
@@ -16,18 +15,16 @@ _NOT_PASSED = ("failure", "error", "skipped")
 _SOME_FAILED = 1
 
 
-def check_package_tests(
-    inputs: Inputs, wheel: Path, stock: Path | None, cache: WheelCache, runner: Runner
-) -> None:
+def check_package_tests(inputs: Inputs, wheel: Path, stock: Path | None, runner: Runner) -> None:
     """A test that only ours skips counts too, since that is how a lost feature shows."""
     settings = inputs.job.settings
 
     def outcomes(wheel: Path, whose: str) -> dict[str, str]:
         how = [inputs.interpreter.identity, settings.package_tests, settings.test_requires]
         key = digest_of("package tests", sha256_of(wheel), inputs.source.sha256, how)
-        if not (kept := cache.recall(key)):
+        if not (kept := inputs.cache.recall(key)):
             runner.announce(f"running the package's tests on {whose}")
-            cache.remember(key, kept := json.dumps(outcomes_of(inputs, wheel, runner, {})))
+            inputs.cache.remember(key, kept := json.dumps(outcomes_of(inputs, wheel, runner, {})))
         return dict(json.loads(kept))
 
     ours = outcomes(wheel, "this wheel")

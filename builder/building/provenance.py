@@ -44,7 +44,7 @@ def trace_links(inputs: Inputs, interception: Interception) -> list[Provenance]:
     """Each link that the wrappers saw, the latest last, and one for a binary that they did not."""
     layout, places = inputs.layout, _places(inputs)
     ceiling_of = cache(lambda program: Ceiling(program, interception.flags.tier, inputs.env))
-    links, strays = read_links(interception.journal(layout.workspace), ceiling_of)
+    links, strays = read_links(interception.journal, ceiling_of)
     traced = [Provenance(name=_UNSEEN, code=None, raised=_raised(strays, places), prebuilt=[])]
     for link in links:
         raised = _raised(link.units, places, is_whole=not link.is_opaque)

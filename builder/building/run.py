@@ -16,7 +16,7 @@ from packaging.version import Version
 from builder.building.beside_stock import Stock, find_stock
 from builder.building.cache import CachedWheel, WheelCache
 from builder.building.compiling import compile_job, compile_wheel, is_plain, portable_key
-from builder.building.finishing import Finished, marked, tested_once
+from builder.building.finishing import Finished, marked
 from builder.building.guiding import Trainings
 from builder.building.importing import check_imports
 from builder.building.overflow import check_overflow, commands_to_watch
@@ -28,9 +28,8 @@ from builder.building.planning.published import Published
 from builder.building.portability.platform_tags import common_platforms
 from builder.building.progress import JobProgress
 from builder.building.provenance import prebuilt_parts
-from builder.building.smoke_test import Tested
+from builder.building.smoke_test import Tested, smoke_test
 from builder.inputs.sources.fetch import Source, fetch
-from builder.inputs.sources.tree import Tree
 from builder.inputs.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
@@ -112,9 +111,8 @@ class Pipeline:
     options: BuildOptions
     # By the source's location: a lock may give each Python another version.
     _sources: dict[str, Source] = field(default_factory=dict)
-    _snapshots: dict[str, Tree] = field(default_factory=dict)
+    _snapshots: dict[str, Source] = field(default_factory=dict)
     _tasks: list[_Task] = field(default_factory=list)
-    _trainings: dict[tuple[str, str], Trainings] = field(default_factory=dict)
     _progress: JobProgress = field(default_factory=JobProgress)
     _stopping: threading.Event = field(default_factory=threading.Event)
 
@@ -125,9 +123,10 @@ class Pipeline:
         self.options.output.mkdir(parents=True, exist_ok=True)
         for task in (task for task in tasks if not task.compiled):
             task.runner.start_log()
+        trainings = Trainings(self.options.trainer, self._progress.say)
         with self._frozen_sources():
             self._run_all(self._check_overflow, tasks)
-            self._run_all(self._compile, [task for task in tasks if not task.compiled])
+            self._run_all(partial(self._compile, trainings), [t for t in tasks if not t.compiled])
         self._run_all(self._name, tasks)
         # Ours and the stock wheel are both at hand here, and nothing has judged the contents yet.
         self._run_all(self._audit_and_mark, tasks)
@@ -148,7 +147,7 @@ class Pipeline:
             return _Task(inputs, outcome, runner, stock=model.stock, marked=wheel)
 
         def test(task: _Task) -> None:
-            found.add(tested_once(task.inputs, wheel, self.options.cache, task.runner))
+            found.add(smoke_test(task.inputs, wheel, task.runner))
 
         self._run_all(self._import, [as_tier(BASELINE)])
         for task in map(as_tier, tiers):  # They share a log, so they take turns.
@@ -173,7 +172,7 @@ class Pipeline:
             check_settings(job)
         source = self._source_of(job)
         with naming(job):
-            inputs = gather_inputs(job, source, cache.root, self.options.trainer_key)
+            inputs = gather_inputs(job, source, cache, self.options.trainer_key)
             compiled = cache.get(portable_key(inputs))
             interception = None if compiled else preflight(inputs)
             can_watch = self.options.watched or commands_to_watch(inputs)
@@ -196,9 +195,14 @@ class Pipeline:
         """A folder that is edited during the build must not give each tier other code."""
         with tempfile.TemporaryDirectory(prefix="tierwheel-sources-") as scratch:
             for name in {str(task.job.package.source) for task in self._tasks if not task.compiled}:
-                tree, copy = self._sources[name].tree, Path(scratch, str(len(self._snapshots)))
-                self._snapshots[name] = tree if tree.is_pristine else tree.copy_to(copy)
+                source, copy = self._sources[name], Path(scratch, str(len(self._snapshots)))
+                if not source.tree.is_pristine:
+                    self._snapshots[name] = replace(source, tree=source.tree.copy_to(copy))
             yield
+
+    def _frozen(self, task: _Task) -> Inputs:
+        source = self._snapshots.get(str(task.job.package.source), task.inputs.source)
+        return replace(task.inputs, source=source)
 
     def _check_overflow(self, task: _Task) -> None:
         """The tiers share the answer, so the first asks and the cache tells the others."""
@@ -207,23 +211,15 @@ class Pipeline:
             tier = highest(
                 t.job.tier for t in self._family_of(task) if host_tier().runs(t.job.tier)
             )
-            source = task.inputs.source
-            inputs = gather_inputs(replace(job, tier=tier), source, options.cache.root)
-            tree = self._snapshots.get(str(job.package.source), source.tree)
-            check_overflow(inputs, tree, options.watched, options.cache, task.runner)
+            check_overflow(self._frozen(task).for_tier(tier), options.watched, task.runner)
 
-    def _compile(self, task: _Task) -> None:
-        family, job, options = self._compiled_beside(task), task.job, self.options
+    def _compile(self, trainings: Trainings, task: _Task) -> None:
+        family, inputs = self._compiled_beside(task), self._frozen(task)
         task.is_spare = bool(family) and all(map(is_plain, family))
         if task.interception and not task.is_spare:
-            fresh = Trainings(
-                options.cache, options.trainer, options.trainer_key, self._progress.say
-            )
-            trainings = self._trainings.setdefault(job.family, fresh)
-            way = trainings.compile if job.settings.train else compile_wheel
-            tree = self._snapshots[str(job.package.source)]
-            compile_it = partial(way, task.inputs, tree, task.interception, task.runner)
-            task.compiled = compile_job(task.inputs, compile_it, options.cache, task.runner)
+            way = trainings.compile if task.job.settings.train else compile_wheel
+            compile_it = partial(way, inputs, task.interception, task.runner)
+            task.compiled = compile_job(inputs, compile_it, task.runner)
 
     def _name(self, task: _Task) -> None:
         """All tiers get one platform tag, and stock's tags that follow from it."""
@@ -247,7 +243,7 @@ class Pipeline:
         if task.has_ended or is_plain(task.compiled) or options.is_draft:
             return
         if options.wants_stock or task.inputs.stock:
-            task.stock = find_stock(task.inputs, task.compiled, options.cache)
+            task.stock = find_stock(task.inputs, task.compiled)
         asked = job.settings.platform_tag
         name = name.with_platforms((asked,) if asked else common_platforms(siblings))
         name = name.with_tier(job.tier, options.rebuild)
@@ -258,21 +254,18 @@ class Pipeline:
 
     def _audit_and_mark(self, task: _Task) -> None:
         if task.compiled and task.name:
-            cache, runner = self.options.cache, task.runner
-            task.marked = marked(task.inputs, task.compiled, task.name, task.stock, cache, runner)
+            task.marked = marked(task.inputs, task.compiled, task.name, task.stock, task.runner)
 
     def _import(self, task: _Task) -> None:
         is_ours = task.outcome.is_multi or not task.inputs.is_stocks_own
         if task.marked and is_ours and self.options.checks_imports:
-            stock, cache = task.stock.wheel, self.options.cache
-            remark = check_imports(task.inputs, task.marked, stock, cache, task.runner)
+            remark = check_imports(task.inputs, task.marked, task.stock.wheel, task.runner)
             task.outcome.not_imported = remark
 
     def _run_package_tests(self, task: _Task) -> None:
         can_run = task.job.settings.package_tests and host_tier().runs(task.job.tier)
         if task.marked and can_run and not task.inputs.is_stocks_own:
-            stock, cache = task.stock.wheel, self.options.cache
-            check_package_tests(task.inputs, task.marked, stock, cache, task.runner)
+            check_package_tests(task.inputs, task.marked, task.stock.wheel, task.runner)
 
     def _test_and_deliver(self, task: _Task) -> None:
         """Only a wheel that has passed everything appears in the output folder."""
@@ -283,10 +276,9 @@ class Pipeline:
                     f"{other.job.tier} cannot be imported, and this tier was not seen to "
                     f"either: {task.outcome.not_imported}"
                 )
-        wheel, options, tested = task.marked or task.compiled.wheel, self.options, None
-        if task.job.settings.test:
-            tested = tested_once(task.inputs, wheel, options.cache, task.runner)
-        with atomic_write(path := options.output / wheel.name) as draft:
+        wheel = task.marked or task.compiled.wheel
+        tested = smoke_test(task.inputs, wheel, task.runner) if task.job.settings.test else None
+        with atomic_write(path := self.options.output / wheel.name) as draft:
             shutil.copyfile(wheel, draft)
         facts, marker = task.compiled.facts, read_wheel(path).marker
         task.outcome.finished = Finished(

@@ -25,24 +25,18 @@ class Tested(StrEnum):
     NOT_RUN = "not run"
 
 
-def smoke_test_key(inputs: Inputs, wheel: Path) -> str:
-    job = inputs.job
-    words = words_of(job.settings.test or "")
-    return digest_of(
-        [sha256_of(wheel), inputs.interpreter.identity],
-        [job.settings.test, job.settings.test_requires, digests_of_files(words, job)],
-        bool(_emulator(job)) or host_tier().runs(job.tier),
-        _emulator(job),
-    )
-
-
 def smoke_test(inputs: Inputs, wheel: Path, runner: Runner) -> Tested:
-    job, emulator = inputs.job, _emulator(inputs.job)
+    job, emulator, test = inputs.job, _emulator(inputs.job), inputs.job.settings.test or ""
     if not emulator and not host_tier().runs(job.tier):
         return Tested.NOT_RUN
+    how = [test, job.settings.test_requires, digests_of_files(words_of(test), job), emulator]
+    key = digest_of("test", sha256_of(wheel), inputs.interpreter.identity, how)
+    return Tested(inputs.cache.once(key, lambda: _run(inputs, wheel, test, emulator, runner)))
+
+
+def _run(inputs: Inputs, wheel: Path, test: str, emulator: list[str], runner: Runner) -> Tested:
+    job, project = inputs.job, inputs.job.package.project
     with tempfile.TemporaryDirectory(prefix="tierwheel-test-") as scratch:
-        test = job.settings.test or ""
-        project = job.package.project
         environment = environment_in(project, inputs.interpreter, Path(scratch), runner, [test])
         environment.install([str(wheel), *job.settings.test_requires], "installing for the test")
         if project:  # pip has left the lock's wheel of that version in place.

@@ -174,7 +174,7 @@ class Workshop:
             python = find_interpreter(job.python)
         except NoInterpreter:  # A build for an older glibc fetches one.
             source = fetch(job.package.source, self.cache.root / "sources")
-            python = gather_inputs(job, source, self.cache.root).interpreter
+            python = gather_inputs(job, source, self.cache).interpreter
         return locked_environment(job.package.project, python, self.runner)
 
     def _timer(self, need: Need) -> Timer:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.targets import WINDOWS, Target
 from builder.toolchain.compilers import Compiler, Family, main_compiler
 from builder.toolchain.flags import TierFlags, math_flags
-from tierwheel.arithmetic import Math
 from tierwheel.compilers.rewriting import WRAPS_ON_OVERFLOW, Policy, without_rust_features
 from tierwheel.compilers.shims import single_flags, wrap_cargo, wrap_path, write_shim
 from tierwheel.tiers import X86_64, Tier
@@ -34,10 +34,10 @@ class Interception:
 
     tier: Tier
     target: Target
+    settings: Settings
+    workspace: Path
     compilers: Mapping[str, Compiler]
     flags: TierFlags
-    math: Math
-    extra_flags: tuple[str, ...]
     # The triple that Cargo builds for, if the package has Rust code.
     rust_target: str | None = None
     # Python's own CFLAGS, and those of them that exceed the tier.
@@ -46,7 +46,6 @@ class Interception:
     # The cache's folder of fetched toolchains, if the compilers are from there.
     toolchains: Path | None = None
     profile: ProfileFlags = ProfileFlags()
-    assumes_no_overflow: bool = False
     # Set for a survey. See `wrapper._can_wait`.
     defers: bool = False
 
@@ -54,14 +53,19 @@ class Interception:
     def rust_flags(self) -> tuple[str, ...]:
         return (f"-Ctarget-cpu={self.tier.march}",) if self.target.architecture == X86_64 else ()
 
-    def install(self, workspace: Path, env: Mapping[str, str]) -> dict[str, str]:
+    @property
+    def journal(self) -> Path:
+        """Where the wrappers record their calls."""
+        return Path(self._policy().journal)
+
+    def install(self, env: Mapping[str, str]) -> dict[str, str]:
         """Returns the variables that lead a build to the wrappers."""
         if self.target.system == WINDOWS:
             return self.windows_variables(env)
-        policy = self._policy(workspace)
+        policy = self._policy()
         folder = Path(policy.wrappers)
-        self.journal(workspace).mkdir()
-        (self.journal(workspace) / "started").touch()
+        self.journal.mkdir()
+        (self.journal / "started").touch()
         variables = wrap_path(policy, env, self.target.architecture, self._with_profile)
         for variable, compiler in self.compilers.items():
             # Build systems tell compilers apart by their file names.
@@ -84,10 +88,10 @@ class Interception:
     def windows_variables(self, env: Mapping[str, str]) -> dict[str, str]:
         """MSVC is found by absolute path, but it reads CL, and it has no `native` to undo."""
         compiler = main_compiler(self.compilers, self.target)
-        flags = [*self.flags.tier, *math_flags(compiler, self.tier, self.math)]
+        flags = [*self.flags.tier, *math_flags(compiler, self.tier, self.settings.math)]
         variables = {
             "CL": " ".join([env.get("CL", ""), *flags]).strip(),
-            "_CL_": " ".join([env.get("_CL_", ""), *self.extra_flags, "/Brepro"]).strip(),
+            "_CL_": " ".join([env.get("_CL_", ""), *self.settings.flags, "/Brepro"]).strip(),
             "_LINK_": f"{env.get('_LINK_', '')} /Brepro".strip(),
             "DISTUTILS_USE_SDK": "1",
         }
@@ -97,15 +101,11 @@ class Interception:
             variables["CARGO_BUILD_TARGET"] = self.rust_target
         return variables
 
-    def was_reached(self, workspace: Path) -> bool | None:
+    def was_reached(self) -> bool | None:
         """Whether package code was compiled with the flags. None where nothing records it."""
         if self.target.system == WINDOWS:
             return None if all(c.takes_msvc_flags for c in self.compilers.values()) else False
-        return (workspace / "wrappers" / "reached").exists()
-
-    def journal(self, workspace: Path) -> Path:
-        """Where the wrappers record their calls."""
-        return workspace / "journal"
+        return Path(self._policy().wrappers, "reached").exists()
 
     def _with_profile(self, policy: Policy) -> Policy:
         program, profile = policy.command[-1], self.profile
@@ -117,19 +117,19 @@ class Interception:
             profile_flags=profile.flags, profile_hooks=profile.hooks, profiles_by_object=is_gcc
         )
 
-    def _policy(self, workspace: Path) -> Policy:
+    def _policy(self) -> Policy:
         # Stock was built to wrap on overflow, even if this Python was not.
         wrapping = "-fwrapv" if "-fwrapv" in self.python_flags else WRAPS_ON_OVERFLOW
         levels = [flag for flag in self.python_flags if re.fullmatch(r"-O\w*", flag)]
         kept, dropped = [wrapping, *levels[-1:]], [*self.python_flags_above]
-        if self.assumes_no_overflow:
+        if self.settings.assume_no_overflow:
             kept, dropped = levels[-1:], [*dropped, *WRAPPING]
         return Policy(
-            str(workspace),
+            str(self.workspace),
             tier_flags=self.flags.tier,
             single_flags=single_flags(self.tier),
-            math=self.math,
-            extra_flags=self.extra_flags,
+            math=self.settings.math,
+            extra_flags=self.settings.flags,
             isa_note=self.flags.isa_note,
             prefix_map_option=self.flags.prefix_map_option,
             keeps_files=True,

@@ -31,14 +31,13 @@ def rebuild_modules(
     """The small wheel, and the variables that it was built with."""
     assert inputs.stock
     assert inputs.survey
-    workspace = inputs.layout.workspace
     surveyed = replace(inputs, layout=replace(inputs.layout, workspace=inputs.survey))
     plan = plan_for(surveyed, interception, runner)
     environment = Environment(surveyed.layout.environment, runner)
     env = build_variables(surveyed, environment, interception.flags)
-    env |= interception.install(workspace, env)
+    env |= interception.install(env)
     replay = Replay(
-        workspace / "replay",
+        inputs.layout.workspace / "replay",
         wrappers={compiler.program: env[name] for name, compiler in inputs.compilers.items()},
         # Debug information takes a third of the time, and would name the cache.
         flags=["-g0", f"{interception.flags.prefix_map_option}={inputs.survey}=/build"],

@@ -40,9 +40,7 @@ class Replay:
         largest_first = sorted(enumerate(plan.compilations), key=lambda each: -_size_of(each[1]))
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
         try:
-            list(
-                pool.map(self._compile, *zip(*largest_first, strict=True)) if largest_first else ()
-            )
+            list(pool.map(lambda numbered: self._compile(*numbered), largest_first))
             modules = pool.map(self._link, plan.links, plan.links.values())
             return dict(zip(plan.links, modules, strict=True))
         finally:

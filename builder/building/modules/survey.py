@@ -15,18 +15,24 @@ import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from builder.building.backends import build_variables, build_with_backend, copy_source
+from builder.building.backends import (
+    build_variables,
+    build_with_backend,
+    clear_workspace,
+    copy_source,
+)
 from builder.building.modules.dated import DatedEnvironment
 from builder.building.planning.inputs import Inputs
-from builder.building.workspaces import locked, remove_tree
+from builder.building.workspaces import locked
 from builder.environment import Environment
+from builder.inputs.recipes.model import Settings
 from builder.inputs.stock.fit import tool_pins
 from builder.inputs.stock.libraries import NeverLinked
 from builder.toolchain.flags import TierFlags
 from builder.toolchain.interception import Interception, ProfileFlags
 from builder.toolchain.journal import Call, objects_in, read_calls
 from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner
-from tierwheel.arithmetic import Math
+from tierwheel.files import atomic_write
 from tierwheel.processes import ask
 from tierwheel.tiers import BASELINE
 
@@ -57,32 +63,30 @@ class Plan(msgspec.Struct):
 
 def plan_for(inputs: Inputs, interception: Interception, runner: Runner) -> Plan:
     """`inputs` are laid out in the survey's own folder."""
-    folder = inputs.layout.workspace
-    plain = replace(interception, tier=BASELINE, flags=TierFlags(()), math=Math.STRICT)
-    plain = replace(plain, extra_flags=(), profile=ProfileFlags(), assumes_no_overflow=False)
-    with locked(folder.parent.parent / "locks" / folder.name, runner.stopping):
-        if not (kept := folder / "plan.json").exists():
+    folder, cache = inputs.layout.workspace, inputs.cache
+    plain = replace(interception, workspace=folder, tier=BASELINE, flags=TierFlags(()))
+    plain = replace(plain, settings=Settings(), profile=ProfileFlags())
+    with locked(cache.root / "locks" / folder.name, runner.stopping):
+        if not (kept := folder / "plan.json").exists() or not cache.may_read(folder.name):
             try:
                 plan = _survey(inputs, replace(plain, defers=True), runner)
             except OutOfSpace:
                 raise
             except CommandFailed:
-                if not any(plain.journal(folder).glob("*.json")):
+                if not any(plain.journal.glob("*.json")):
                     raise
                 plan = _survey(inputs, plain, runner)  # Some builds run what they compile.
-            (folder / "plan.draft").write_bytes(msgspec.json.encode(plan))
-            (folder / "plan.draft").rename(kept)
+            with atomic_write(kept) as draft:
+                draft.write_bytes(msgspec.json.encode(plan))
+            cache.stored.add(folder.name)
         return msgspec.json.decode(kept.read_bytes(), type=Plan)
 
 
 def _survey(inputs: Inputs, interception: Interception, runner: Runner) -> Plan:
     layout, stock = inputs.layout, inputs.stock
     assert stock
-    remove_tree(layout.workspace)
-    layout.scratch.mkdir(parents=True)
-    if inputs.toolchain:
-        inputs.toolchain.lay_out(layout.libraries)
-    copy_source(layout, inputs.source.tree)
+    clear_workspace(inputs)
+    copy_source(inputs)
     Environment.create(inputs.interpreter, layout.environment, runner)
     # A recipe's own requirements go before what stock says.
     own = {canonicalize_name(Requirement(line).name) for line in layout.job.settings.requires}
@@ -93,7 +97,7 @@ def _survey(inputs: Inputs, interception: Interception, runner: Runner) -> Plan:
         if _remove_other_cythons_work(layout.project, pin.removeprefix("cython=="), stock.chosen):
             environment.install([pin], "installing build requirements")
     env = build_variables(inputs, environment, interception.flags)
-    env |= interception.install(layout.workspace, env)
+    env |= interception.install(env)
 
     failure = None
     try:
@@ -103,7 +107,7 @@ def _survey(inputs: Inputs, interception: Interception, runner: Runner) -> Plan:
     if (layout.build / "meson-info").is_dir() and (layout.build / "build.ninja").is_file():
         _build_targets(stock.chosen, layout.build, env, runner)
         failure = None
-    calls = read_calls(interception.journal(layout.workspace))
+    calls = read_calls(interception.journal)
     linked = {path: call for call in calls if call.links for path in call.outputs}
     links = {module: _likest(module, linked) for module in stock.chosen}
     for module in (module for module, path in links.items() if not path):

@@ -97,11 +97,11 @@ def _training(job: Job, layout: JobLayout, compiler: Compiler) -> Iterator[str]:
 def _interception(layout: JobLayout) -> Interception:
     job, env = layout.job, inherited_variables()
     if job.target != Target.host() or job.settings.glibc:
-        return unprobed_interception(job, {})
+        return unprobed_interception(layout, {})
     env |= layout.recipe_variables(env)
     python = find_interpreter(None)
     found = find_compilers(env, python.build_variables, job.target)
-    return checked_interception(job, found, python, env)
+    return checked_interception(layout, found, python, env)
 
 
 def _config_options(job: Job) -> list[str]:

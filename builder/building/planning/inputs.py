@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from builder.building.cache import WheelCache
 from builder.building.planning.jobs import Job
 from builder.building.planning.layout import JobLayout
 from builder.building.portability.platform_tags import host_tag
@@ -32,7 +33,7 @@ from tierwheel import __version__
 from tierwheel.errors import TierwheelError
 from tierwheel.files import sha256_of
 from tierwheel.python.interpreter import Interpreter
-from tierwheel.tiers import BASELINE
+from tierwheel.tiers import BASELINE, Tier
 from tierwheel.wheels.name import WheelName
 from tierwheel.wheels.tags import Platform
 
@@ -50,6 +51,9 @@ _FACTS_FORMAT = 6
 class Inputs:
     layout: JobLayout
     source: Source
+    cache: WheelCache
+    # Stands for another way to train than the job's own `train`.
+    trainer_key: str
     interpreter: Interpreter
     # None for a job that builds with the host's own compilers.
     toolchain: Toolchain | None
@@ -80,14 +84,19 @@ class Inputs:
     def main_compiler(self) -> Compiler:
         return main_compiler(self.compilers, self.job.target)
 
+    def for_tier(self, tier: Tier) -> "Inputs":
+        return gather_inputs(
+            replace(self.job, tier=tier), self.source, self.cache, self.trainer_key
+        )
 
-def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") -> Inputs:
+
+def gather_inputs(job: Job, source: Source, cache: WheelCache, trainer_key: str = "") -> Inputs:
     settings, inherited = job.settings, inherited_variables()
-    stock = _stock_modules(job, source, cache) if settings.modules else None
+    stock = _stock_modules(job, source, cache.root) if settings.modules else None
     toolchain, wanted = None, _like_stock(settings, stock) if stock else settings
     if wanted.glibc:
         has_fortran = any(path.suffix.lower() in _FORTRAN for path in source.tree.entries())
-        toolchain = fetch_toolchain(wanted, job.target, job.python, has_fortran, cache)
+        toolchain = fetch_toolchain(wanted, job.target, job.python, has_fortran, cache.root)
     interpreter = toolchain.interpreter if toolchain else find_interpreter(job.python)
     # A path can end up in compiled code, so it depends on the source alone, wherever that lies.
     # A profile knows code by its paths, so tiers that may share one share their folder.
@@ -96,7 +105,7 @@ def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") 
     folder = workspaces_root() / place[:12]
     # A build tool cannot see a profile's flags, so it would keep instrumented objects for ever.
     own = f"{job.package.name}-{hashlib.sha256(job.package.name.encode()).hexdigest()[:8]}"
-    kept = folder / "kept" if settings.train else in_use(cache / "kept" / own)
+    kept = folder / "kept" if settings.train else in_use(cache.root / "kept" / own)
     layout = JobLayout(job, folder, kept, source.tree.prefix)
     env = inherited | layout.recipe_variables(inherited)
     env |= toolchain.variables(layout.libraries, env) if toolchain else {}
@@ -129,11 +138,23 @@ def gather_inputs(job: Job, source: Source, cache: Path, trainer_key: str = "") 
         training = " ".join(filter(None, [settings.train, settings.serve]))
         files = digests_of_files(words_of(training), job)
         key = digest_of(key, training, settings.test_requires, files, trainer_key)
-    inputs = Inputs(layout, source, interpreter, toolchain, env, compilers, rust, source_key, key)
+    inputs = Inputs(
+        layout,
+        source,
+        cache,
+        trainer_key,
+        interpreter,
+        toolchain,
+        env,
+        compilers,
+        rust,
+        source_key,
+        key,
+    )
     if not stock:
         return inputs
     fetched = toolchain.libraries.folder / "lib" if toolchain and toolchain.libraries else None
-    survey = in_use(cache / "surveys" / survey_key[:32])
+    survey = in_use(cache.root / "surveys" / survey_key[:32])
     return replace(inputs, stock=stock, survey=survey, providers=providers(stock, fetched))
 
 

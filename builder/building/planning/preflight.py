@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from builder.building.planning.inputs import Inputs, needs_rust
 from builder.building.planning.jobs import Job
-from builder.building.planning.layout import flag_placeholders_of, is_intercepted
+from builder.building.planning.layout import JobLayout, flag_placeholders_of, is_intercepted
 from builder.building.portability.platform_tags import check_fits_target
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS
 from builder.inputs.sources.git import check_patches
@@ -65,7 +65,7 @@ def check_settings(job: Job) -> None:
 
 def preflight(inputs: Inputs) -> Interception:
     """Returns the way to the compilers, with the flags that they were found to accept."""
-    job, settings = inputs.job, inputs.job.settings
+    settings = inputs.job.settings
     _check_project(inputs)
     _check_compilers_exist(inputs)
     _check_programs_exist(inputs)
@@ -73,7 +73,7 @@ def preflight(inputs: Inputs) -> Interception:
         profiler_for(inputs)
     check_patches(settings.patches, inputs.source.tree.root)
     return replace(
-        checked_interception(job, inputs.compilers, inputs.interpreter, inputs.env),
+        checked_interception(inputs.layout, inputs.compilers, inputs.interpreter, inputs.env),
         rust_target=inputs.rust[1] if inputs.rust else None,
         toolchains=inputs.toolchain.compilers.folder.parent if inputs.toolchain else None,
     )
@@ -94,11 +94,15 @@ def profiler_for(inputs: Inputs) -> Profiler:
 
 
 def checked_interception(
-    job: Job, found: Mapping[str, Compiler], interpreter: Interpreter, env: Mapping[str, str]
+    layout: JobLayout,
+    found: Mapping[str, Compiler],
+    interpreter: Interpreter,
+    env: Mapping[str, str],
 ) -> Interception:
     """Drops the flags above the tier that Python was built with, and refuses the user's."""
+    job = layout.job
     if not (probed := [compiler for name, compiler in found.items() if name != "FC"]):
-        return unprobed_interception(job, found)
+        return unprobed_interception(layout, found)
     flags = probe_flags(probed, job.tier, job.target, env)
     ceiling, compilers = Ceiling(probed[0].program, flags.tier, env), dict(found)
     for variable, compiler in found.items():
@@ -110,25 +114,17 @@ def checked_interception(
     check_extra_flags(compilers, job.tier, flags.tier, job.settings.flags, for_bazel, env)
     own = split_response_file(interpreter.build_variables.get("CFLAGS", ""))
     return replace(
-        unprobed_interception(job, compilers),
+        unprobed_interception(layout, compilers),
         flags=flags,
         python_flags=own,
         python_flags_above=ceiling.flags_above(own),
     )
 
 
-def unprobed_interception(job: Job, compilers: Mapping[str, Compiler]) -> Interception:
+def unprobed_interception(layout: JobLayout, compilers: Mapping[str, Compiler]) -> Interception:
+    job = layout.job
     flags = assumed_flags(main_compiler(compilers, job.target), job.tier, job.target)
-    settings = job.settings
-    return Interception(
-        job.tier,
-        job.target,
-        compilers,
-        flags,
-        settings.math,
-        settings.flags,
-        assumes_no_overflow=settings.assume_no_overflow,
-    )
+    return Interception(job.tier, job.target, job.settings, layout.workspace, compilers, flags)
 
 
 def _check_toolchain_settings(job: Job) -> None:

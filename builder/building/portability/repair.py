@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from builder.building.planning.jobs import Job
+from builder.building.planning.inputs import Inputs
 from builder.building.portability.contents import elf_files, replace_members
 from builder.elf import ORIGIN, PATCHELF, Elf, patchelf, set_search_path
 from builder.inputs.recipes.targets import LINUX, MACOS, WINDOWS, Target
-from builder.toolchain.processes import Runner
+from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner
 
 _ACTIVITY = "making the wheel portable"
 
@@ -35,24 +35,27 @@ def with_patchelf(env: Mapping[str, str], folder: Path) -> dict[str, str]:
     return {**env, "PATH": os.pathsep.join([env.get("PATH", os.defpath), str(folder)])}
 
 
-def repair(
-    wheel: Path,
-    folder: Path,
-    job: Job,
-    exclude: Sequence[str],
-    runner: Runner,
-    env: Mapping[str, str],
-) -> Path:
+def repair(inputs: Inputs, wheel: Path, env: Mapping[str, str], runner: Runner) -> Path:
     """The result has the oldest platform tag that it can honestly carry."""
+    job, folder = inputs.job, inputs.layout.workspace / "repaired"
     runner.announce(_ACTIVITY)
     folder.mkdir()
     wheel = Path(shutil.copy(wheel, folder))
     if job.settings.copies_libraries:
         if platform.libc_ver()[0] == "glibc":
             _edit_elf_files(wheel, _name_the_c_library)
-        tool = repair_command(job.target, str(wheel), str(folder / "out"), exclude)
+        excluded = [*job.settings.repair_exclude, *(lib.name for lib in inputs.providers.values())]
+        tool = repair_command(job.target, str(wheel), str(folder / "out"), excluded)
         path = os.pathsep.join([str(PATCHELF.parent), env.get("PATH", os.defpath)])
-        runner.run(_ACTIVITY, [sys.executable, *tool], {**env, "PATH": path})
+        try:
+            runner.run(_ACTIVITY, [sys.executable, *tool], {**env, "PATH": path})
+        except OutOfSpace:
+            raise
+        except CommandFailed as error:
+            raise CommandFailed(
+                f"{error}. If a library must stay outside, name it in a recipe's 'repair-exclude'",
+                runner.tail(1),  # The repair tools end with their reason, after a traceback.
+            ) from error
         wheel = next(folder.glob("out/*.whl"))
     if job.target.system == LINUX:
         _edit_elf_files(wheel, _remove_build_paths)

@@ -33,7 +33,7 @@ class PipIndexes:
         self._session = Session(Network.from_settings(self.settings))
         self._ours = index_in_settings()
         self._session.logins |= {**(self._ours.logins if self._ours else {}), **(logins or {})}
-        # Like pip, this goes on without a place that fails. Then "not found" is not known.
+        # Like pip, a search goes on without a place that fails. Then "not found" is not known.
         self.failures: list[str] = []
 
     def matching(self, requirement: Requirement, index: str = "") -> list[ListedFile]:
@@ -41,6 +41,7 @@ class PipIndexes:
 
         An `index` is asked in place of pip's own.
         """
+        self.failures.clear()
         project, files = canonicalize_name(requirement.name), []
         for url in [f"{index.rstrip('/')}/{project}/"] if index else self._pages_of(project):
             try:
@@ -59,7 +60,6 @@ class PipIndexes:
         """From the lock's index. If it names none, ours comes first: the name may be private."""
         ours = self._ours.plain_url if self._ours else ""
         for index in [locked.index] if locked.index else dict.fromkeys([ours, ""]):
-            self.failures.clear()
             files = self.matching(Requirement(locked.requirement), index and _as_url(index))
             if any(map(locked.allows, files)):
                 return files

@@ -30,7 +30,7 @@ class StockFinder:
 
     def by_name(self, release: FileName) -> list[ListedFile]:
         """Whoever owns that name there. Enough for tags, and never for a wheel that will run."""
-        return self._wheels_among(self._matching(_pin(release)), release)
+        return self._wheels_among(self._indexes.matching(_pin(release)), release)
 
     def public(self, release: FileName, marker: Marker | None) -> list[ListedFile]:
         """Only from indexes that hold the very sdist which the tier was built from.
@@ -39,7 +39,7 @@ class StockFinder:
         """
         if not marker or not came_from_sdist(marker.source):
             raise NotPublic(f"no stock wheel is sought, as {release.project} came from no sdist")
-        files = self._matching(_pin(release))
+        files = self._indexes.matching(_pin(release))
         sdists = (file for file in files if not file.name.is_wheel)
         if any(self._sha256_of(sdist) == marker.source_sha256 for sdist in sdists):
             return self._wheels_among(files, release)
@@ -62,7 +62,9 @@ class StockFinder:
             )
         if requirement.url:
             return collect([self._indexes.download(requirement.url, folder)])[0]
-        for _, release in groupby(self._matching(requirement), lambda file: file.name.version):
+        for _, release in groupby(
+            self._indexes.matching(requirement), lambda file: file.name.version
+        ):
             if found := choose([file for file in release if file.is_stock]):
                 return self.fetch(found, folder)
         self._check_answered(requirement)
@@ -70,10 +72,6 @@ class StockFinder:
 
     def fetch(self, file: ListedFile, folder: Path) -> LocalFile:
         return collect([self._indexes.download(file.url, folder, file.digests)])[0]
-
-    def _matching(self, requirement: Requirement) -> list[ListedFile]:
-        self._indexes.failures.clear()
-        return self._indexes.matching(requirement)
 
     def _wheels_among(self, files: Iterable[ListedFile], release: FileName) -> list[ListedFile]:
         if not (wheels := rivals_of(release, files)):

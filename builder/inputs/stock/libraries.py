@@ -37,7 +37,7 @@ _PACKAGES = {
     "z": "zlib",
     "zmq": "zeromq",
 }
-# These only tell whose headers a module was built with. Stock's calls the host's zlib, as ours does.
+# These only tell whose headers built a module. Stock's calls the host's zlib, as ours does.
 HEADER_FLAGS = {"PIL._imaging.HAVE_ZLIBNG"}
 # A build needs these to begin, but the functions of stock's copy have other names.
 _STAND_INS = {"scipy_openblas": "openblas"}

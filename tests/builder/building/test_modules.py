@@ -106,6 +106,14 @@ def test_only_the_chosen_module_is_compiled_and_one_survey_serves_each_tier(
     assert "for baseline" in answer_of(multi, "probe.report()", *old_cpu)
 
 
+def test_with_no_cache_the_survey_is_made_again_and_once(project, release, tmp_path):
+    release(write(project, script=f"echo >> {tmp_path}/runs\n{SCRIPT.replace('-c ', '$HID -c ')}"))
+    build_one(PIN[0], "avx2", *PIN[1:])
+    jobs = build(*PIN, "--tier", "sse4,avx2", "--no-cache", env={"HID": "-Wa,--defsym,seen_now=1"})
+    assert (tmp_path / "runs").read_text() == "\n" * 3  # Stock's build, and two surveys.
+    assert all(b"seen_now" in binaries_of(job["wheel"])["probe.so"] for job in jobs.values())
+
+
 @pytest.mark.parametrize("backend", ["setuptools", "cmake", "meson"])
 def test_each_backend_gives_up_its_commands(backend, backends, release, tmp_path):
     program("ninja")
