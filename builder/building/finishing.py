@@ -7,10 +7,12 @@ from pathlib import Path
 from builder.building.beside_stock import Stock
 from builder.building.cache import CachedWheel
 from builder.building.planning.inputs import Inputs, digest_of
-from builder.building.portability.platform_tags import check_can_carry
+from builder.building.planning.jobs import Job
+from builder.building.portability.platform_tags import check_can_carry, common_platforms
 from builder.building.provenance import require_code_within_tier
 from builder.building.smoke_test import Tested
 from builder.cache import scratch_in
+from builder.inputs.stock.reach import with_stock_tags
 from builder.repack import repack
 from builder.toolchain.processes import Runner
 from tierwheel.files import sha256_of
@@ -33,6 +35,16 @@ class Finished:
     # Whether some of it was compiled to wrap on overflow, and whether by a fetched compiler.
     wraps: bool = False
     is_fetched: bool = False
+
+
+def final_name(job: Job, name: WheelName, siblings: Sequence[WheelName], stock: Stock) -> WheelName:
+    """All tiers get one platform tag, and stock's tags that follow from it."""
+    asked = job.settings.platform_tag
+    name = name.with_platforms((asked,) if asked else common_platforms(siblings))
+    retagged = with_stock_tags(name, stock.names)
+    # A tag that a higher tier was published without would put this wheel above it.
+    higher = (each for each in siblings if not job.tier.runs(each.claim.tier or job.tier))
+    return retagged if all(each.platforms == retagged.platforms for each in higher) else name
 
 
 def marked(

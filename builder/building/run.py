@@ -16,7 +16,7 @@ from packaging.version import Version
 from builder.building.beside_stock import Stock, find_stock
 from builder.building.cache import CachedWheel, WheelCache
 from builder.building.compiling import compile_job, compile_wheel, is_plain, portable_key
-from builder.building.finishing import Finished, marked
+from builder.building.finishing import Finished, final_name, marked
 from builder.building.guiding import Trainings
 from builder.building.importing import check_imports
 from builder.building.overflow import check_overflow, commands_to_watch
@@ -25,12 +25,10 @@ from builder.building.planning.inputs import Inputs, gather_inputs
 from builder.building.planning.jobs import Job
 from builder.building.planning.preflight import check_settings, preflight
 from builder.building.planning.published import Published
-from builder.building.portability.platform_tags import common_platforms
 from builder.building.progress import JobProgress
 from builder.building.provenance import prebuilt_parts
 from builder.building.smoke_test import Tested, smoke_test
 from builder.inputs.sources.fetch import Source, fetch
-from builder.inputs.stock.reach import with_stock_tags
 from builder.toolchain.interception import Interception
 from builder.toolchain.processes import CommandFailed, Descendants, Runner, Stopped
 from builder.workload import Workload
@@ -92,7 +90,6 @@ class _Task:
     compiled: CachedWheel | None = None
     stock: Stock = field(default_factory=Stock)
     # None for a plain wheel, which needs no more than its test.
-    name: WheelName | None = None
     marked: Path | None = None
     # A pure project needs no wheel for this tier.
     is_spare: bool = False
@@ -127,8 +124,6 @@ class Pipeline:
         with self._frozen_sources():
             self._run_all(self._check_overflow, tasks)
             self._run_all(partial(self._compile, trainings), [t for t in tasks if not t.compiled])
-        self._run_all(self._name, tasks)
-        # Ours and the stock wheel are both at hand here, and nothing has judged the contents yet.
         self._run_all(self._audit_and_mark, tasks)
         self._run_all(self._import, tasks)
         self._run_all(self._run_package_tests, tasks)
@@ -221,8 +216,7 @@ class Pipeline:
             compile_it = partial(way, inputs, task.interception, task.runner)
             task.compiled = compile_job(inputs, compile_it, task.runner)
 
-    def _name(self, task: _Task) -> None:
-        """All tiers get one platform tag, and stock's tags that follow from it."""
+    def _audit_and_mark(self, task: _Task) -> None:
         assert task.compiled
         job, options, name = task.job, self.options, task.compiled.name
         if (stated := job.package.version) and Version(stated) != name.version:
@@ -244,17 +238,8 @@ class Pipeline:
             return
         if options.wants_stock or task.inputs.stock:
             task.stock = find_stock(task.inputs, task.compiled)
-        asked = job.settings.platform_tag
-        name = name.with_platforms((asked,) if asked else common_platforms(siblings))
-        name = name.with_tier(job.tier, options.rebuild)
-        retagged = with_stock_tags(name, task.stock.names)
-        # A tag that a higher tier was published without would put this wheel above it.
-        higher = (each for each in siblings if not job.tier.runs(each.claim.tier or job.tier))
-        task.name = retagged if all(h.platforms == retagged.platforms for h in higher) else name
-
-    def _audit_and_mark(self, task: _Task) -> None:
-        if task.compiled and task.name:
-            task.marked = marked(task.inputs, task.compiled, task.name, task.stock, task.runner)
+        name = final_name(job, name.with_tier(job.tier, options.rebuild), siblings, task.stock)
+        task.marked = marked(task.inputs, task.compiled, name, task.stock, task.runner)
 
     def _import(self, task: _Task) -> None:
         is_ours = task.outcome.is_multi or not task.inputs.is_stocks_own

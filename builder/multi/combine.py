@@ -154,10 +154,9 @@ def _combine_family(
     progress(f"combining {', '.join(part.tier.name for part in parts)} into {name}")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         tiers = {p.tier: Contents.unpack(p.wheel, Path(scratch, p.tier.name)) for p in parts}
+        members = [member.name for contents in tiers.values() for member in contents.values()]
         for pattern in (*choices.keep_baseline, *choices.allow_move):
-            if not any(
-                is_named(m.name, [pattern]) for each in tiers.values() for m in each.values()
-            ):
+            if not any(is_named(member, [pattern]) for member in members):
                 warn(f"no tier of {name} has a file {pattern!r}")
         try:
             found = differences(tiers, choices.keep_baseline, choices.allow_move)

@@ -42,10 +42,8 @@ def _carried(
     def file_names(paths: Iterable[str]) -> set[str]:
         return {without_hash(PurePosixPath(path).name) for path in paths}
 
-    copied, carried = (
-        file_names(filter(is_copied, members)),
-        dict[str, tuple[Prefix, CondaPackage]](),
-    )
+    copied = file_names(filter(is_copied, members))
+    carried: dict[str, tuple[Prefix, CondaPackage]] = {}
     for prefix in prefixes:
         for package in prefix.packages:
             if package.name in map(name_in, named) or file_names(package.files) & copied:
