@@ -104,9 +104,6 @@ class HostKind:
             "extra": "",
         }
 
-    def __str__(self) -> str:
-        return f"{self.tier}, {self.python}, {self.system}"
-
 
 def plain_host(python: str, platform: str) -> HostKind:
     """One that installs from /simple/, with the last patch level of a Python such as 3.12."""
