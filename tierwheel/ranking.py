@@ -53,7 +53,9 @@ class ListedFile:
     def tier(self) -> Tier:
         """Where the build tag and the stated tier disagree, the one that asks more."""
         claimed = self.name.build and self.name.claim.tier
-        return highest([self.stated_tier, claimed]) if claimed else self.stated_tier
+        if not claimed or claimed is self.stated_tier:
+            return self.stated_tier
+        return highest([self.stated_tier, claimed])
 
     @property
     def is_stock(self) -> bool:
