@@ -7,7 +7,6 @@ import argparse
 import shlex
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from index_server.commands.values import add_store_argument, operator, store_location
@@ -65,26 +64,24 @@ def administration(
             "Pass --index URL, or run: pip install 'tierwheel[server]'"
         ) from error
     location, index = store_location(args), setting("index")
+    is_named = bool(setting("store", args.store))
     try:
         store = open_store(location)
     except NoStore as error:
-        if not create or _may_be_in_the_wrong_folder(location):
+        if not create or (not is_named and _seems_to_have_an_index()):
             url = shlex.quote(index or "URL")
             raise UsageError(f"to ask a running index, add --index {url}, since {error}") from error
         store = open_store(location, create=True)
         warn("this token is for that new store alone. For a running index, pass --index URL")
-    if index and not setting("store", args.store):
+    if index and not is_named:
         progress(f"working on the store {store}")
     return Administration(store, operator())
 
 
-def _may_be_in_the_wrong_folder(location: str) -> bool:
-    """Whether the place is relative, and an index seems to exist already."""
+def _seems_to_have_an_index() -> bool:
     from index_server.commands.serve import address_of
     from index_server.serving import listen
 
-    if "://" in location or Path(location).expanduser().is_absolute():
-        return False
     try:
         listen(*address_of()).close()
     except TierwheelError:  # Its port is taken, so `serve` could not use a new store either.

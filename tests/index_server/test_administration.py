@@ -317,19 +317,18 @@ def test_a_first_token_makes_its_store(tmp_path, monkeypatch, options):
     assert [token.name for token in Tokens(open_store("tierwheel-store")).all()] == ["me"]
 
 
-@pytest.mark.parametrize("place", ["", "--store ./wheels"])
 @pytest.mark.parametrize("sign", ["INDEX", "TOKEN", "PORT"])
-def test_no_stray_store_is_made_beside_an_index(tmp_path, monkeypatch, capsys, sign, place):
+def test_no_stray_store_is_made_beside_an_index(tmp_path, monkeypatch, capsys, sign):
     monkeypatch.chdir(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as running:
         port = running.getsockname()[1]
         values = {"INDEX": f"http://127.0.0.1:{port}/", "TOKEN": "tw_0", "PORT": str(port)}
         monkeypatch.setenv(f"TIERWHEEL_{sign}", values[sign])
-        assert cli.main(f"token create ci --scope admin {place}".split()) == 2
+        assert cli.main(["token", "create", "ci", "--scope", "admin"]) == 2
         assert list(tmp_path.iterdir()) == []
         # Whoever does want a second index runs the command that the message ends with.
         assert cli.main(shlex.split(capsys.readouterr().err.rpartition(": tierwheel ")[2])) == 0
-    assert [path.name for path in tmp_path.iterdir()] == ["wheels" if place else "tierwheel-store"]
+    assert [path.name for path in tmp_path.iterdir()] == ["tierwheel-store"]
 
 
 def test_keys_come_over_https_or_from_this_machine():
