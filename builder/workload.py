@@ -1,19 +1,20 @@
 """A user's command, as `train`, `bench` and `optimize` run it: with some wheels put in."""
 
 import os
+import re
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from time import monotonic
 from typing import IO, Self
 
 from builder.environment import Environment
 from builder.toolchain.processes import CommandFailed, Descendants, TimedOut, tail_of
 from builder.toolchain.profilers import counts_sent_to
-from builder.toolchain.servers import Server, free_port, serving
+from builder.toolchain.servers import HOOK, Server, free_port, serving
 from tierwheel.errors import UsageError
 
 PORT = "{port}"
@@ -39,6 +40,8 @@ class Run:
     is_served: bool = False
     # With a server's start, warm-up and end.
     whole_seconds: float = 0
+    # Looks for the files that it wrote, which takes long in a large folder.
+    written: Callable[[], Sequence[Path]] = list
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,10 @@ class Workload:
     def __post_init__(self) -> None:
         require_ports(self.command, self.serve)
 
-    def doing(self, command: str) -> Self:
+    def doing(self, command: str, serve: str | None = None) -> Self:
         """One that does not name the port is no load, and runs with no server."""
-        return replace(self, command=command, serve=self.serve if PORT in command else None)
+        serve = (serve or self.serve) if PORT in command else None
+        return replace(self, command=command, serve=serve)
 
     def train(
         self, wheel: Path, variables: Mapping[str, str], under_load: UnderLoad = nullcontext
@@ -82,7 +86,8 @@ class Workload:
         runner = self.environment.runner
         runner.start_log()
         with tempfile.TemporaryFile() as stdout, self.environment.holding(wheels):
-            descendants, before, started = Descendants(), _childrens_seconds(), monotonic()
+            descendants, before = Descendants(), _childrens_seconds()
+            date, started = time.time(), time.monotonic()
             try:
                 seconds, servers_seconds = self._run(variables or {}, stdout, under_load)
             except CommandFailed as failure:
@@ -90,44 +95,52 @@ class Workload:
                 raise
             finally:
                 descendants.end()  # What one run leaves behind would slow the next.
-            cpu_seconds = servers_seconds if self.serve else _childrens_seconds() - before
-            tail = f"{tail_of(stdout)}\n{runner.tail()}".strip()
             stdout.seek(0)
-            whole = monotonic() - started if self.serve else seconds
-            return Run(seconds, stdout.read(), tail, cpu_seconds, bool(self.serve), whole)
+            return Run(
+                seconds,
+                stdout.read(),
+                tail=f"{tail_of(stdout)}\n{runner.tail()}".strip(),
+                cpu_seconds=servers_seconds if self.serve else _childrens_seconds() - before,
+                is_served=bool(self.serve),
+                whole_seconds=time.monotonic() - started if self.serve else seconds,
+                written=lambda: sorted(set(self._written_since(date))),
+            )
 
     def _run(
         self, variables: Mapping[str, str], stdout: IO[bytes] | None, under_load: UnderLoad
     ) -> tuple[float, float]:
         """Returns the command's seconds, and the CPU seconds that a server spent on it."""
-        sign_of_use = self.environment.sign_of_use()
+        environment = self.environment
         if not self.serve:
+            sign_of_use = environment.sign_of_use()
             seconds = self._run_command(self.command, variables, stdout)
-            self._require_use(sign_of_use, self.name, self.command)
+            if not sign_of_use.exists() and not environment.has_program_for(self.command):
+                raise _unused(f"{self.name} never started", environment.runner.tail())
             return seconds, 0
         port = free_port()
         serve, load = (each.replace(PORT, str(port)) for each in (self.serve, self.command))
-        env, runner = self._variables(variables), self.environment.runner
-        with serving(serve, env, self.folder, runner) as server:
+        environment.at_start_up("server", HOOK.read_text())
+        with serving(serve, self._variables(variables), self.folder, environment.runner) as server:
             server.await_port(port, self.timeout)
             server.await_rest()
-            self._require_use(sign_of_use, "the server", serve)
-            self._load(server, load, None)  # The warm-up.
-            before = server.await_rest()
+            if not server.runs_from(environment.folder):
+                raise _unused("the server does not run in")
+            before = self._load(server, load, None)[1]  # The warm-up.
             with under_load():
-                seconds = self._load(server, load, stdout)
-                spent = server.await_rest() - before
-            server.require_no_crash()
-        return seconds, spent
+                seconds, after = self._load(server, load, stdout)
+        return seconds, after - before
 
-    def _load(self, server: Server, load: str, stdout: IO[bytes] | None) -> float:
+    def _load(self, server: Server, load: str, stdout: IO[bytes] | None) -> tuple[float, float]:
+        """Returns its seconds, and the server's CPU seconds so far."""
         # The load may use the instrumented wheel too.
         with tempfile.TemporaryDirectory(prefix="tierwheel-load-") as aside:
             try:
-                return self._run_command(load, counts_sent_to(aside), stdout, server.require_alive)
-            except CommandFailed:
-                server.require_no_fault()
+                took = self._run_command(load, counts_sent_to(aside), stdout, server.require_alive)
+            except CommandFailed as failure:
+                if not isinstance(failure, TimedOut):
+                    server.await_rest()  # It raises if the fault is the server's.
                 raise
+        return took, server.await_rest()
 
     def _run_command(
         self,
@@ -150,13 +163,21 @@ class Workload:
         uv = {"UV_PROJECT_ENVIRONMENT": str(self.environment.folder), "UV_NO_SYNC": "1"}
         return self.environment.variables({**uv, **self.variables, **more})
 
-    def _require_use(self, sign_of_use: Path, name: str, command: str) -> None:
-        if not sign_of_use.exists() and not self.environment.has_program_for(command):
-            raise WheelsUnused(
-                f"{name} never started the Python that has the wheel. Begin it with "
-                "`python` or a package's script, and do not activate an environment in it",
-                "" if self.serve else self.environment.runner.tail(),
-            )
+    def _written_since(self, date: float) -> Iterator[Path]:
+        """Among the files that the command names, and those below its folder."""
+        words = re.split(r"""[\s"'=>;]+""", self.command)
+        paths = [self.folder / os.path.expanduser(word) for word in words]  # noqa: PTH111
+        for parent, folders, names in os.walk(self.folder):
+            if "pyvenv.cfg" in names or Path(parent) == self.environment.runner.log.parent:
+                folders[:] = names = []
+            folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
+            paths += (Path(parent, name) for name in names)
+        for path in paths:
+            with suppress(OSError):
+                # A file's date comes from a clock that can be a tick behind.
+                is_new = date - 0.01 <= path.stat().st_mtime <= time.time()
+                if is_new and path.is_file() and os.access(path, os.R_OK):
+                    yield path
 
 
 def require_ports(command: str, serve: str | None) -> None:
@@ -166,6 +187,14 @@ def require_ports(command: str, serve: str | None) -> None:
                 f"the {name}'s command has no {PORT}: {text}. Each run takes a free port, "
                 f"so write {PORT} in place of the port's number"
             )
+
+
+def _unused(what: str, tail: str = "") -> WheelsUnused:
+    return WheelsUnused(
+        f"{what} the Python that has the wheel. Begin it with `python` or a package's script, "
+        "and have no script activate or name another environment",
+        tail,
+    )
 
 
 def _childrens_seconds() -> float:

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -15,18 +15,18 @@ import psutil
 from builder.toolchain.processes import CommandFailed, Runner, Stopped, TimedOut, cause_of
 from tierwheel.errors import UsageError
 
+# For the server's Python to run as it starts.
+HOOK = Path(__file__).with_name("server_hook.py")
 _KEEPER = Path(__file__).with_name("server_keeper.py")
 _POLL_SECONDS = 0.05
 # For a server that neither listens nor computes, for one to fall idle, and for one to end.
-_SILENT_SECONDS, _BUSY_SECONDS, _STOP_SECONDS = 30, 60, 10
+_SILENT_SECONDS, _BUSY_SECONDS, _STOP_SECONDS = 60, 60, 10
 # How long it must be idle. uvicorn takes 0.2 s to end a worker that has served its number of
 # requests, and up to 5.5 s to start the next, which is part of that load's cost.
 _REST_SECONDS, _REPLACING_SECONDS = 0.25, 6
 # Of one core. Timers and heartbeats take less.
 _IDLE_SHARE = 0.1
 _WORKING = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-# What Python's fault handler prints.
-_CRASH = b"Fatal Python error: "
 
 
 def free_port() -> int:
@@ -38,59 +38,56 @@ def free_port() -> int:
 class Server:
     _keeper: "subprocess.Popen[bytes]"
     _runner: Runner
-    _failure: Path
-    # How many processes it had when it last came to rest.
-    _headcount: int = 0
+    # Where server_hook.py writes.
+    _notes: Path
+    # The processes that it had when it last came to rest.
+    _resting: set[int] = field(default_factory=set)
+
+    def runs_from(self, environment: Path) -> bool:
+        """Whether a process of it is that environment's Python, or one of its compiled programs."""
+        programs = (Path(f"/proc/{pid}/exe").resolve() for pid in self._resting)
+        is_ours = (program.is_relative_to(environment.resolve()) for program in programs)
+        return self._has_note(self._resting) or any(is_ours)
 
     def require_alive(self, when: str = "under load") -> None:
         if self._runner.stopping.is_set():
             raise Stopped
-        if self._keeper.poll() is not None or self._failure.exists():
-            code = int(self._failure.read_text()) if self._failure.exists() else 0
-            message = f"the server ended {when} ({cause_of(code)})"
-            raise CommandFailed(message, self._runner.tail(), code)
-
-    def require_no_crash(self) -> None:
-        """A master replaces a worker that crashed, and a load may pass over the lost request."""
-        _, crash, rest = self._runner.log.read_bytes().partition(_CRASH)
-        if crash:
-            last_words = (crash + rest[:1000]).decode(errors="replace")
-            raise CommandFailed("a process of the server crashed under load", last_words)
-
-    def require_no_fault(self) -> None:
-        """After a load has failed, which it can do a moment before its server is seen to end."""
-        time.sleep(10 * _POLL_SECONDS)
-        self.require_alive()
-        self.require_no_crash()
+        if (code := self._keeper.poll()) is not None:
+            raise CommandFailed(f"the server ended {when} ({cause_of(code)})", returncode=code)
 
     def await_port(self, port: int, timeout: float) -> None:
-        started = worked = time.monotonic()
+        started, silent = time.monotonic(), 0.0
         while not _accepts(port):
             self.require_alive("before it listened")
-            if not self._is_idle():
-                worked = time.monotonic()
-            if (now := time.monotonic()) > min(started + timeout, worked + _SILENT_SECONDS):
+            silent += _POLL_SECONDS if self._is_idle() else 0
+            if (waited := time.monotonic() - started) > timeout or silent > _SILENT_SECONDS:
                 raise TimedOut(
-                    f"the server did not listen on 127.0.0.1:{port} within {now - started:.0f} "
-                    "seconds. Have it listen on 127.0.0.1, at {port}",
-                    self._runner.tail(),
+                    f"the server did not listen on port {port} within {waited:.0f} seconds. "
+                    "Have it listen on 127.0.0.1 or ::1, at {port}"
                 )
 
     def await_rest(self) -> float:
         """Returns its CPU seconds so far. A worker may still be starting, or finishing a task."""
-        started = worked = time.monotonic()
-        while time.monotonic() - worked < self._patience():
+        deadline, quiet, living = time.monotonic() + _BUSY_SECONDS, 0.0, self._living()
+        while quiet < (_REPLACING_SECONDS if len(living) < len(self._resting) else _REST_SECONDS):
             self.require_alive()
-            if self._is_idle():
-                continue
-            if (worked := time.monotonic()) - started > _BUSY_SECONDS:
+            is_idle, earlier, living = self._is_idle(), living, self._living()
+            quiet = quiet + _POLL_SECONDS if is_idle and len(living) <= len(earlier) else 0
+            if not quiet and time.monotonic() > deadline:
                 raise TimedOut(
                     f"the server was still busy after {_BUSY_SECONDS} seconds with no load, so its "
-                    "CPU time would not be the load's. Turn off its background work",
-                    self._runner.tail(),
+                    "CPU time would not be the load's. Turn off its background work"
                 )
         self.require_alive()
-        self._headcount = self._count_living()
+        # A master replaces a worker that died, and a load may pass over the lost request.
+        if crash := (self._notes / "crashes").read_text(errors="replace"):
+            raise CommandFailed("a process of the server crashed under load", crash[:1000])
+        if self._has_note(self._resting - living):
+            raise CommandFailed(
+                "a process of the server was killed under load, so a part of the work was lost. "
+                "See if it ran out of memory, or into the server's own timeout"
+            )
+        self._resting = living
         return self._cpu_seconds()
 
     def stop(self) -> None:
@@ -102,8 +99,7 @@ class Server:
         except subprocess.TimeoutExpired:
             raise CommandFailed(
                 f"the server still ran {_STOP_SECONDS} seconds after SIGTERM, and was killed. "
-                "Have it end on that signal",
-                self._runner.tail(),
+                "Have it end on that signal"
             ) from None
 
     def _processes(self) -> list[psutil.Process]:
@@ -113,16 +109,16 @@ class Server:
             return [keeper, *keeper.children(recursive=True)]
         return []
 
-    def _patience(self) -> float:
-        is_short_handed = self._count_living() < self._headcount
-        return _REPLACING_SECONDS if is_short_handed else _REST_SECONDS
-
-    def _count_living(self) -> int:
-        living = 0
+    def _living(self) -> set[int]:
+        living = set()
         for process in self._processes():
             with suppress(psutil.Error):
-                living += process.status() != psutil.STATUS_ZOMBIE
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    living.add(process.pid)
         return living
+
+    def _has_note(self, pids: set[int]) -> bool:
+        return any((self._notes / str(pid)).exists() for pid in pids)
 
     def _cpu_seconds(self) -> float:
         """A worker that has ended is in its parent's count."""
@@ -144,21 +140,21 @@ class Server:
 
 @contextmanager
 def serving(command: str, env: Mapping[str, str], folder: Path, beside: Runner) -> Iterator[Server]:
-    """No process of it is left after the block."""
+    """No process of it is left after the block. A failure there gets the end of its output."""
     if sys.platform != "linux":
         raise UsageError("a service is measured on Linux alone. Leave out `serve` on this platform")
-    with tempfile.TemporaryDirectory(prefix="tierwheel-server-") as scratch:
-        runner, failure = replace(beside, log=Path(scratch, "log")), Path(scratch, "failure")
-        keeper = [sys.executable, "-IS", str(_KEEPER), command, str(failure)]
-        with runner.running(keeper, {**env, "PYTHONFAULTHANDLER": "1"}, folder, None) as started:
-            server = Server(started[0], runner, failure)
+    with tempfile.TemporaryDirectory(prefix="tierwheel-server-") as notes:
+        Path(notes, "crashes").touch()
+        runner = replace(beside, log=Path(notes, "log"))
+        keeper = [sys.executable, "-IS", str(_KEEPER), command]
+        with runner.running(keeper, {**env, "TIERWHEEL_NOTES": notes}, folder, None) as started:
             try:
-                yield server
+                yield (server := Server(started[0], runner, Path(notes)))
+                server.stop()
             except CommandFailed as error:
-                if not error.tail.endswith(said := runner.tail()):
+                if said := runner.tail():
                     error.tail = f"{error.tail}\nThe server printed:\n{said}".strip()
                 raise
-            server.stop()
 
 
 def is_working(process: psutil.Process) -> bool:
@@ -169,6 +165,7 @@ def is_working(process: psutil.Process) -> bool:
 
 
 def _accepts(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    for host in ("127.0.0.1", "::1"):
+        with suppress(OSError), socket.create_connection((host, port), timeout=1):
+            return True
+    return False

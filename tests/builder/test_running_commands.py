@@ -1,5 +1,6 @@
 """The runner, the environment and the workload, which every command of the builder goes through."""
 
+import os
 import sys
 
 import psutil
@@ -54,6 +55,19 @@ def test_a_failure_has_its_childs_code_and_tierwheel_exits_with_its_own(environm
     with pytest.raises(CommandFailed) as caught:
         environment.run("the test", "echo why; exit 7")
     assert (caught.value.returncode, caught.value.exit_code, caught.value.tail) == (7, 1, "why")
+
+
+def test_a_run_finds_the_files_that_it_wrote_in_its_folder_or_by_name(environment, tmp_path):
+    for name in ("job/out", "job/.git", "job/venv"):
+        (tmp_path / name).mkdir(parents=True)
+    for name, date in {"job/input": 0, "job/future": 2**33, "job/venv/pyvenv.cfg": 0}.items():
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (date, date))
+    (tmp_path / "job/run.sh").write_text("touch out/a .git/index venv/cache")
+    os.utime(tmp_path / "job/run.sh", (0, 0))
+    command = f"python -c '' < input > {tmp_path}/named; sh run.sh > /dev/null"
+    done = Workload(command, tmp_path / "job", environment, 60, "--timeout").time(())
+    assert done.written() == [tmp_path / "job/out/a", tmp_path / "named"]
 
 
 @pytest.mark.slow

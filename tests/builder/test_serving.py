@@ -56,6 +56,10 @@ def service(shared, tmp_path, monkeypatch):
     assert running_in(tmp_path) == []
 
 
+def has_ipv6():
+    return any(a.address == "::1" for each in psutil.net_if_addrs().values() for a in each)
+
+
 def running_in(folder):
     found = psutil.process_iter(["cwd", "cmdline"])
     return [p.info for p in found if p.info["cwd"] == str(folder) and p != psutil.Process()]
@@ -74,7 +78,12 @@ def test_only_the_servers_work_under_load_is_counted_and_sampled(server, service
     assert not found.is_mostly_waiting
 
 
-def test_a_worker_that_the_warm_up_used_up_is_replaced_before_the_load(service, shared, tmp_path):
+def test_a_worker_that_the_warm_up_used_up_is_replaced_before_the_load(
+    service, shared, tmp_path, monkeypatch
+):
+    # On a busy machine, much can happen between two looks at the server.
+    is_idle = servers.Server._is_idle
+    monkeypatch.setattr(servers.Server, "_is_idle", lambda it: (is_idle(it), time.sleep(0.26))[0])
     for name in ("start", "warm", "load", "client"):
         shutil.copy(shared[1].with_name("work.so"), tmp_path / f"{name}.so")
     work = f"""{BURNING}
@@ -104,10 +113,27 @@ def test_a_server_that_fails_to_start_is_reported_with_its_words(service):
     assert "misspelt" in caught.value.tail
 
 
+def test_a_daemon_that_fails_to_start_is_reported_with_its_exit_code(service):
+    with pytest.raises(CommandFailed) as caught:
+        service("(sleep 0.2; exit 3) & echo {port}").time(())
+    assert caught.value.returncode == 3
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="needs IPv6")
+def test_a_server_may_listen_on_ipv6_alone(service, monkeypatch):
+    monkeypatch.setattr(servers, "_SILENT_SECONDS", 5)
+    workload = service(FILES.replace("127.0.0.1", "::1"))
+    assert workload.doing("echo 7 # {port}").time(()).stdout == b"7\n"
+
+
 def test_a_server_that_never_listens_is_given_up(service, monkeypatch):
     monkeypatch.setattr(servers, "_SILENT_SECONDS", 0.5)
+    # It wakes now and then, as an event loop on another port does.
+    ticking = "while sleep 0.3; do timeout 0.03 yes > /dev/null; done # {port}"
+    started = time.monotonic()
     with pytest.raises(TimedOut, match="did not listen"):
-        service("sleep 600 & setsid sleep 600 & sleep {port}").time(())
+        service(f"sleep 600 & setsid sleep 600 & {ticking}").time(())
+    assert time.monotonic() - started < 50
 
 
 def test_a_server_that_never_rests_is_refused(service, monkeypatch):
@@ -125,10 +151,14 @@ def test_a_server_that_dies_under_load_is_blamed(service, server, victim):
         service(SERVERS[server], work, requests=1).time(())
 
 
-def test_a_crashed_worker_counts_though_it_is_replaced_and_the_load_ends_well(service):
-    work = f"{IDLE}for_request = lambda _: os.kill(os.getpid(), signal.SIGSEGV)"
-    workload = service(f"ulimit -c 0; {SERVERS['forked workers']}", work, requests=1)
-    with pytest.raises(CommandFailed, match="crashed"):
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [("os.kill(os.getpid(), 11)", "crashed"), ("os.kill(os.getpid(), 9)", "killed")],
+)
+def test_a_lost_worker_counts_though_it_is_replaced_and_the_load_ends_well(service, ending, cause):
+    work = f"{IDLE}for_request = lambda path: path == '/load' and {ending}"
+    workload = service(f"ulimit -c 0; {SERVERS['forked workers']} --daemon", work, requests=1)
+    with pytest.raises(CommandFailed, match=cause):
         workload.doing(f"{workload.command} || true").time(())
 
 
@@ -138,9 +168,9 @@ def test_a_server_that_ignores_sigterm_is_killed(service, monkeypatch):
         service(f"trap '' TERM; {FILES}").doing("true {port}").time(())
 
 
-def test_a_server_in_another_python_is_refused_though_the_load_is_in_ours(service):
+def test_a_server_in_another_python_is_refused_though_its_script_and_the_load_use_ours(service):
     with pytest.raises(WheelsUnused):
-        service(FILES.replace("python", sys.executable)).time(())
+        service(f"python -c ''; {FILES.replace('python', sys.executable)}").time(())
 
 
 @pytest.mark.parametrize(("serve", "load"), [("server 80", "load {port}"), (FILES, "load 80")])
@@ -154,7 +184,8 @@ def test_a_server_does_not_outlive_a_tierwheel_that_is_killed(tmp_path):
         "import os, pathlib, time\n"
         "from builder.toolchain import processes, servers\n"
         "runner = processes.Runner(pathlib.Path('log'))\n"
-        "with servers.serving('sleep 600 & touch up; sleep 600', os.environ, '.', runner):\n"
+        "script = 'sleep 600 & (setsid sh -c \"touch up; sleep 600\" &); sleep 600'\n"
+        "with servers.serving(script, os.environ, '.', runner):\n"
         "    time.sleep(600)\n"
     )
     with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as process:
