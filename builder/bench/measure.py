@@ -5,7 +5,7 @@ import platform
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from builder.bench.speedups import is_precise
 from builder.bench.variations import Setting
 from builder.dist import LocalFile
 from builder.environment import Environment
+from builder.inputs.recipes.model import Settings
 from builder.inputs.recipes.placeholders import fill_command
 from builder.inputs.recipes.targets import Target
 from builder.inputs.stock.finding import NotPublic, StockFinder, came_from_sdist
@@ -62,19 +63,21 @@ def measure(benchmark: Benchmark, options: BenchOptions) -> Results:
             "Build a lower tier, or measure on another machine"
         )
     progress(f"{release}: measuring {benchmark.command}")
+    package, host = benchmark.package, Target.host()
+    folder, recipe = (
+        (package.folder, package.settings(host)) if package else (Path.cwd(), Settings())
+    )
     with tempfile.TemporaryDirectory(prefix="tierwheel-bench-") as scratch:
         if stock := _stock(release, options, Path(scratch)):
             wheels = {STOCK: stock} | wheels
-        environment = _environment(benchmark, options, Path(scratch))
+        environment = _environment(benchmark, recipe.test_requires, options, Path(scratch))
         environment.prefer([*options.neighbours.values(), *(f.path for f in wheels.values())])
-        workload = Workload("", benchmark.folder, environment, options.timeout, "--timeout")
-        values = {"python": [str(environment.python)], "recipe": [str(benchmark.folder)]}
+        workload = Workload("", folder, environment, options.timeout, "--timeout")
 
         def run(name: str, setting: Setting) -> Reading:
-            own, host = values | {"tier": [name]}, Target.host()
-            command = fill_command(benchmark.command, own, host)
-            serve = benchmark.serve and fill_command(benchmark.serve, own, host)
-            filled = replace(workload, command=command, serve=serve)
+            values = {"python": [str(environment.python)], "recipe": [str(folder)], "tier": [name]}
+            serve = recipe.serve and fill_command(recipe.serve, values, host)
+            filled = workload.doing(fill_command(benchmark.command, values, host), serve)
             return read(filled.time([wheels[name].path], dict(setting)))
 
         first = next(iter(wheels))
@@ -174,18 +177,19 @@ def _public_stock(tier: LocalFile, interpreter: Interpreter, scratch: Path) -> L
     return None
 
 
-def _environment(benchmark: Benchmark, options: BenchOptions, scratch: Path) -> Environment:
+def _environment(
+    benchmark: Benchmark, requires: Sequence[str], options: BenchOptions, scratch: Path
+) -> Environment:
     """The tiers of a release declare the same dependencies, and stock gets those too."""
     runner = Runner(scratch / "log", announce=progress, umask=-1)
-    environment = environment_in(
-        benchmark.project, options.interpreter, scratch / "env", runner, ()
-    )
+    project = benchmark.package.project if benchmark.package else None
+    environment = environment_in(project, options.interpreter, scratch / "env", runner, ())
     wheel = benchmark.release.lowest.wheel
     assert wheel
     # As constraints, since with --find-links a public project of the same name could win.
     pins = (f"{name} @ {path.absolute().as_uri()}\n" for name, path in options.neighbours.items())
     (constraints := scratch / "constraints.txt").write_text("".join(pins))
-    if wanted := [*wheel.metadata.requires_dist, *benchmark.requires, *options.requires]:
+    if wanted := [*wheel.metadata.requires_dist, *requires, *options.requires]:
         arguments = [f"--constraint={constraints}", "--", *wanted]
         environment.install(arguments, "installing the dependencies")
     return environment

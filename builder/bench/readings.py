@@ -1,14 +1,18 @@
-"""Reads a run's time and result from what it printed."""
+"""Reads a run's time and result from what it printed, or else keeps the files that it wrote."""
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from builder.toolchain.processes import CommandFailed
 from builder.workload import Run
+from tierwheel.files import sha256_of
 from tierwheel.results import TimedBy
 
 MAX_LINE_BYTES = 4 * 1024**2
+# Other files are known by their hash.
+_MAX_TEXTS, _MAX_TEXT_BYTES = 20, 16 * 1024**2
 _SECONDS_RANGE = (1e-9, 1e9)
 _EXAMPLE = '{"seconds": 1.5}'
 
@@ -19,6 +23,8 @@ class Reading:
     # These come from its last line.
     own_seconds: float | None = None
     result: object = None
+    # With no result: what is in each file that it wrote, by path.
+    files: Mapping[str, bytes] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
@@ -49,9 +55,20 @@ def read(run: Run) -> Reading:
         if "{" in attempt and re.search(r"""(?i)["'{]seconds["']?\s*:""", attempt):
             way_out = f"Print one like {_EXAMPLE}"
             raise refusal(f"printed `seconds`, but its last line is not JSON. {way_out}") from None
-        return Reading(run)
+        fields = None
     fields = {k.lower(): v for k, v in fields.items()} if isinstance(fields, dict) else {}
     seconds, (least, most) = fields.get("seconds", 1), _SECONDS_RANGE
     if type(seconds) not in (int, float) or not least <= seconds <= most:
         raise refusal(f"printed no valid `seconds`. Print a number above 0, as in {_EXAMPLE}")
-    return Reading(run, fields.get("seconds"), fields.get("result"))
+    result = fields.get("result")
+    return Reading(run, fields.get("seconds"), result, _files_of(run) if result is None else {})
+
+
+def _files_of(run: Run) -> dict[str, bytes]:
+    files, paths = {}, run.written()
+    for path in paths:
+        is_small = len(paths) <= _MAX_TEXTS and path.stat().st_size <= _MAX_TEXT_BYTES
+        is_text = is_small and b"\0" not in (content := path.read_bytes())
+        name = str(path).encode(errors="replace").decode()  # It may go into JSON.
+        files[name] = content if is_text else sha256_of(path).encode()
+    return files

@@ -9,7 +9,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from builder.dist import LocalFile
-from builder.inputs.recipes.model import Package, Project, by_project
+from builder.inputs.recipes.model import Package, by_project
 from builder.inputs.recipes.targets import Target
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError, UsageError
@@ -38,10 +38,8 @@ class Contenders:
 class Benchmark:
     release: Contenders
     command: str
-    folder: Path
-    requires: tuple[str, ...] = ()
-    serve: str | None = None
-    project: Project | None = None
+    # The recipe's, if the command is.
+    package: Package | None = None
 
 
 def releases_among(files: Sequence[LocalFile], tags: Sequence[Tag]) -> list[Contenders]:
@@ -82,7 +80,7 @@ def with_command(releases: Sequence[Contenders], command: str) -> list[Benchmark
             f"one --command cannot measure {', '.join(projects)}. Name one project's wheels, "
             "or give each package a `bench` in a recipe"
         )
-    return [Benchmark(release, command, Path.cwd()) for release in releases]
+    return [Benchmark(release, command) for release in releases]
 
 
 def with_recipe(releases: Sequence[Contenders], packages: Sequence[Package]) -> list[Benchmark]:
@@ -90,17 +88,8 @@ def with_recipe(releases: Sequence[Contenders], packages: Sequence[Package]) -> 
     chosen = []
     for release in releases:
         package = by_name.get(release.lowest.name.project)
-        if package and (settings := package.settings(Target.host())).bench:
-            chosen.append(
-                Benchmark(
-                    release,
-                    settings.bench,
-                    package.folder,
-                    settings.test_requires,
-                    settings.serve,
-                    package.project,
-                )
-            )
+        if package and (command := package.settings(Target.host()).bench):
+            chosen.append(Benchmark(release, command, package))
         else:
             progress(f"{release} is not measured: the recipe gives it no `bench`")
     if not chosen:

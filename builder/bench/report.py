@@ -1,14 +1,17 @@
 """Results in words, for a terminal."""
 
 from builder.bench.variations import describe
-from tierwheel.results import CONFIDENCE, Build, Compared, Comparison, Results, Timing
+from tierwheel.results import CONFIDENCE, Build, Compared, Results, Timing
 
+NO_ANSWER = (
+    "the command prints and writes nothing that stays the same. "
+    'Have it print what it computed, or a checksum of that, as in {"result": 42}'
+)
 COMPARED_BY = {
     Compared.RESULT: "Answers were compared by the command's `result`.",
-    Compared.OUTPUT: "Answers were compared by the command's output, but for times and what "
-    "varies from run to run.",
-    Compared.NOTHING: "No answers were compared: the command prints nothing that stays the same. "
-    'Have it end with a line like {"result": 42}.',
+    Compared.OUTPUT: "Answers were compared by the command's output and the files that it wrote in "
+    "its folder, but for times and what varies from run to run.",
+    Compared.NOTHING: f"No answers were compared: {NO_ANSWER}.",
 }
 
 
@@ -28,20 +31,16 @@ def speed_table(results: Results) -> tuple[list[str], list[list[str]]]:
 def settings_table(results: Results) -> tuple[list[str], list[list[str]]]:
     """Each build's combinations of --vary, fastest first."""
     return ["BUILD", "SETTING", "MEDIAN", ""], [
-        [build.name, setting_of(timing), duration(timing), "best" if timing is build.best else ""]
+        [build.name, describe(each.env.items()), duration(each), "" if place else "best"]
         for build in results.measured
-        for timing in build.timings
+        for place, each in enumerate(build.timings)
     ]
 
 
 def best_combination(results: Results) -> str:
     right = (build for build in results.measured if not build.differs)
     build = min(right, key=lambda build: build.best.median_seconds)
-    return f"Best: {build.name} with {setting_of(build.best)}"
-
-
-def setting_of(timing: Timing) -> str:
-    return describe(tuple(timing.env.items()))
+    return f"Best: {build.name} with {describe(build.best.env.items())}"
 
 
 def duration(timing: Timing) -> str:
@@ -52,17 +51,13 @@ def duration(timing: Timing) -> str:
     return f"{seconds * 1e9:.4g} ns"
 
 
-def interval(comparison: Comparison) -> str:
-    return f"{comparison.low:.2f} to {comparison.high:.2f}"
-
-
 def _rows(build: Build) -> list[list[str]]:
     if build.not_measured is not None:
         return [[build.name, "-", "-", "-", "-", f"not measured: {build.not_measured}"]]
     note = ", but its result differs" if build.differs else ""
     figures = [
-        [each.against, f"{each.speedup:.2f}x", interval(each), each.verdict + note]
-        for each in build.comparisons
+        [c.against, f"{c.speedup:.2f}x", f"{c.low:.2f} to {c.high:.2f}", c.verdict + note]
+        for c in build.comparisons
     ]
     first, *others = figures or [["-"] * 4]
     return [[build.name, duration(build.best), *first], *(["", "", *row] for row in others)]

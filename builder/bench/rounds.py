@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
-from typing import NamedTuple
 
 from builder.bench.answers import RightAnswer
 from builder.bench.readings import Reading
@@ -13,11 +12,6 @@ from builder.bench.speedups import MIN_ROUNDS, compare
 from builder.bench.variations import Setting, describe
 from builder.toolchain.processes import CommandFailed
 from tierwheel.results import Comparison, TimedBy, Timing
-
-
-class Seconds(NamedTuple):
-    cpu: float
-    wall: float
 
 
 class Rounds:
@@ -76,9 +70,6 @@ class Rounds:
             Timing(dict(setting), float(f"{median(self._seconds[name, setting]):.6g}"))
             for setting in self._fastest_first(name)
         )
-
-    def medians(self, name: str) -> Seconds:
-        return Seconds(median(self.cpu_seconds[name]), median(self.wall_seconds[name]))
 
     def comparisons(self, name: str) -> tuple[Comparison, ...]:
         return tuple(self.compare(name, other) for other in self.names[: self.names.index(name)])

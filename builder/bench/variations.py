@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 from tierwheel.errors import UsageError
@@ -37,5 +37,5 @@ def parse_variations(typed: Sequence[str]) -> list[Setting]:
     return [tuple(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def describe(setting: Setting) -> str:
+def describe(setting: Iterable[tuple[str, str]]) -> str:
     return " ".join(f"{name}={value}" for name, value in setting)

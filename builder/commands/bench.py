@@ -22,7 +22,7 @@ from builder.bench.releases import (
 from builder.bench.speedups import FEWEST_ROUNDS
 from builder.bench.variations import parse_variations
 from builder.dist import collect
-from builder.inputs.recipes.loader import find_recipe, load_recipe
+from builder.inputs.recipes.loader import load_recipe, recipe_at
 from builder.saved_results import save
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import CommandFailed, ending_like_ctrl_c
@@ -84,7 +84,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         metavar="CMD",
         help='what to time. Its last line may be like {"seconds": 1.5, "result": [1, 2]}',
     )
-    workload("--recipe", type=Path, help="take its `bench` (default: ./tierwheel.toml)")
+    workload("--recipe", type=Path, help="take its `bench` (default: the project's)")
     stock = parser.add_mutually_exclusive_group().add_argument
     stock("--stock", metavar="WHEEL", help="the stock wheel, as a path or a requirement")
     stock("--no-stock", action="store_true", help="measure the tiers alone")
@@ -107,14 +107,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _choose(releases: Sequence[Contenders], args: argparse.Namespace) -> list[Benchmark]:
     if args.command is not None:
         chosen = with_command(releases, args.command.strip())
-    else:
-        place = args.recipe or Path()
-        if not (recipe := find_recipe(place) if place.is_dir() else place):
-            raise UsageError(
-                f"there is no recipe in {place.absolute()}. "
-                "Say what to measure, with --command CMD or --recipe PATH"
-            )
+    elif recipe := recipe_at(args.recipe):
         chosen = with_recipe(releases, load_recipe(recipe))
+    else:
+        raise UsageError("there is no recipe here. Pass --command CMD or --recipe PATH")
     for benchmark in chosen:
         checked_command(benchmark.command)
     if args.stock is not None and len(chosen) > 1:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from builder.bench.arguments import add_budget_argument, add_tolerance_argument, checked_command
-from builder.bench.report import COMPARED_BY
+from builder.bench.report import NO_ANSWER
 from builder.building.cache import WheelCache
 from builder.cache import add_cache_argument, choose_cache
 from builder.environment import Environment
@@ -103,7 +103,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_cache_argument(parser)
     parser.add_json_flag()
     args = parser.parse_args(argv)
-    if PORT in args.command and not args.serve:
+    if PORT in f"{args.command} {args.train}" and not args.serve:
         parser.error(f"{PORT} is a server's port. Give the server's command as --serve")
     require_ports(args.command, args.serve)
     if sys.platform != "linux":
@@ -157,7 +157,6 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
         yield from (f"{each.package.name}: {remark}." for remark in each.remarks)
         if each.log:
             yield f"The log of {each.package.name}: {each.log}"
-    yield from findings.advice
     if findings.untouched:
         yield f"{output.dist} still has the earlier wheels of {', '.join(findings.untouched)}."
     if not findings.is_dry_run:
@@ -165,23 +164,22 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
     if findings.speedup:
         recipe = output.root_recipe or output.recipe
         yield f"Recipe: {recipe}. Its `python`, `glibc` and `platforms` say what your hosts have."
-    if findings.load:
-        yield str(findings.load)
+    yield from findings.remarks
     if gain := findings.speedup:
         interval = f"{CONFIDENCE:.0%} interval: {gain.low:.2f} to {gain.high:.2f}"
         yield f"{gain.speedup:.2f}x as fast ({interval}). Next: {output.release_command}"
     elif findings.having(Fate.CANDIDATE):
         yield "Each candidate would be tried with a tier, a profile and some compiler flags."
         yield f"That can make the command at most {findings.ceiling:.2f}x as fast."
-    elif not findings.undecided and not findings.is_mostly_waiting:
+    elif not findings.undecided and not findings.profile.is_mostly_waiting:
         has_offers = any(each.offers for each in findings.prospects)
         yield "Nothing would gain without another flag." if has_offers else "Nothing would gain."
 
 
 def _name_what_is_open(findings: Findings) -> None:
     """With nothing to show, that is a failure."""
-    if findings.compared is Compared.NOTHING:
-        warn(f"{COMPARED_BY[findings.compared]} Until then, only --math strict is tried.")
+    if findings.having(Fate.CANDIDATE) and findings.timer.answer.compared is Compared.NOTHING:
+        warn(f"no build could be kept yet: {NO_ANSWER}")
     for each in findings.undecided:
         if isinstance(each.obstacle, CommandFailed):
             each.obstacle.show_output()
@@ -190,7 +188,7 @@ def _name_what_is_open(findings: Findings) -> None:
         if not findings.speedup and not findings.having(Fate.CANDIDATE):
             raise TierwheelError(message)
         warn(message)
-    elif findings.is_mostly_waiting and not (findings.speedup or findings.is_dry_run):
+    elif findings.profile.is_mostly_waiting and not (findings.speedup or findings.is_dry_run):
         raise TierwheelError(
             f"could not tell what would gain, since the command mostly waits. {SERVE_ADVICE}"
         )

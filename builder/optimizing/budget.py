@@ -1,12 +1,11 @@
 """The time that is left, and a way to stop whatever would overrun it."""
 
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from tierwheel.console import progress, warn
+from tierwheel.console import progress
 
 
 class OutOfTime(BaseException):
@@ -29,14 +28,6 @@ class Budget:
     def announce(self, stage: str) -> None:
         minutes, seconds = divmod(int(self.left), 60)
         progress(f"[{minutes}:{seconds:02} left] {stage}")
-
-    @contextmanager
-    def warning_after(self, seconds: float, message: str) -> Iterator[None]:
-        (alarm := threading.Timer(seconds, warn, [message])).start()
-        try:
-            yield
-        finally:
-            alarm.cancel()
 
     @contextmanager
     def leaving(self, reserve: float) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from builder.building.finishing import Finished
 from builder.building.planning.inputs import digest_of
 from builder.building.planning.jobs import plan_jobs
 from builder.building.run import BuildOptions, Pipeline
-from builder.inputs.recipes.model import Layer, Package
+from builder.inputs.recipes.model import Layer, Package, Settings
 from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.fetch import fetch
 from builder.inputs.sources.locations import Download, Location
@@ -29,9 +28,11 @@ from builder.toolchain.processes import CommandFailed, Runner
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError
 from tierwheel.ranking import Host, ListedFile, installer_choice
-from tierwheel.tiers import Tier
+from tierwheel.tiers import Tier, tiers_for
 from tierwheel.wheels.reader import read_wheel
 from tierwheel.wheels.tags import dotted
+
+BUILT_TIERS = [tier for tier in Settings().tiers if tier in tiers_for(Target.host().architecture)]
 
 
 class Narrower(Unfit):
@@ -46,7 +47,7 @@ class Builder:
     def __init__(self, timer: Timer, pins: Sequence[str], cache: WheelCache, scratch: Path) -> None:
         self._python, self._training = timer.python, timer.training
         # What is timed must not overflow either.
-        timed = replace(timer.training, command=timer.workload.command, serve=timer.workload.serve)
+        timed = timer.training.doing(timer.workload.command, timer.workload.serve)
         self._watched = [timed] if timed == self._training else [timed, self._training]
         self._cache, self._scratch = cache, scratch
         self._training_key = digest_of(*pins)

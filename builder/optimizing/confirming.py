@@ -1,6 +1,5 @@
 """Builds every tier of a winner and times it afresh: the best of many trials is flattered."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +10,15 @@ from builder.bench.rounds import Rounds
 from builder.dist import LocalFile, collect
 from builder.multi.combine import combine
 from builder.optimizing.budget import OutOfTime
-from builder.optimizing.building import Builder
-from builder.optimizing.findings import Fate, Findings, Load, Prospect
+from builder.optimizing.building import BUILT_TIERS
+from builder.optimizing.findings import Fate, Findings, Prospect
 from builder.optimizing.timing import Timer, is_decided
+from builder.optimizing.tuning import Tuner
 from builder.saved_results import save
 from tierwheel.cpu.probes import host_tier
 from tierwheel.errors import TierwheelError
 from tierwheel.objections import Entrant, Objection, held_back
 from tierwheel.results import STOCK, Comparison, Results, SpeedVerdict
-from tierwheel.tiers import BASELINE, Tier
 
 
 @dataclass(frozen=True)
@@ -52,23 +51,20 @@ def time_tiers(
     return TimedTiers(release, results, held, wheels[fit[-1]].path, gain, rounds)
 
 
-def confirm_package(
-    prospect: Prospect, tiers: Sequence[Tier], builder: Builder, timer: Timer, seconds: float
-) -> None:
+def confirm_package(prospect: Prospect, tuner: Tuner, reserve: float) -> None:
     """Settles it. One that is kept gets its files: the tiers, their results and a multi wheel."""
-    best, files = prospect.best, prospect.earlier
+    best, files, builder = prospect.best, prospect.earlier, tuner.builder
     assert best
+    tuner.budget.announce(f"{prospect.package.name}: building every tier, and timing them afresh")
     if not best.is_earlier:
         # The earlier wheels may be published, and an index binds a name to its bytes.
         rebuild = max((file.name.claim.rebuild + 1 for file in files), default=0)
-        built = builder.build(prospect.package, best.tuning, tiers, rebuild)
+        built = builder.build(prospect.package, best.tuning, BUILT_TIERS, rebuild)
         files = collect(each.path for each in built)
-    timed = time_tiers(files, prospect.stock, timer, seconds)
-    release, held, prospect.gain = timed.release, timed.held, timed.gain
-    prospect.rounds = timed.rounds
-    if prospect.gain and not is_decided(prospect.gain):
-        raise _too_noisy(timed.rounds)
-    if not prospect.gain or prospect.gain.verdict is not SpeedVerdict.FASTER:
+    timed = time_tiers(files, prospect.stock, tuner.timer, tuner.budget.left - reserve)
+    release, held = timed.release, timed.held
+    prospect.gain, prospect.rounds = timed.gain, timed.rounds
+    if not prospect.gain or not _is_gain(prospect.gain, timed.rounds):
         prospect.settle(Fate.NO_GAIN, "its gain did not show again in fresh rounds")
         return
     if (own := prospect.package.own) and not best.is_earlier:
@@ -101,47 +97,36 @@ def _race_tiers(wheels: Mapping[str, LocalFile], timer: Timer, seconds: float) -
     """By tier, from the lowest. Of a long job's, there may be time to race the highest alone."""
     builds = {name: [file.path] for name, file in wheels.items()}
     if timer.is_long and timer.cost(len(builds) + 1) + timer.cost(2) > seconds:
-        deadline, (*lower, highest) = time.monotonic() + seconds, builds
+        *lower, highest = builds
         for name in lower:
-            if not _is_stocks_code(wheels[name]):
-                timer.check(builds[name])
-        return timer.race_for_a_figure(builds[highest], highest, deadline - time.monotonic())
+            timer.check(builds[name])
+        return timer.race_for_a_figure(
+            builds[highest], highest, seconds - len(lower) * timer.seconds
+        )
     for build in () if timer.is_long else builds.values():
         timer.check(build)  # It also warms up.
     return timer.race({STOCK: (), **builds}, seconds, list(builds))
 
 
-def confirm_all(findings: Findings, timer: Timer, seconds: float) -> None:
+def confirm_all(findings: Findings, seconds: float) -> None:
     """The one figure that is reported. If it shows no gain, nothing is kept."""
-    kept, deadline = findings.having(Fate.KEPT), time.monotonic() + seconds
-    wheels = [each.delivered for each in kept if each.delivered]
+    kept, timer = findings.having(Fate.KEPT), findings.timer
+    wheels, rounds = [each.delivered for each in kept if each.delivered], kept[0].rounds
     timer.check(wheels)
-    rounds, speedup = kept[0].rounds, kept[0].gain
-    assert rounds
-    assert speedup
     # A long job's rounds are too dear to repeat, where they timed the very same.
-    if not timer.is_long or kept[1:] or rounds.names[2:]:
-        rounds = timer.race_for_a_figure(wheels, "all the kept wheels", deadline - time.monotonic())
-        [speedup] = rounds.comparisons(rounds.names[-1])
-    if not is_decided(speedup):
-        raise _too_noisy(rounds)
-    if speedup.verdict is not SpeedVerdict.FASTER:
-        for prospect in kept:
-            prospect.settle(Fate.NO_GAIN, "its gain did not show in the last, fresh rounds")
+    if not (rounds and timer.is_long) or kept[1:] or rounds.names[2:]:
+        rounds = timer.race_for_a_figure(wheels, "all the kept wheels", seconds - timer.seconds)
+    if _is_gain(rounds.compare(rounds.names[-1], STOCK), rounds):
+        findings.rounds = rounds
         return
-    findings.speedup, findings.rounds = speedup, rounds.count
-    if findings.serve:
-        findings.load = Load(*(rounds.medians(name) for name in rounds.names))
+    for prospect in kept:
+        prospect.settle(Fate.NO_GAIN, "its gain did not show in the last, fresh rounds")
 
 
-def _is_stocks_code(file: LocalFile) -> bool:
-    """As the baseline of a build of single modules is."""
-    marker = file.wheel and file.wheel.marker
-    return bool(marker and marker.tier == BASELINE and marker.stock and marker.stock.sha256)
-
-
-def _too_noisy(rounds: Rounds) -> OutOfTime:
-    return OutOfTime(
-        f"{rounds.count} rounds were too few for timings so noisy. "
-        "Use a quieter machine, or raise --budget"
-    )
+def _is_gain(found: Comparison, rounds: Rounds) -> bool:
+    if not is_decided(found):
+        raise OutOfTime(
+            f"{rounds.count} rounds were too few for timings so noisy. "
+            "Use a quieter machine, or raise --budget"
+        )
+    return found.verdict is SpeedVerdict.FASTER

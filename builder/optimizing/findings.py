@@ -1,26 +1,42 @@
 """What `optimize` learns of each package, and of the whole."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-from builder.bench.rounds import Rounds, Seconds
+from builder.bench.rounds import Rounds
 from builder.dist import LocalFile
 from builder.optimizing.budget import OutOfTime
-from builder.optimizing.packages import HotFile, InstalledPackage
+from builder.optimizing.origin import Skipped
+from builder.optimizing.packages import (
+    PYTHON_ITSELF,
+    HotFile,
+    InstalledPackage,
+    is_unoptimized,
+    rest_of,
+)
+from builder.optimizing.profiling import Profile
+from builder.optimizing.timing import Timer
 from builder.toolchain.processes import CommandFailed
 from tierwheel.arithmetic import Math
 from tierwheel.console import progress
-from tierwheel.results import Compared, Comparison, SpeedVerdict
+from tierwheel.results import STOCK, Comparison, SpeedVerdict
 from tierwheel.tiers import Tier
 from tierwheel.wheels.marker import Marker
 
 # A large environment has many binaries that the command barely touches.
 SMALLEST_SHOWN = 0.005
+_MUCH_PYTHON = 0.2
 SERVE_ADVICE = (
     "If it sends load to a server, give the server's command as --serve, with {port} in both"
+)
+_LOAD = (
+    "For one load, the server's CPU time went from {before[cpu]:.2f} to {after[cpu]:.2f} s, "
+    "and the wall time from {before[wall]:.2f} to {after[wall]:.2f} s."
 )
 
 
@@ -203,51 +219,52 @@ class Prospect:
         return self.fate is Fate.CANDIDATE and bool(self.best and self.best.is_faster)
 
 
-@dataclass(frozen=True)
-class Load:
-    """The server's CPU time for one load, and the load's wall time."""
-
-    before: Seconds
-    after: Seconds
-
-    def __str__(self) -> str:
-        return (
-            f"For one load, the server's CPU time went from {self.before.cpu:.2f} to "
-            f"{self.after.cpu:.2f} s, and the wall time from {self.before.wall:.2f} to "
-            f"{self.after.wall:.2f} s."
-        )
+@contextmanager
+def settling(*prospects: Prospect) -> Iterator[None]:
+    """One package's failure stops no other."""
+    try:
+        yield
+    except Skipped as reason:
+        prospects[0].settle(Fate.SKIPPED, str(reason))
+    except (OutOfTime, CommandFailed) as obstacle:
+        for prospect in prospects:
+            prospect.give_up(obstacle)
 
 
 @dataclass
 class Findings:
-    command: str
-    # None where it is the command itself.
-    train: str | None
-    seconds: float
-    compared: Compared
-    tolerance: float
+    timer: Timer
+    profile: Profile
     prospects: list[Prospect]
-    # The shares that are no package's.
-    rest: dict[str, float]
-    import_seconds: float
-    # Set where Python itself has much of the time, and was built without its own profile.
-    is_python_slow: bool
     is_dry_run: bool
-    # Starts the server, for which the commands are the load.
-    serve: str | None = None
-    load: Load | None = None
-    # Then what was profiled may be the client of the program that does the work.
-    is_mostly_waiting: bool = False
     # Set where a long job needs more than it was given.
     budget_advice: str | None = None
-    # With every kept package replaced. None where nothing is kept.
-    speedup: Comparison | None = None
-    rounds: int = 0
+    # Of stock against every kept package replaced. None where nothing is kept.
+    rounds: Rounds | None = None
     # The earlier winners that this run did not keep again, and leaves as they are.
     untouched: list[str] = field(default_factory=list)
 
     def having(self, fate: Fate) -> list[Prospect]:
         return [each for each in self.prospects if each.fate is fate]
+
+    @property
+    def speedup(self) -> Comparison | None:
+        return self.rounds.compare(self.rounds.names[-1], STOCK) if self.rounds else None
+
+    @property
+    def load(self) -> dict[str, dict[str, float]] | None:
+        """The server's CPU time for one load, and the load's wall time."""
+        if not (rounds := self.rounds) or not self.timer.workload.serve:
+            return None
+        return {
+            when: {"cpu": median(rounds.cpu_seconds[n]), "wall": median(rounds.wall_seconds[n])}
+            for when, n in zip(("before", "after"), rounds.names, strict=True)
+        }
+
+    @property
+    def rest(self) -> dict[str, float]:
+        """The shares that are no package's."""
+        return rest_of([file for each in self.prospects for file in each.hot], self.profile)
 
     @property
     def undecided(self) -> list[Prospect]:
@@ -259,8 +276,8 @@ class Findings:
         return 1 / max(1 - sum(each.open_share for each in self.having(Fate.CANDIDATE)), 0.01)
 
     @property
-    def advice(self) -> Iterator[str]:
-        """Where more could be gained than this run was allowed to."""
+    def remarks(self) -> Iterator[str]:
+        """Where more could be gained than this run was allowed to, and then a service's times."""
         for prospect in self.prospects:
             for trial in prospect.offers:
                 for flag, risk in trial.tuning.liberties.items():
@@ -268,25 +285,26 @@ class Findings:
                         f"With {flag}, {prospect.package.name} made it {trial.speedup:.2f}x as "
                         f"fast in a trial, with the same answer. The risk: {risk}."
                     )
-        if self.is_mostly_waiting:
+        if self.profile.is_mostly_waiting:
             yield f"The command mostly waits. {SERVE_ADVICE}."
         if self.budget_advice:
             yield f"{self.budget_advice}."
-        if self.is_python_slow:
+        if self.rest[PYTHON_ITSELF] >= _MUCH_PYTHON and is_unoptimized(self.timer.python):
             yield (
                 "This Python was built without --enable-optimizations. One that has them, such as "
                 "conda-forge's, can run Python code about 1.4x as fast."
             )
+        if self.load:
+            yield _LOAD.format_map(self.load)
 
     def to_json(self) -> dict[str, Any]:
         unchanged = None if self.is_dry_run else 1.0
         keys = ("speedup", "low", "high")
         return {key: getattr(self.speedup, key, unchanged) for key in keys} | {
-            "compared": self.compared.value,
-            "rounds": self.rounds,
-            "mostly_waits": self.is_mostly_waiting,
-            "load": self.load
-            and {"before": self.load.before._asdict(), "after": self.load.after._asdict()},
+            "compared": self.timer.answer.compared.value,
+            "rounds": self.rounds.count if self.rounds else 0,
+            "mostly_waits": self.profile.is_mostly_waiting,
+            "load": self.load,
             "packages": [
                 {
                     "name": each.package.name,

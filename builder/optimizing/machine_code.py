@@ -1,4 +1,4 @@
-"""What the hot places of an installed binary say of whether a rebuild could change them."""
+"""What a binary's code says of whether a rebuild could change it, and of whether one did."""
 
 import re
 from bisect import bisect_right
@@ -6,9 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from builder.elf import Elf
+from builder.building.portability.contents import binaries_in, code_digest
+from builder.elf import Elf, read_elf
 from builder.inputs.sources.tree import Tree
+from tierwheel.wheels.archive import open_archive
+from tierwheel.wheels.reader import read_wheel
 
 # Of a binary's time, or of all the places in it.
 _HOT_AVX, _AVX_THROUGHOUT = 0.3, 0.05
@@ -17,6 +21,15 @@ _PLACES, _WINDOW_BYTES = 500, 96
 _FAMILY = re.compile(r"[a-z]+|[A-Z]+[a-z]*")
 _SMALLEST_FAMILY = 20
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pxd", ".pyx")
+
+
+def rebuilt_code(wheel: Path) -> dict[str, str]:
+    """The digest of the instructions in each binary that is not the stock wheel's."""
+    marker = read_wheel(wheel).marker
+    with open_archive(wheel) as archive, TemporaryDirectory() as scratch:
+        names = marker.rebuilt if marker and marker.rebuilt else binaries_in(wheel)
+        files = {name: read_elf(Path(archive.extract(name, scratch))) for name in names}
+        return {name: code_digest(elf) for name, elf in files.items() if elf}
 
 
 def has_avx_code(elf: Elf, samples: Mapping[int, float]) -> bool:

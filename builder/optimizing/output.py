@@ -19,7 +19,7 @@ from builder.inputs.stock.modules import pattern_for
 from builder.optimizing import recipe
 from builder.optimizing.findings import Fate, Findings, Prospect
 from builder.optimizing.packages import InstalledPackage
-from builder.optimizing.pins import is_pinned, pins_of
+from builder.optimizing.pins import is_pinned, pin_of
 from builder.saved_results import SUFFIX, gather
 from tierwheel.console import printable, progress
 from tierwheel.errors import UsageError
@@ -73,11 +73,11 @@ class Output:
                 found.append(file)
         return found
 
-    def write(self, findings: Findings, packages: Sequence[InstalledPackage], python: str) -> None:
+    def write(self, findings: Findings, packages: Sequence[InstalledPackage]) -> None:
         if findings.is_dry_run:
             return
         self.open()  # The run may have taken long.
-        kept = findings.having(Fate.KEPT)
+        kept, python = findings.having(Fate.KEPT), findings.timer.python.version
         changed = [p for p in findings.prospects if p.is_earlier_wrong or (p in kept and p.files)]
         if changed or kept:
             lock = self._lock_of([each.package for each in kept], packages)
@@ -95,7 +95,7 @@ class Output:
             if name not in dealt_with
         ]
         with atomic_write(self.report) as draft:
-            draft.write_text(printable(self._html(findings, python)), "utf-8", "replace")
+            draft.write_text(printable(self._html(findings)), "utf-8", "replace")
         # A run that left something open is meant to be taken up again.
         for note in () if findings.undecided else self.notes.glob("[0-9a-f]" * 32):
             note.unlink()
@@ -113,7 +113,8 @@ class Output:
             and (project.rebuilt or all(is_pinned(package, project) for package in kept))
         ):
             return project.lock.path
-        lines = [f"{recipe.SIGNATURE}, for want of a lock.", *pins_of(packages), ""]
+        pins = (pin_of(each) for each in packages if each.name not in ("pip", "tierwheel"))
+        lines = [f"{recipe.SIGNATURE}, for want of a lock.", *pins, ""]
         rewrite(self.pins, "\n".join(lines).encode())
         return self.pins
 
@@ -144,7 +145,7 @@ class Output:
                 "Move that, or choose another -o"
             )
 
-    def _html(self, findings: Findings, python: str) -> str:
+    def _html(self, findings: Findings) -> str:
         import jinja2
 
         loader = jinja2.FileSystemLoader(Path(__file__).parent)
@@ -154,9 +155,8 @@ class Output:
             kept=findings.having(Fate.KEPT),
             output=self,
             pattern_for=pattern_for,
-            compared_by=COMPARED_BY[findings.compared],
+            compared_by=COMPARED_BY[findings.timer.answer.compared],
             cpu=cpu_name(),
-            python=python,
             date=date.today(),
             confidence=CONFIDENCE,
         )

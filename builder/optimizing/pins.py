@@ -13,7 +13,6 @@ from tierwheel.errors import TierwheelError
 from tierwheel.locks.reading import read_lock
 
 _LOCKS = ("uv.lock", "pylock.toml", "poetry.lock", "pdm.lock")
-_TOOLS = ("pip", "tierwheel")
 
 
 def project_here(requirements: Sequence[str]) -> Project | None:
@@ -38,17 +37,13 @@ def is_pinned(package: InstalledPackage, project: Project) -> bool:
     return any(each.release or each.source for each in lock.named(package.name))
 
 
-def pins_of(packages: Sequence[InstalledPackage]) -> list[str]:
-    """As the lines of a requirements file."""
-    return [_pin(package) for package in packages if package.name not in _TOOLS]
-
-
 def relative(path: Path) -> str:
     way = Path(os.path.relpath(path)).as_posix()
     return way if way.startswith(".") else f"./{way}"
 
 
-def _pin(package: InstalledPackage) -> str:
+def pin_of(package: InstalledPackage) -> str:
+    """As a line of a requirements file."""
     if isinstance(package.own, Folder):
         return relative(package.own.path / package.subdirectory)
     if package.own:

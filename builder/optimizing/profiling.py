@@ -12,15 +12,15 @@ from pathlib import Path
 
 import psutil
 
+from builder.toolchain.processes import Runner
 from builder.toolchain.servers import is_working
 from builder.workload import Run, Workload
 from tierwheel.errors import TierwheelError
-from tierwheel.processes import ask
 
 # As in sampler.c.
 _PERIOD_SECONDS = 0.002
 _HEADER, _REGION, _SAMPLE = map(struct.Struct, ("=II", "=QQQ1000s", "=IIQ"))
-_REGIONS, _SHUTTING_DOWN = 1024, 2**64 - 1
+_REGIONS, _LEFT_OUT = 1024, 2**64 - 1
 
 _GLANCE_SECONDS = 0.05
 
@@ -47,32 +47,21 @@ def build_sampler(scratch: Path) -> Path:
         )
     source, library = Path(__file__).with_name("sampler.c"), scratch / "sampler.so"
     command = [compiler, "-O2", "-shared", "-fPIC", str(source), f"-o{library}", "-ldl", "-pthread"]
-    if (result := ask(command, None)).returncode:
-        why = result.stderr[-500:].decode(errors="replace")
-        raise TierwheelError(f"{compiler} cannot compile the profiler: {why}")
+    Runner(scratch / "sampler.log").run("compiling the profiler", command, os.environ)
     return library
 
 
 def profile(workload: Workload, sampler: Path) -> Profile:
     """Runs it once, as it is installed."""
     (folder := sampler.with_name("samples")).mkdir()
-    (imports := folder.with_suffix(".imports")).write_text("")
-    samples: dict[str, Counter[int]] = defaultdict(Counter)
-    imported: list[float] = []
-
-    def collect() -> None:
-        imported.extend(map(float, imports.read_text().split()))
-        for table in folder.iterdir():
-            for path, offset, periods in _read(table):
-                samples[path][offset] += periods
+    folder.with_suffix(".imports").write_text("")
+    periods: Counter[tuple[str, int]] = Counter()
 
     @contextmanager
     def under_load() -> Iterator[None]:
-        imports.write_text("")
-        for table in folder.iterdir():
-            _forget_samples(table)
+        periods.subtract(_periods_in(folder))
         yield
-        collect()
+        periods.update(_periods_in(folder))
 
     # The loader splits LD_PRELOAD at spaces and colons, which a temporary folder may hold.
     with sampler.open("rb") as file, _glancing() as was_working:
@@ -80,17 +69,16 @@ def profile(workload: Workload, sampler: Path) -> Profile:
         variables = {"LD_PRELOAD": preload.strip(), "TIERWHEEL_SAMPLES": str(folder)}
         run = workload.time((), variables, under_load)
     if not run.is_served:
-        collect()
+        periods = _periods_in(folder)
     shutil.rmtree(folder)
-    ending = sum(found.pop(_SHUTTING_DOWN, 0) for found in samples.values()) * _PERIOD_SECONDS
-    seconds = {
-        path: {offset: periods * _PERIOD_SECONDS for offset, periods in found.items()}
-        for path, found in samples.items()
-        if found
-    }
+    importing, seconds = 0.0, defaultdict[str, dict[int, float]](dict)
+    for (path, offset), count in (+periods).items():
+        if offset == _LEFT_OUT:
+            importing += count * _PERIOD_SECONDS
+        else:
+            seconds[path][offset] = count * _PERIOD_SECONDS
     # What a static program or a process's last moment took is in the kernel's count alone.
     sampled = sum(sum(found.values()) for found in seconds.values())
-    importing = ending + sum(imported)
     cpu_seconds = max(run.cpu_seconds - importing, sampled, _PERIOD_SECONDS)
     # A busy machine also gives a command little CPU time, but there it is ready to run.
     waits = run.cpu_seconds < run.seconds / 2 and sum(was_working) < len(was_working) / 2
@@ -115,17 +103,16 @@ def _glancing() -> Iterator[list[bool]]:
         done.set()
 
 
-def _forget_samples(table: Path) -> None:
-    with table.open("r+b") as file:
-        file.seek(_HEADER.size // 2)
-        file.write(bytes(_HEADER.size // 2))
-
-
-def _read(table: Path) -> Iterator[tuple[str, int, int]]:
-    with table.open("rb") as file:
-        regions, samples = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
-        described = _REGION.iter_unpack(file.read(min(regions, _REGIONS) * _REGION.size))
-        paths = [os.fsdecode(path.partition(b"\0")[0]) for *_, path in described]
-        file.seek(_HEADER.size + _REGIONS * _REGION.size)
-        for region, periods, offset in _SAMPLE.iter_unpack(file.read(samples * _SAMPLE.size)):
-            yield paths[region], offset, periods
+def _periods_in(folder: Path) -> Counter[tuple[str, int]]:
+    """So far, by file and offset. Start-up, imports and shutdown have the offset _LEFT_OUT."""
+    importing = sum(map(float, folder.with_suffix(".imports").read_text().split()))
+    found = Counter({("", _LEFT_OUT): round(importing / _PERIOD_SECONDS)})
+    for table in folder.iterdir():
+        with table.open("rb") as file:
+            regions, samples = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
+            described = _REGION.iter_unpack(file.read(min(regions, _REGIONS) * _REGION.size))
+            paths = [os.fsdecode(path.partition(b"\0")[0]) for *_, path in described]
+            file.seek(_HEADER.size + _REGIONS * _REGION.size)
+            for region, periods, offset in _SAMPLE.iter_unpack(file.read(samples * _SAMPLE.size)):
+                found[paths[region], offset] += periods
+    return found

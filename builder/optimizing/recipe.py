@@ -74,17 +74,18 @@ def updated(
     if way_back != ".":
         top["root"] = way_back
 
-    shared = {"serve": findings.serve, "bench": findings.command}
+    timer = findings.timer
+    shared = {"serve": timer.workload.serve, "bench": timer.workload.command}
     for key, value in ((key, _literal(command)) for key, command in shared.items()):
         for entry in entries.values() if top.get(key, value) != value else ():
             entry.setdefault(key, top[key])  # An earlier winner goes on as it was found.
         _set(top, key, value)
-    if findings.tolerance != Settings().tolerance:
-        top["tolerance"] = findings.tolerance
+    if timer.answer.tolerance != Settings().tolerance:
+        top["tolerance"] = timer.answer.tolerance
     for prospect in changed:
         entry = entries.pop(prospect.package.name, tomlkit.table())
         if prospect.fate is Fate.KEPT:
-            train = _literal(findings.train or findings.command)
+            train = _literal(timer.training.command)
             for key, setting in (dict.fromkeys(shared) | _settings(prospect, train)).items():
                 _set(entry, key, setting)
             entries[prospect.package.name] = entry

@@ -9,6 +9,7 @@ from statistics import median
 
 from builder.bench.answers import RightAnswer
 from builder.bench.readings import Reading, read
+from builder.bench.report import NO_ANSWER
 from builder.bench.rounds import Rounds
 from builder.bench.speedups import FEWEST_ROUNDS, MIN_ROUNDS, SMALLEST_DIFFERENCE, is_precise
 from builder.environment import Environment
@@ -16,7 +17,7 @@ from builder.toolchain.processes import CommandFailed, Runner
 from builder.workload import Run, Wheels, Workload
 from tierwheel.console import progress
 from tierwheel.python.interpreter import Interpreter
-from tierwheel.results import STOCK, Comparison, SpeedVerdict
+from tierwheel.results import STOCK, Compared, Comparison, SpeedVerdict
 
 # Below this, starting a process is much of what is timed.
 MIN_SECONDS = 0.2
@@ -62,10 +63,8 @@ def workload_above(
         "PYTHONPYCACHEPREFIX": str(scratch / "bytecode"),
     }
     folder = folder or Path.cwd()
-    command, serve = (
-        _from_path(command, python, folder),
-        serve and _from_path(serve, python, folder),
-    )
+    command = _from_path(command, python, folder)
+    serve = serve and _from_path(serve, python, folder)
     return Workload(
         command, folder, environment, timeout, "--budget", variables=variables, serve=serve
     )
@@ -107,17 +106,14 @@ class Timer:
         """Raises for wheels that must not be kept, however fast they are."""
         if found := self.answer.difference(read(self.workload.time(wheels))):
             raise WrongAnswer(f"it changes the result: {found}")
+        self.require_answer()
 
-    def rounds(self, builds: Mapping[str, Wheels]) -> Rounds:
-        """Fresh ones, of which none has run. The first build is the one to beat."""
-
-        def run(name: str, _: object) -> Reading:
-            if self.is_long:
-                progress(f"round {rounds.count + 1}: {name}")
-            return read(self.workload.time(builds[name]))
-
-        rounds = Rounds(list(builds), {(): self.answer}, run)
-        return rounds
+    def require_answer(self) -> None:
+        """Even under strict arithmetic, code with undefined behaviour can give another."""
+        if self.answer.compared is Compared.NOTHING:
+            raise CommandFailed(
+                f"nothing could show that a build gives the same answer: {NO_ANSWER}"
+            )
 
     def race(
         self, builds: Mapping[str, Wheels], seconds: float, eligible: Sequence[str] = ()
@@ -126,25 +122,24 @@ class Timer:
 
         It also ends once one of the `eligible` builds has beaten all the others.
         """
-        rounds = self.rounds(builds)
 
-        def is_settled(found: Comparison) -> bool:
+        def is_settled(rounds: Rounds, found: Comparison) -> bool:
             return is_decided(found) or any(_beats_all(rounds, name) for name in eligible)
 
         if not self.is_long:
             wanted = median([_OPEN_RACE_ROUNDS * len(builds) * self.seconds, *_OPEN_RACE_SECONDS])
             seconds = min(seconds, wanted)
-        return self._run(rounds, is_settled, _SHORT_ROUNDS, seconds)
+        return self._run(builds, is_settled, _SHORT_ROUNDS, seconds)
 
     def race_for_a_figure(self, wheels: Wheels, name: str, seconds: float) -> Rounds:
         """Against what is installed, and within `seconds` until the interval is narrow."""
-        rounds = self.rounds({STOCK: (), name: wheels})
 
-        def is_settled(found: Comparison) -> bool:
+        def is_settled(rounds: Rounds, found: Comparison) -> bool:
             has_run_enough = self.is_long and rounds.count >= _ENOUGH_LONG_ROUNDS
-            return is_decided(found) and (has_run_enough or _is_narrow(found))
+            is_narrow = is_precise(found) and found.high / found.low <= _WIDEST_INTERVAL
+            return is_decided(found) and (has_run_enough or is_narrow)
 
-        return self._run(rounds, is_settled, _FINAL_ROUNDS, seconds)
+        return self._run({STOCK: (), name: wheels}, is_settled, _FINAL_ROUNDS, seconds)
 
     def cost(self, builds: int) -> float:
         """Of a short race, in seconds: with a margin, and with installing and checking each."""
@@ -153,42 +148,38 @@ class Timer:
 
     def _run(
         self,
-        rounds: Rounds,
-        is_settled: Callable[[Comparison], bool],
+        builds: Mapping[str, Wheels],
+        is_settled: Callable[[Rounds, Comparison], bool],
         checkpoints: Sequence[int],
         seconds: float,
     ) -> Rounds:
+        """Fresh rounds. The first build is the one to beat."""
+
+        def run(name: str, _: object) -> Reading:
+            if self.is_long:
+                progress(f"round {rounds.count + 1}: {name}")
+            return read(self.workload.time(builds[name]))
+
+        rounds = Rounds(list(builds), {(): self.answer}, run)
         rounds.run_until(
-            lambda found: bool(rounds.differences) or is_settled(found),
+            lambda found: bool(rounds.differences) or is_settled(rounds, found),
             _LONG_ROUNDS if self.is_long else checkpoints,
             seconds,
         )
-        require_same_answers(rounds)
+        for name, found in rounds.differences.items():
+            raise WrongAnswer(f"with {name}, the result changed on some runs: {found}")
         return rounds
-
-
-def require_same_answers(rounds: Rounds) -> None:
-    for name, found in rounds.differences.items():
-        raise WrongAnswer(f"with {name}, the result changed on some runs: {found}")
 
 
 def _require_enough_work(reading: Reading) -> None:
     run = reading.run
-    if run.is_served and run.cpu_seconds < MIN_SECONDS:
+    seconds = run.cpu_seconds if run.is_served else run.seconds
+    if seconds < MIN_SECONDS or (reading.own_seconds and reading.seconds < MIN_OWN_SECONDS):
         raise CommandFailed(
-            f"the load took {run.cpu_seconds:.2g} s of the server's CPU time, which is too little "
-            "to measure. Send enough requests for about a second",
+            f"it took {min(seconds, reading.seconds):.2g} s by the {reading.timed_by}, which is "
+            "too short to measure. Give it enough work for about a second",
             run.tail,
         )
-    if not run.is_served and (run.seconds < MIN_SECONDS or reading.seconds < MIN_OWN_SECONDS):
-        raise CommandFailed(
-            f"the command took {min(run.seconds, reading.seconds):.2g} s, which is too short "
-            "to measure. Give it enough work for about a second"
-        )
-
-
-def _is_narrow(found: Comparison) -> bool:
-    return is_precise(found) and found.high / found.low <= _WIDEST_INTERVAL
 
 
 def _beats_all(rounds: Rounds, name: str) -> bool:

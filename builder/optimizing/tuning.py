@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,16 +11,15 @@ import msgspec
 
 from builder.bench.speedups import FEWEST_ROUNDS
 from builder.building.planning.inputs import digest_of
-from builder.building.portability.contents import code_digests
 from builder.optimizing.budget import Budget, OutOfTime
 from builder.optimizing.building import Builder, Narrower, NotByModule, glibc_for
 from builder.optimizing.findings import Prospect, Trial, Tuning, Unfit
+from builder.optimizing.machine_code import rebuilt_code
 from builder.optimizing.timing import Timer, WrongAnswer
 from builder.toolchain.processes import CommandFailed, OutOfSpace
-from builder.workload import Wheels
 from tierwheel.arithmetic import Math
 from tierwheel.files import atomic_write, sha256_of
-from tierwheel.results import STOCK, Compared, Comparison, SpeedVerdict
+from tierwheel.results import STOCK, Comparison, SpeedVerdict
 from tierwheel.tiers import BASELINE, Tier
 
 # Each build's comparisons with those before it.
@@ -76,7 +75,7 @@ class Tuner:
             elif self.budget.left - needed > 12 * prospect.build_seconds:
                 self._build(prospect, tuning)  # Only to say what it would gain.
         trials = [trial for trial in prospect.trials if not trial.fault]
-        race = self._race(prospect, {STOCK: ()}, trials, reserve)
+        race = self._race(prospect, None, trials, reserve)
         best, *others = (trial for trial in trials if self.ceiling.allows(trial.tuning))
         winners = [best]
         for trial in others:
@@ -94,7 +93,6 @@ class Tuner:
         """Each on top of the best so far. Those that win are then used together."""
         best = prospect.best
         assert best
-        assert best.wheel
         # Each with the builds that it takes now, and for the other tiers if it wins.
         extras = {Tuning(is_trained=True): 6, Tuning(flags=_FLAGS): 3, Tuning(flags=("-flto",)): 3}
         if not best.is_fetched:
@@ -106,20 +104,16 @@ class Tuner:
             if is_tried and not (trial := self._build(prospect, tuning)).fault:
                 trials.append(trial)
         if trials:
-            self._race(prospect, {best.label: [best.wheel]}, trials, reserve)
+            self._race(prospect, best, trials, reserve)
         winners = sorted((each for each in trials if each.is_faster), key=lambda t: -t.speedup)
         # Other flags would need another training.
         is_too_dear = self.timer.is_long and any(each.tuning.is_trained for each in winners)
-        if (
-            winners[1:]
-            and not is_too_dear
-            and self._affords(prospect, 6, reserve + self.timer.cost(2))
-        ):
+        needed = reserve + self.timer.cost(2)
+        if winners[1:] and not is_too_dear and self._affords(prospect, 6, needed):
             # What wins alone can lose beside another, so the two together must win too.
-            joined, first = self._build(prospect, _joined(winners)), winners[0]
-            if first.wheel and not joined.fault:
-                self._race(prospect, {first.label: [first.wheel]}, [joined], reserve)
-                winners = [joined] if joined.is_faster else winners
+            if not (joined := self._build(prospect, _joined(winners))).fault:
+                self._race(prospect, winners[0], [joined], reserve)
+            winners = [joined] if not joined.fault and joined.is_faster else winners
         prospect.best = winners[0] if winners else best
 
     def try_once(self, prospect: Prospect, earlier: Tuning | None, reserve: float) -> None:
@@ -127,9 +121,8 @@ class Tuner:
         with self.budget.leaving(0):
             if earlier:
                 self.try_earlier(prospect, earlier)
-            standing = (trial for trial in prospect.trials if not trial.fault)
-            if best := next(standing, None):
-                prospect.best = best
+            prospect.best = next((trial for trial in prospect.trials if not trial.fault), None)
+            if prospect.best:
                 return
             prospect.best = best = self.try_tier(prospect)
         # What overruns is left out, and the best so far still gets its rounds.
@@ -145,25 +138,20 @@ class Tuner:
                 prospect.best = best if trained.fault else trained
 
     def _faster_of(self, prospect: Prospect, strict: Trial, tuning: Tuning) -> Trial:
-        assert strict.wheel
         if not (loose := self._build(prospect, tuning)).fault:
             try:
                 # With no time to spare, that is the fewest rounds.
-                self._race(prospect, {strict.label: [strict.wheel]}, [loose], self.budget.left)
+                self._race(prospect, strict, [loose], self.budget.left)
             except WrongAnswer as error:
                 loose.fault = error
-        # Only now has it shown whether the output holds an answer.
-        has_won = loose.is_faster and self.timer.answer.compared is not Compared.NOTHING
-        return loose if has_won and self._is_safe(prospect, loose) else strict
+        return loose if loose.is_faster and self._is_safe(prospect, loose) else strict
 
     def _liberties(self, plain: Trial) -> Iterator[Tuning]:
-        """With no answer to compare, nothing would show that one does no harm."""
-        if self.timer.answer.compared is not Compared.NOTHING:
-            if plain.wraps:
-                yield Tuning(assumes_no_overflow=True)
-            if self.ceiling.math is not Math.STRICT:
-                yield Tuning(math=Math.FUSED)
-            yield Tuning(math=Math.RELAXED)
+        if plain.wraps:
+            yield Tuning(assumes_no_overflow=True)
+        if self.ceiling.math is not Math.STRICT:
+            yield Tuning(math=Math.FUSED)
+        yield Tuning(math=Math.RELAXED)
 
     def _is_safe(self, prospect: Prospect, trial: Trial) -> bool:
         """A full build runs the sanitizer."""
@@ -208,7 +196,7 @@ class Tuner:
 
     def _check(self, prospect: Prospect, trial: Trial) -> None:
         assert trial.wheel
-        trial.code = code_digests(trial.wheel)
+        trial.code = rebuilt_code(trial.wheel)
         for other in prospect.trials[:-1]:
             if not other.fault and other.code == trial.code:
                 trial.fault = f"it gives the same code as {other.label}"
@@ -224,13 +212,11 @@ class Tuner:
                 prospect.obstacle = error
 
     def _race(
-        self,
-        prospect: Prospect,
-        rival: Mapping[str, Wheels],
-        trials: Sequence[Trial],
-        reserve: float,
+        self, prospect: Prospect, rival: Trial | None, trials: Sequence[Trial], reserve: float
     ) -> _Race:
-        builds = {**rival, **{trial.label: [trial.wheel] for trial in trials if trial.wheel}}
+        """With no rival, against what is installed."""
+        entrants = [rival or Trial(Tuning(), STOCK), *trials]
+        builds = {each.label: [each.wheel] if each.wheel else [] for each in entrants}
         hashes = {name: list(map(sha256_of, wheels)) for name, wheels in builds.items()}
         workload = self.timer.workload
         note = self.notes / digest_of(workload.command, workload.serve, hashes)[:32]

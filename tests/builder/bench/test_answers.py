@@ -64,6 +64,29 @@ def test_output_that_says_nothing_steady_is_no_answer(stock):
     assert answer_from(*stock).compared == "nothing"
 
 
+@pytest.mark.parametrize(
+    ("stock", "right", "wrong"),
+    [
+        ([b"sum 7"], b"sum 7", b"sum 8"),
+        ([b"sum 7"], b"sum 7", None),
+        ([b"0.5"], b"0.5000001", b"0.51"),
+        ([b"at 12:30:01\nsum 7", b"at 12:30:02\nsum 7"], b"at 12:30:09\nsum 7", b"at 1:2:3\nsum 8"),
+        ([b"\0 1s"], b"\0 1s", b"\0 2s"),
+    ],
+)
+def test_a_written_file_is_compared_in_the_same_way(stock, right, wrong, tmp_path):
+    def writing(content):
+        (file := tmp_path / "out").write_bytes(content or b"")
+        return read(Run(2, b"", written=lambda: [file] if content else []))
+
+    runs = map(writing, cycle(stock))
+    answer = RightAnswer("stock", lambda: next(runs), 1e-5)
+    answer.learn(next(runs))
+    assert answer.difference(writing(right)) is None
+    assert answer.difference(writing(wrong))
+    assert answer.compared == "output"
+
+
 def test_a_result_alone_counts_where_there_is_one():
     answer = answer_from('note 1\n{"result": 7}')
     assert answer.compared == "result"

@@ -124,6 +124,13 @@ def test_a_recipe_with_a_server_is_timed_by_its_cpu_and_can_be_published(dist, t
     assert (saved(dist)["timed_by"], saved(dist)["rounds"]) == ("server CPU", 3)
     tierwheel("publish", "dist", env=index.env)
 
+    # As `optimize` leaves it for a job's package, once it has also been run on a service.
+    (tmp_path / "tierwheel.toml").write_text(
+        'serve = "exit {port}"\n[[package]]\nsource = "demo"\nbench = "python -c 1"'
+    )
+    tierwheel("bench", "dist", "--rounds", 3, "--no-stock")
+    assert saved(dist)["timed_by"] == "wall clock"
+
 
 def test_a_command_with_no_figure_is_timed_by_the_wall_clock(dist):
     make_wheel(dist, tier="baseline")

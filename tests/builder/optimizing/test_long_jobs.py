@@ -10,7 +10,7 @@ import pytest
 
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
-from tests.support.programs import refusal, run, tierwheel
+from tests.support.programs import program, refusal, run, tierwheel
 from tests.support.services import SERVERS, load_of, write_service
 from tierwheel.cpu.probes import host_tier
 
@@ -31,6 +31,14 @@ print("t" if "PROFILE_NOTES" in os.environ else "p" if "TIERWHEEL_SAMPLES" in os
       end="", file=open("runs", "a"))
 print(json.dumps({{"seconds": {seconds}, "result": {result}}}))
 """
+BUILD_SDIST = """
+def build_sdist(folder, config_settings=None):
+    import tarfile
+    Path("PKG-INFO").write_text("Metadata-Version: 2.2\\nName: work\\nVersion: 1.0\\n")
+    with tarfile.open(f"{folder}/work-1.0.tar.gz", "w:gz") as archive:
+        archive.add(".", "work-1.0")
+    return "work-1.0.tar.gz"
+"""
 GAIN = "4 - 2 * work.is_for_a_tier()"
 # Each build takes 1 and 9 seconds by turns.
 NOISE = "(f := open(f'n{work.is_for_a_tier()}', 'a')).write('.') + 8 * (f.tell() % 2)"
@@ -46,9 +54,9 @@ def job(application):
 
 
 def optimize(seconds, *options, command="python app.py"):
-    program = [sys.executable, "-c", AS_IF_LONG.format(seconds=seconds)]
+    start = [sys.executable, "-c", AS_IF_LONG.format(seconds=seconds)]
     options = ["--python", ".venv", "--command", command, "--json", *options]
-    return run(*program, "optimize", *options, check=False)
+    return run(*start, "optimize", *options, check=False)
 
 
 def test_a_job_too_long_for_the_budget_is_told_one_that_does(job, tmp_path):
@@ -85,8 +93,16 @@ def test_noise_is_not_taken_for_no_gain_nor_a_wrong_answer_for_a_gain(
     assert [each["outcome"] for each in json.loads(answer.stdout)["packages"]] == [outcome]
 
 
-def test_a_service_is_judged_by_the_servers_cpu_time(job, tmp_path, monkeypatch):
-    job(GAIN)
+def test_a_service_with_a_git_dependency_is_judged_by_its_cpu_time(
+    application, tmp_path, monkeypatch
+):
+    repository, git = application.project("work"), program("git")
+    with (repository / "pack.py").open("a") as backend:
+        backend.write(BUILD_SDIST)
+    for words in ("init", "add .", "-c user.name=a -c user.email=a@example.com commit -m first"):
+        run(git, *words.split(), cwd=repository)
+    application.install(f"git+{repository.as_uri()}")
+    application.write("")
     work = "from libraries import load\nwork = load('work')\nat_start = in_client = lambda: 0\n"
     work += "for_request = lambda _: work.burn(10 if work.is_for_a_tier() else 100) * 0"
     write_service(tmp_path, work)
@@ -98,6 +114,10 @@ def test_a_service_is_judged_by_the_servers_cpu_time(job, tmp_path, monkeypatch)
     assert report["load"]["before"]["cpu"] > report["load"]["after"]["cpu"] > 0
     assert report["load"]["before"]["wall"] > 0
     assert "wall time" in (tmp_path / "optimized/report.html").read_text()
+    assert (tmp_path / "optimized/dist/work-1.0.tar.gz").is_file()
+    commit = run(git, "rev-parse", "HEAD", cwd=repository).stdout.strip()
+    assert f"git+{repository.as_uri()}@{commit}" in (tmp_path / "tierwheel-pins.txt").read_text()
+    assert "work" in tierwheel("build", "--dry-run").stdout
 
 
 def test_a_command_that_mostly_waits_is_pointed_to_serve(application, tmp_path):
@@ -111,7 +131,12 @@ def test_a_command_that_mostly_waits_is_pointed_to_serve(application, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [["--command", "load {port}"], ["--command", "load 80", "--serve", "serve {port}"]]
+    "options",
+    [
+        ["--command", "load {port}"],
+        ["--command", "job", "--train", "load {port}"],
+        ["--command", "load 80", "--serve", "serve {port}"],
+    ],
 )
 def test_a_load_and_its_server_go_together(options):
     assert "{port}" in refusal("optimize", *options, exit_code=2)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from builder.optimizing.machine_code import rebuilt_code
 from tests.builder.building.test_modules import changed_in
 from tests.builder.optimizing.conftest import SOURCE
 from tests.builder.optimizing.test_optimize import ARITHMETIC, optimize
@@ -39,7 +40,7 @@ def test_the_hot_module_alone_is_rebuilt_and_a_liberty_is_offered_before_it_is_t
     [entry] = tomllib.loads(Path("optimized/tierwheel.toml").read_text())["package"]
     assert (entry["modules"], entry["math"], entry["multi"]) == (["libsums.so"], "relaxed", True)
     [wheel] = Path("optimized/dist").glob("*-3avx2-*.whl")
-    assert changed_in(wheel, stock) == {"libsums.so"}
+    assert changed_in(wheel, stock) == rebuilt_code(wheel).keys() == {"libsums.so"}
     tierwheel("build", "optimized", "--tier", "avx2", "--no-cache")
     assert Path("dist", wheel.name).read_bytes() == wheel.read_bytes()
 
@@ -96,7 +97,7 @@ def test_a_build_that_cannot_fit_the_budget_is_not_begun(application):
     huge = SOURCE.read_text() + '__asm__(".text; .fill 30000000, 1, 0x90");'
     application.publish(application.project("huge", source=huge), with_wheel=True)
     application.install("huge")
-    application.write("load('huge').burn(100)")
+    application.write("load('huge').burn(100), print(1)")
     result = optimize("--budget", "30s", "--json", check=False)
     assert (result.returncode, json.loads(result.stdout)["packages"][0]["outcome"]) == (
         1,
