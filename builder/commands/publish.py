@@ -7,7 +7,7 @@ from pathlib import Path
 
 from builder.publishing.identity import as_this_job
 from builder.publishing.publish import publish
-from builder.publishing.shipment import PublishPolicy
+from builder.publishing.shipment import PublishPolicy, Shipment
 from builder.saved_results import gather
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.index.client import connect
@@ -37,13 +37,23 @@ def main(argv: list[str]) -> int:
     parser.add_json_flag()
     args = parser.parse_args(argv)
 
-    client, receipts = connect(args), []
+    usual, receipts = connect(args), []
     files, saved = gather(args.paths)
     policy = PublishPolicy(
         **{field.name: getattr(args, field.name) for field in fields(PublishPolicy)}
     )
-    with as_this_job(client):
-        for receipt in publish(client, files, saved, policy):
+    names = {*(file.name.project for file in files), *(each.results.project for each in saved)}
+    with as_this_job(usual) as client:
+        shipments = [
+            Shipment(
+                client.published(name),
+                [file for file in files if file.name.project == name],
+                [each for each in saved if each.results.project == name],
+                policy,
+            )
+            for name in sorted(names)
+        ]
+        for receipt in publish(client, shipments):
             receipts.append(receipt)
             if not args.json:
                 reason = f": {receipt.reason}" if receipt.reason else ""

@@ -2,10 +2,10 @@
 
 import argparse
 import os
-import shlex
 import sys
 import tempfile
-from collections.abc import Sequence
+import textwrap
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,11 +17,14 @@ from builder.cache import add_cache_argument, choose_cache
 from builder.inputs.recipes import values
 from builder.inputs.recipes.loader import load_recipe, recipe_at
 from builder.inputs.recipes.locking import OUTPUT_FOLDER
-from builder.releasing.release import Options, Step, Summary, release
+from builder.releasing.building import Workshop
+from builder.releasing.plan import with_project
+from builder.releasing.release import Options, Step, release
+from builder.releasing.summary import Summary
 from builder.toolchain.processes import CommandFailed, Runner, ending_like_ctrl_c
 from tierwheel.console import CommandParser, print_json, print_table, printable, progress
-from tierwheel.errors import TierwheelError, UsageError
-from tierwheel.index.client import connect
+from tierwheel.errors import UsageError
+from tierwheel.index.client import IndexClient, connect
 from tierwheel.index.options import add_index_arguments
 
 _COLUMNS = ("package", "version", "python", "outcome", "reason")
@@ -34,34 +37,28 @@ def main(argv: list[str]) -> int:
             "there is no recipe here. Go to the project, or have `tierwheel optimize` write one"
         )
     packages, client = load_recipe(recipe), connect(args)
-    command = ["tierwheel", "release", *([str(args.recipe)] if args.recipe else [])]
-    for flag, value in (("-o", args.output), ("--index", args.index and client.access.root)):
-        if value:
-            command += [flag, str(value)]
     # Downloads look there for the index and its token. No command that is run inherits either.
     os.environ["TIERWHEEL_INDEX"] = client.access.root
     os.environ["TIERWHEEL_TOKEN"] = client.access.token or ""
+    cache, packages = WheelCache(choose_cache(args.cache_dir)), with_project(packages, recipe)
+    output = args.output or packages[0].folder / OUTPUT_FOLDER / "release"
     options = Options(
         steps=[Step(args.step)] if args.step else list(Step),
         packages=[package.name for package in select_packages(packages, args.package)],
         pythons=values.pythons(args.python) if args.python else (),
         again=[package.name for package in args.again and select_packages(packages, args.again)],
-        output=args.output or packages[0].folder / OUTPUT_FOLDER / "release",
-        cache=WheelCache(choose_cache(args.cache_dir)),
-        seconds=args.budget,
         is_dry_run=args.dry_run,
-        command=shlex.join(command),
+        command=partial(_command, args, client),
     )
     with ending_like_ctrl_c(), tempfile.TemporaryDirectory(prefix="tierwheel-") as scratch:
         runner = Runner(Path(scratch, "log"), announce=progress)
+        workshop = Workshop(output, client, cache, runner, args.budget)
         try:
-            with release(recipe, packages, client, options, runner) as summary:
-                _report(summary, as_json=args.json)
+            summary = release(packages, options, workshop, partial(_report, args.json))
         except CommandFailed as failure:
             failure.show_output()
             raise
-    if summary.failures:
-        raise TierwheelError("; ".join(summary.failures))
+    summary.raise_failures()
     return int(args.dry_run and summary.has_work)
 
 
@@ -93,24 +90,26 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
-def _report(summary: Summary, *, as_json: bool) -> None:
+def _command(args: argparse.Namespace, client: IndexClient, name: str, *words: str) -> str:
+    if args.recipe:
+        words += (str(args.recipe),) if name == "release" else ("--recipe", str(args.recipe))
+    if args.output and name == "release":
+        words += ("-o", str(args.output))
+    return client.command(name, *words)
+
+
+def _report(as_json: bool, summary: Summary) -> None:
     rows = [[getattr(row, column) for column in _COLUMNS] for row in summary.rows]
-    lines = [*summary.ending.lines(), *summary.last_lines()]
+    lines = [""] * bool(rows) + list(summary.lines())
     if as_json:
-        found = {"packages": summary.rows, "saved": summary.figure, **summary.ending.to_json()}
+        found = {"packages": summary.rows, "saved": summary.figure, **summary.to_json()}
         print_json(msgspec.to_builtins(found))
     else:
         if rows:
             print_table([column.upper() for column in _COLUMNS], rows)
-        print(printable("\n".join([""] * bool(rows) + lines)), flush=True)
+        print(printable("\n".join(lines)), flush=True)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        text = printable("\n".join([*("  ".join(row).strip() for row in rows), *lines]))
         with Path(path).open("a", encoding="utf-8") as file:
-            file.write(_as_markdown(rows, lines))
-
-
-def _as_markdown(rows: Sequence[Sequence[str]], lines: Sequence[str]) -> str:
-    """As an indented block, in which no name or reason can turn into markup."""
-    text = "\n".join([*("  ".join(row).strip() for row in rows), "", *lines])
-    return "\n".join(
-        ["### Tierwheel", "", *(f"    {x}" for x in printable(text).splitlines()), "", ""]
-    )
+            # As an indented block, in which no name or reason can turn into markup.
+            file.write(f"### Tierwheel\n\n{textwrap.indent(text, '    ')}\n\n")

@@ -1,18 +1,16 @@
 """`tierwheel rollback`"""
 
 import argparse
-import shlex
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from builder.inputs.recipes.loader import load_recipe, recipe_at
 from builder.inputs.recipes.model import Project
 from builder.optimizing.pins import project_here
-from builder.releasing.ending import Ending
-from builder.releasing.relocking import stale_in
 from builder.releasing.rollback import last_recalled, latest_build
+from builder.releasing.summary import Summary
 from tierwheel.console import CommandParser, print_json, printable
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import connect
@@ -20,6 +18,7 @@ from tierwheel.index.options import add_index_arguments
 from tierwheel.index.pages import one_line
 from tierwheel.index.published import PublishedProject
 from tierwheel.tiers import parse_tier
+from tierwheel.wheels.specifiers import version_in
 
 
 def main(argv: list[str]) -> int:
@@ -37,7 +36,7 @@ def main(argv: list[str]) -> int:
         what = "rolled back" if args.undo else f"{args.tier or 'built'} by Tierwheel"
         raise TierwheelError(
             f"the index has no wheel of {args.package} that is {what}. "
-            f"See `tierwheel list {args.name}`"
+            f"See `{client.command('list', args.name)}`"
         )
     action, changed = "unyank" if args.undo else "recall", []
     for version, files in chosen.items():
@@ -46,18 +45,19 @@ def main(argv: list[str]) -> int:
         changed += [file.filename for file in after.files if file.recalled != args.undo]
     for filename in () if args.json else changed:
         print(printable(f"{'offered' if args.undo else 'withdrawn'}  {filename}"), flush=True)
-    ending = Ending(project, list(stale_in(project, [args.name], client)) if project else ())
+    summary, named = Summary(project), [str(args.recipe)] if args.recipe else []
     # Never this command again: a second --undo would undo an earlier rollback.
-    again = ["uv", "lock", "--refresh-package", args.name]
-    if recipe:
-        index = ["--index", client.access.root] if args.index else []
-        again = ["tierwheel", "release", str(recipe), *index, "--step", "lock"]
-    ending.update_lock(client, shlex.join(again))
-    ending.tell_hosts({args.name: str(max(chosen))}, client.access)
+    again = client.command("release", *named, "--step", "lock")
+    by_hand = f"uv lock --refresh-package {args.name}"
+    summary.update_lock([args.name], client, again if recipe else by_hand)
+    summary.tell_hosts({args.name: str(max(chosen))}, client.access)
     if args.json:
-        print_json({"files": changed, **ending.to_json()})
+        print_json({"files": changed, **summary.to_json()})
     else:
-        print(printable("\n".join(ending.lines())))
+        if not project:
+            print(f"No lock is updated. In each project with one, run: {again}")
+        print(printable("\n".join(summary.lines())))
+    summary.raise_failures()
     return 0
 
 
@@ -84,9 +84,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.error("--undo takes back the last rollback whole. Leave out --tier")
     if not args.undo and not args.reason:
         parser.error("--reason is empty. Say why, for those whose installs will fail")
-    try:
-        args.version = version and Version(version)
-    except InvalidVersion:
+    args.version = version_in(version)
+    if version and not args.version:
         parser.error(f"{version!r} is not a version. Write one such as 1.17.3")
     return args
 

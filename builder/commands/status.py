@@ -10,7 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
-from builder.inputs.recipes.loader import find_recipe, load_recipe, recipe_at
+from builder.inputs.recipes.loader import load_recipe, recipe_at
 from builder.inputs.recipes.model import Package, Project, Settings
 from builder.inputs.recipes.targets import LINUX, Target
 from builder.inputs.sources.locations import Download
@@ -35,15 +35,14 @@ from tierwheel.wheels.tags import Platform, dotted
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
-    recipe = recipe_at(args.recipe) if args.recipe else find_recipe(Path())
+    recipe = recipe_at(args.recipe)
     packages = {canonicalize_name(p.name): p for p in load_recipe(recipe)} if recipe else {}
     client = connect(args)
     project = next((package.project for package in packages.values()), None)
     needs = _read_needs(args.requirement, project, client)
-    build_flags = ["--glibc", args.glibc] if args.glibc else []
+    build_flags = ["--glibc", args.glibc] if args.glibc and not project else []
     if recipe:
         build_flags += [word for python in args.python for word in ("--python", python)]
-    index_flags = ["--index", client.access.root] if args.index else []
 
     hosts, gaps = [], []
     for name in sorted({*(packages or client.project_names()), *needs.names}):
@@ -63,7 +62,7 @@ def main(argv: list[str]) -> int:
                 "version": gap.version and str(gap.version),
                 "problem": gap.problem.value,
                 "message": gap.message,
-                "command": remedy(gap, survey, place, build_flags, index_flags),
+                "command": remedy(gap, survey, place, build_flags, client.command),
             }
             for gap in dict.fromkeys(filter(None, found))
         ]
@@ -197,14 +196,14 @@ def _as_json(name: str, standing: Standing) -> dict[str, Any]:
 
 def _gets(host: dict[str, Any]) -> str:
     contains = f" ({', '.join(host['contains'])})" if host["contains"] else ""
-    return f"{host['version']} {host['gets']}{contains}"
+    return f"{host['version']} {host['gets']}{contains}" if host["gets"] else "nothing"
 
 
 def _print(hosts: Sequence[dict[str, Any]], gaps: Sequence[dict[str, Any]]) -> None:
     rows = (
         [
             *(host[key] for key in ("package", "tier", "python", "system")),
-            _gets(host) if host["gets"] else "nothing",
+            _gets(host),
             f"GAP: {host['gap']}" if host["gap"] else host["note"] or "",
         ]
         for host in hosts

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,8 @@ class LockedEnvironment:
     """It is only to be read: commands run in one that lies above it."""
 
     python: Interpreter
-    # The wheels that went in.
-    installed: Sequence[Path]
+    # The wheels that went in, by project.
+    installed: Mapping[str, Path]
     # It goes with this process.
     folder: tempfile.TemporaryDirectory[str]
 
@@ -62,9 +62,8 @@ def _make(project: Project, python: Interpreter, runner: Runner) -> LockedEnviro
     folder = tempfile.TemporaryDirectory(prefix="tierwheel-project-")
     wheels = Fetcher(project, python, runner, Path(folder.name)).wheels()
     environment = Environment.create(python, Path(folder.name, "env"), runner)
-    if wheels:
-        arguments = ["--no-index", "--no-deps", *map(str, wheels)]
-        environment.install(arguments, f"installing {lock.path.name}")
+    if paths := list(map(str, wheels.values())):
+        environment.install(["--no-index", "--no-deps", *paths], f"installing {lock.path.name}")
     # The root may be a package, whose source lies in the folder where commands run.
-    environment.prefer([wheel for wheel in wheels if "-linux_" in wheel.name])
+    environment.prefer([wheel for wheel in wheels.values() if "-linux_" in wheel.name])
     return LockedEnvironment(Interpreter(environment.python), wheels, folder)

@@ -4,30 +4,31 @@ pip does not do this. It would need the index's token while it runs packages' co
 look for a private name on a public index.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import partial
 from pathlib import Path
-
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
+from urllib.parse import quote
 
 from builder.cache import cache_root, filled_once
+from builder.environment import Environment
 from builder.inputs.recipes.locking import own_location
 from builder.inputs.recipes.model import Project
 from builder.inputs.sources.download import PipIndexes
 from builder.inputs.sources.fetch import fetch
 from builder.inputs.sources.locations import Sdist
 from builder.project.own import plain_wheel
+from builder.project.resolving import left_open, resolve
 from builder.toolchain.processes import Runner
 from tierwheel.errors import TierwheelError
 from tierwheel.locks.model import LockedPackage, LockKind
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.ranking import Host, ListedFile, installer_choice
 from tierwheel.tiers import BASELINE
-from tierwheel.wheels.reader import read_wheel
+from tierwheel.wheels.name import FileName
+
+_EXTRAS = re.compile(r"\[[\w\s,.-]+\](?=\s*(?:[=@;<>!~]|$))")
 
 
 def downloaded(file: ListedFile, indexes: PipIndexes) -> Path:
@@ -44,75 +45,74 @@ class Fetcher:
     project: Project
     python: Interpreter
     runner: Runner
-    # For a file that comes by its URL alone.
     scratch: Path
     _indexes: PipIndexes = field(default_factory=PipIndexes)
+    # By name, the files that pip was told of.
+    _listed: dict[str, ListedFile] = field(default_factory=dict)
 
-    def wheels(self) -> list[Path]:
-        """One for each package, with stock in place of any of the recipe's."""
-        lock = self.project.lock
-        packages = lock.for_host(self.python.markers, with_optional=True)
-        found = (self._wheel_of(each) for each in packages if each.source or each.release)
-        fixed = list(filter(None, found))
-        if lock.kind is not LockKind.REQUIREMENTS:
+    def wheels(self) -> dict[str, Path]:
+        """By project, with stock in place of any of the recipe's."""
+        lock, fixed, asked = self.project.lock, dict[str, Path](), []
+        for locked in lock.for_host(self.python.markers, with_optional=True):
+            if not locked.source and not locked.release:
+                asked.append(locked.line)
+            elif path := self._wheel_of(locked):
+                fixed[name := FileName.parse(path.name).project] = path
+                asked.append(name + "".join(_EXTRAS.findall(locked.line)[:1]))
+        is_complete = lock.kind is not LockKind.REQUIREMENTS
+        if is_complete or not (wanted := list(left_open(asked, fixed, self.python.markers))):
             return fixed
-        asked = [Requirement(each.line) for each in packages if each.line and not each.source]
-        return self._completed(fixed, asked, next((each.index for each in packages), ""))
+        environment = Environment.create(self.python, self.scratch / "pip", self.runner)
+        more = resolve(wanted, lock.constraints, partial(self._for_pip, fixed), environment)
+        return {FileName.parse(path.name).project: path for path in more} | fixed
 
-    def _completed(self, fixed: list[Path], asked: Sequence[Requirement], index: str) -> list[Path]:
-        """With the newest that fits of what is not pinned. A clash narrows it, and starts over."""
-        allowed = defaultdict[str, SpecifierSet](SpecifierSet)
-        pinned = {wheel.name.project: wheel for wheel in map(read_wheel, fixed)}
-        start = [*asked, *map(Requirement, pinned)]
-        chosen, pending, seen = dict(pinned), [*start], set[tuple[str, str]]()
-        while pending:
-            name = canonicalize_name((wanted := pending.pop(0)).name)
-            allowed[name] &= wanted.specifier
-            if name not in chosen:
-                locked = LockedPackage(name, "", index=index, line=f"{name}{allowed[name]}")
-                path = self._wheel_of(locked)
-                assert path
-                chosen[name] = read_wheel(path)
-            elif name not in pinned and not allowed[name].contains(chosen[name].name.version, True):
-                chosen, pending, seen = dict(pinned), [*start], set()
-                continue
-            for extra in (each for each in ("", *wanted.extras) if (name, each) not in seen):
-                seen.add((name, extra))
-                pending += self._needed(chosen[name].metadata.requires_dist, extra)
-        return [wheel.path for wheel in chosen.values()]
+    def _for_pip(self, fixed: Mapping[str, Path], path: str) -> Path:
+        """A page or a file. A pinned project has its one wheel."""
+        project, _, filename = path.partition("/")
+        if filename:
+            return fixed.get(project) or downloaded(self._listed[filename], self._indexes)
+        names = [fixed[project].name] if project in fixed else self._list(project)
+        page = self.scratch / "page.html"
+        page.write_text("".join(f'<a href="{quote(name)}"></a>' for name in names))
+        return page
 
-    def _needed(self, lines: Sequence[str], extra: str) -> Iterator[Requirement]:
-        facts = self.python.markers | {"extra": extra}
-        return (r for r in map(Requirement, lines) if not r.marker or r.marker.evaluate(facts))
+    def _list(self, project: str) -> list[str]:
+        """All its files come from one index: ours, if that has any."""
+        index = self.project.lock.packages[0].index
+        every_version = LockedPackage(project, "", index=index, line=f"{project}>=0.dev0")
+        try:
+            files = self._files_on_an_index(every_version)
+        except TierwheelError:
+            if self._indexes.failures:
+                raise
+            return []  # No index has it, and pip may find a way without it.
+        self._listed |= {file.filename: file for file in files}
+        return [f.filename for f in files if f.is_stock or project not in self.project.rebuilt]
+
+    def _files_on_an_index(self, locked: LockedPackage) -> list[ListedFile]:
+        version = self.python.markers["python_full_version"]
+        return [file for file in self._indexes.release_of(locked) if file.suits(version)]
 
     def _wheel_of(self, locked: LockedPackage) -> Path | None:
         """None for what an older lock lists for other systems."""
-        lock, sources = self.project.lock, cache_root() / "sources"
-        if location := own_location(locked, self.project.root):
-            return plain_wheel(
-                fetch(location, sources), locked.subdirectory, self.python, self.runner
-            )
-        if locked.source and not any(file.url for file in locked.files):
-            url = (
-                locked.source
-                if "://" in locked.source
-                else (self.project.root / locked.source).as_uri()
-            )
-            path = self._indexes.download(url, self.scratch)
-        elif file := self._stock_of(locked):
-            path = downloaded(file, self._indexes)
-        elif lock.states_markers:
+        location = own_location(locked, self.project.root)
+        if not location:
+            if not (path := self._download(locked)) or path.suffix == ".whl":
+                return path
+            location = Sdist(path)
+        source = fetch(location, cache_root() / "sources")
+        return plain_wheel(source, locked.subdirectory, self.python, self.runner)
+
+    def _download(self, locked: LockedPackage) -> Path | None:
+        if (place := locked.source) and not any(file.url for file in locked.files):
+            url = place if "://" in place else (self.project.root / place).as_uri()
+            return self._indexes.download(url, self.scratch)
+        if not (file := self._stock_of(locked)) and self.project.lock.states_markers:
             raise TierwheelError(
                 f"there is no file of {locked.requirement} for Python {self.python.version} on "
                 "this machine. Lock a version that has one, or take that Python out of the recipe"
             )
-        else:
-            return None
-        if path.suffix == ".whl":
-            return path
-        return plain_wheel(
-            fetch(Sdist(path), sources), locked.subdirectory, self.python, self.runner
-        )
+        return downloaded(file, self._indexes) if file else None
 
     def _stock_of(self, locked: LockedPackage) -> ListedFile | None:
         """What hosts would get without the recipe. A lock may name our wheel alone."""
@@ -120,14 +120,9 @@ class Fetcher:
         files = [file for file in locked.files if file.url]
         has_stock = installer_choice((file for file in files if file.is_stock), host)
         if not files or (is_rebuilt and not has_stock and not all(f.is_stock for f in files)):
-            listed = self._indexes.release_of(locked)
-            files = [f for f in listed if f.suits(self.python.markers["python_full_version"])]
+            files = self._files_on_an_index(locked)
             files = files if is_rebuilt else list(filter(locked.allows, files))
-        for _, of_a_version in groupby(files, lambda file: file.name.version):
-            release = list(of_a_version)
-            stock = installer_choice((file for file in release if file.is_stock), host)
-            sdist = next((file for file in release if not file.name.is_wheel), None)
-            ours = installer_choice(release, host)
-            if found := stock or ((sdist or ours) if is_rebuilt else (ours or sdist)):
-                return found
-        return None
+        stock = installer_choice((file for file in files if file.is_stock), host)
+        sdist = next((file for file in files if not file.name.is_wheel), None)
+        ours = installer_choice(files, host)
+        return stock or ((sdist or ours) if is_rebuilt else (ours or sdist))

@@ -7,6 +7,7 @@ import tempfile
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from builder.cache import cache_root, filled_once
@@ -24,9 +25,7 @@ _NOT_CODE = re.compile(
 
 
 def plain_wheel(source: Source, subdirectory: str, python: Interpreter, runner: Runner) -> Path:
-    def build(project: Path, output: Path) -> None:
-        _make_wheel(project, output, python, runner, f"building {source.tree.root.name} as it is")
-
+    build = partial(_make_wheel, python, runner, f"building {source.tree.root.name} as it is")
     return _built_once(source, subdirectory, python.identity, build)
 
 
@@ -38,7 +37,7 @@ def sdist_of(source: Source, subdirectory: str, runner: Runner) -> Path:
         runner.run("making its sdist", command, inherited_variables())
         [sdist], python = output.iterdir(), Interpreter(Path(sys.executable))
         try:
-            _make_wheel(sdist, output.with_name("wheel"), python, runner, "building its sdist")
+            _make_wheel(python, runner, "building its sdist", sdist, output.with_name("wheel"))
         except CommandFailed as error:
             raise CommandFailed(
                 f"{sdist.name} does not build, so other platforms could not install it. "
@@ -90,7 +89,7 @@ def _built_once(
 
 
 def _make_wheel(
-    project: Path, output: Path, python: Interpreter, runner: Runner, activity: str
+    python: Interpreter, runner: Runner, activity: str, project: Path, output: Path
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="tierwheel-own-") as scratch:
         arguments = ["wheel", "--no-deps", "--no-cache-dir", f"-w{output}", str(project)]

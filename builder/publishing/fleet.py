@@ -1,7 +1,7 @@
 """The hosts that a recipe's `python`, `glibc` and `platforms` declare."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from builder.inputs.recipes.model import Project, Settings
 from builder.inputs.recipes.targets import LINUX, Target
@@ -9,6 +9,7 @@ from builder.toolchain.interpreters import find_interpreter, version_of
 from tierwheel.coverage.gaps import python_of
 from tierwheel.coverage.hosts import HostKind, plain_host
 from tierwheel.coverage.rule import coverage
+from tierwheel.errors import TierwheelError
 from tierwheel.ranking import ListedFile
 from tierwheel.tiers import X86_64
 from tierwheel.wheels.tags import Platform
@@ -40,16 +41,27 @@ def hosts_of(settings: Settings) -> list[HostKind]:
     return [plain_host(python, tag) for tag in platforms_of(settings) for python in pythons]
 
 
-def cannot_install(project: Project, ours: Sequence[ListedFile]) -> list[str]:
-    """Why some host could not install the lock. For their releases, `ours` replace its files."""
-    lock, found, pages = project.lock, [], defaultdict(list)
+def require_installable(project: Project, ours: Sequence[ListedFile] = ()) -> None:
+    """Each host must be able to install the lock. For their releases, `ours` replace its files."""
+    if found := list(_gaps(project, ours)):
+        others = f" ({len(found) - 1} more such gaps)" if found[1:] else ""
+        raise TierwheelError(
+            f"{found[0]}{others}, so nothing was published. If a public index has that file, serve "
+            "it with `tierwheel serve --upstream`. Otherwise lock another version, or take those "
+            "hosts out of the recipe"
+        )
+
+
+def _gaps(project: Project, ours: Sequence[ListedFile]) -> Iterator[str]:
+    lock, pages = project.lock, defaultdict(list)
     for file in ours:
         pages[f"{file.name.project} {file.name.version}"].append(file)
     # The team's own packages go to every host.
     from_an_index = {f"{p.project} {p.release}" for p in lock.packages if not p.source}
     for host in hosts_of(project.settings):
+        described = f"Python {python_of(host)} on {host.system}"
         if not lock.is_for(host.facts):
-            found.append(f"{lock.path.name} has no file for {describe(host)}")
+            yield f"{lock.path.name} has no file for {described}"
             continue
         needed = {release: pages[release] for release in pages.keys() - from_an_index}
         for locked in lock.for_host(host.facts, with_optional=False):
@@ -58,10 +70,4 @@ def cannot_install(project: Project, ours: Sequence[ListedFile]) -> list[str]:
                 needed[release] = pages.get(release) or list(locked.files)
         for release, files in sorted(needed.items()):
             if files and not next(coverage(files, [host])).gets:
-                found.append(f"{release} would have no file for {describe(host)}")
-    return found
-
-
-def describe(host: HostKind) -> str:
-
-    return f"Python {python_of(host)} on {host.system}"
+                yield f"{release} would have no file for {described}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from builder.inputs.stock.finding import rivals_of
 from builder.publishing.shipment import Shipment
-from tierwheel.coverage.hosts import every_host
+from tierwheel.coverage.hosts import HostKind, every_host
 from tierwheel.coverage.rule import coverage, stranded
 from tierwheel.ranking import ListedFile
 from tierwheel.results import STOCK, SpeedVerdict
@@ -28,8 +28,8 @@ def unserved(release: Sequence[ListedFile]) -> Iterator[str]:
     older = {(host.python, host.system) for host in served if host.tier == BASELINE}
     if alone := [host for host in served if (host.python, host.system) not in older]:
         yield (
-            f"{release[0].name.project} {release[0].name.version} has a wheel for {alone[0]}, "
-            "and none for older CPUs or plain /simple/. "
+            f"{release[0].name.project} {release[0].name.version} has a wheel for "
+            f"{_named(alone[0])}, and none for older CPUs or plain /simple/. "
             "Build one with: tierwheel build --tier baseline"
         )
 
@@ -42,7 +42,7 @@ def refusals(shipment: Shipment, release: Sequence[ListedFile]) -> Iterator[str]
         if objection and (hosts := stranded([*release, file.listed], release)):
             yield (
                 f"{file.name} is left out, since {objection.reason}, and there is no other wheel "
-                f"for {hosts[0]}. {objection.way_out}"
+                f"for {_named(hosts[0])}. {objection.way_out}"
             )
     for (rival, _), sentence in outranked(release).items():
         if rival.is_stock and not shipment.policy.allow_outranked:
@@ -54,10 +54,13 @@ def refusals(shipment: Shipment, release: Sequence[ListedFile]) -> Iterator[str]
         )
 
 
+def _named(host: HostKind) -> str:
+    return f"{host.tier}, {host.python}, {host.system}"
+
+
 def _has_gain(shipment: Shipment, release: Sequence[ListedFile]) -> bool:
     """Over stock. Where there is no stock wheel to time, over the lowest tier."""
     hashes = {file.sha256 for file in release if file.yanked is None}
-
     has_stock = any(rivals_of(file.name, release) for file in release if not file.is_stock)
     comparisons = (
         build.against(STOCK if has_stock else results.reference.name)

@@ -26,14 +26,14 @@ _WAYS = {
 
 
 @contextmanager
-def as_this_job(client: IndexClient) -> Iterator[None]:
-    """Gives the client a minted token, where the job has an identity and no token to publish with.
+def as_this_job(client: IndexClient) -> Iterator[IndexClient]:
+    """A client with a minted token, where the job has an identity and no token to publish with.
 
     A job often has a token that reads as well, for its other commands.
     """
     minted = _mint(client) if _should_mint(client) else None
     try:
-        yield
+        yield minted or client
     except TokenRefused as error:
         way = next((way for service, way in _WAYS.items() if os.environ.get(service)), None)
         if minted:
@@ -47,7 +47,7 @@ def as_this_job(client: IndexClient) -> Iterator[None]:
     finally:
         if minted:
             with suppress(IndexRequestFailed):  # It expires in minutes anyway.
-                client.call("POST", "_/oidc/burn-token", "success", {"token": minted})
+                minted.call("POST", "_/oidc/burn-token", "success", {"token": minted.access.token})
 
 
 def _should_mint(client: IndexClient) -> bool:
@@ -56,14 +56,14 @@ def _should_mint(client: IndexClient) -> bool:
     return has_identity and (not client.access.token or client.whoami()["scope"] == "read")
 
 
-def _mint(client: IndexClient) -> str:
-    client.access = IndexAccess(client.access.root)
+def _mint(usual: IndexClient) -> IndexClient:
+    client = IndexClient(IndexAccess(usual.access.root), usual.network, usual.flags)
     audience = str(client.call("GET", "_/oidc/audience", "audience")["audience"])
     identity = _identity_token(audience, client.network)
     minted = str(client.call("POST", "_/oidc/mint-token", "token", {"token": identity})["token"])
     client.access = IndexAccess.parse(client.access.root, minted)
     progress("publishing with this job's identity")
-    return minted
+    return client
 
 
 def _identity_token(audience: str, network: Network) -> str:

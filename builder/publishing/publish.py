@@ -1,16 +1,18 @@
 """Publishes files: checks them all, then sends each project's as one commit."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from builder.audit.guard import AuditFailed, refuse_violation
 from builder.audit.wheel import audit_wheel
 from builder.dist import LocalFile
+from builder.inputs.recipes.model import Project
+from builder.publishing.fleet import require_installable
 from builder.publishing.gaps import outranked, refusals, unserved
 from builder.publishing.rivals import lacks, page_after
-from builder.publishing.shipment import PublishPolicy, Shipment, without_other_multi
+from builder.publishing.shipment import Shipment, without_other_multi
 from builder.saved_results import SavedResults
 from tierwheel.console import progress, warn
 from tierwheel.errors import TierwheelError
@@ -24,7 +26,7 @@ from tierwheel.ranking import ListedFile
 @dataclass(frozen=True)
 class Receipt:
     filename: str
-    # published, unchanged, repaired, left out, or wrong.
+    # published, unchanged, repaired, left out, wrong, or for a fleet, withheld.
     status: str
     reason: str | None = None
     # Nothing of its project went up, or hosts get a wrong answer.
@@ -32,54 +34,32 @@ class Receipt:
 
 
 def publish(
-    client: IndexClient,
-    files: Sequence[LocalFile],
-    saved: Sequence[SavedResults],
-    policy: PublishPolicy,
+    client: IndexClient, shipments: Sequence[Shipment], project: Project | None = None
 ) -> Iterator[Receipt]:
-    """A refusal of any project comes before the first byte of any is sent."""
-    check_token(client, files)
-    checked = []
-    for shipment in _shipments(client, files, saved, policy):
-        shipment.check_results()
-        overlay = _overlay_after(client, shipment)
-        if found := list(_judge(client, shipment, overlay)):
-            others = f" ({len(found) - 1} more such faults)" if found[1:] else ""
-            raise TierwheelError(f"{found[0]}{others}. Nothing was published")
-        for file in shipment.to_send:
-            _audit(file)
-        checked.append((shipment, overlay))
+    """A refusal of any shipment comes before the first byte of any is sent.
 
-    for shipment, overlay in checked:
+    With a `project`, each host of its fleet must be able to install what is sent.
+    """
+    check_token(client, [file for shipment in shipments for file in shipment.files])
+    shipments = [_with_overlay(client, each) for each in shipments]
+    listed = [file for shipment in shipments for file in _check(client, shipment)]
+    if project:
+        require_installable(project, listed)
+
+    for shipment in shipments:
         _clear_the_way(client, shipment)
-        added = _send_files(client, shipment, overlay)
+        added = _send_files(client, shipment)
         # Read again, since a file that joins a yanked release is yanked too.
         after = client.published(shipment.before.name)
         yield from (_receipt(client, shipment, file, added) for file in shipment.files)
         # After the wheels, which the index checks them against. A repeat makes up for a failure.
         yield from (_send_results(client, shipment, each, after) for each in shipment.saved)
-        yield from _doubts(shipment, after)
-
-
-def pages_after(client: IndexClient, files: Sequence[LocalFile]) -> list[ListedFile]:
-    """What the index would list of their releases, once they are published."""
-    shipments = _shipments(client, files, (), PublishPolicy())
-    return [f for each in shipments for f in page_after(client, each, _overlay_after(client, each))]
-
-
-def _shipments(
-    client: IndexClient,
-    files: Sequence[LocalFile],
-    saved: Sequence[SavedResults],
-    policy: PublishPolicy,
-) -> Iterator[Shipment]:
-    for name in sorted({*(f.name.project for f in files), *(s.results.project for s in saved)}):
-        yield Shipment(
-            client.published(name),
-            [file for file in files if file.name.project == name],
-            [each for each in saved if each.results.project == name],
-            policy,
-        )
+        for hindrance in _hindrances(client, shipment, after):
+            if project:
+                yield Receipt(after.name, "withheld", hindrance, is_failure=True)
+            else:
+                warn(hindrance)
+        yield from _doubts(client, shipment, after)
 
 
 def check_token(client: IndexClient, files: Sequence[LocalFile]) -> None:
@@ -100,37 +80,39 @@ def check_token(client: IndexClient, files: Sequence[LocalFile]) -> None:
             )
 
 
-def _overlay_after(client: IndexClient, shipment: Shipment) -> bool | None:
+def _with_overlay(client: IndexClient, shipment: Shipment) -> Shipment:
     """The index decides, since it alone knows its upstream."""
     body = {"files": [file.origin for file in shipment.to_send], "overlay": shipment.policy.overlay}
     path = api_path("projects", shipment.before.name, "preview")
-    overlay: bool | None = client.call("POST", path, "overlay", body)["overlay"]
-    return overlay
+    return replace(shipment, overlay=client.call("POST", path, "overlay", body)["overlay"])
 
 
-def _judge(client: IndexClient, shipment: Shipment, overlay: bool | None) -> Iterator[str]:
-    """Yields the reasons to refuse it, and warns of what only costs speed."""
-    policy = shipment.policy
-    # Tiers that are up already meet stock for the first time when the overlay goes on.
-    arriving = shipment.files if overlay and not shipment.before.overlay else shipment.to_send
-    judged = {file.name.version for file in arriving if file.name.claim.tier}
+def _check(client: IndexClient, shipment: Shipment) -> list[ListedFile]:
+    """Raises to refuse it. Returns what the index would list of its versions."""
+    policy, page = shipment.policy, []
+    shipment.check_results()
     try:
-        page = page_after(client, shipment, overlay)
+        page = page_after(client, shipment)
     except TierwheelError as error:
-        if judged and not (policy.allow_lacking and policy.allow_outranked):
-            yield (
+        if shipment.new_to_hosts and not (policy.allow_lacking and policy.allow_outranked):
+            raise TierwheelError(
                 f"could not tell which stock wheels {shipment.before.name} has: {error}. "
                 "To publish it unchecked, pass --allow-lacking --allow-outranked"
-            )
-        return
-    if not policy.allow_lacking:
-        yield from lacks(client, shipment, page, is_private=overlay is False)
+            ) from error
+    faults = [] if policy.allow_lacking else list(lacks(client, shipment, page))
     for version in sorted({file.name.version for file in page}):
         release = [file for file in page if file.name.version == version]
-        found = list(refusals(shipment, release)) if version in judged else []
-        yield from found
+        found = list(refusals(shipment, release)) if version in shipment.new_to_hosts else []
+        faults += found
+        # These only cost speed.
         for sentence in [] if found else [*unserved(release), *outranked(release).values()]:
             warn(sentence)
+    if faults:
+        others = f" ({len(faults) - 1} more such faults)" if faults[1:] else ""
+        raise TierwheelError(f"{faults[0]}{others}. Nothing was published")
+    for file in shipment.to_send:
+        _audit(file)
+    return page
 
 
 def _audit(file: LocalFile) -> None:
@@ -155,17 +137,20 @@ def _clear_the_way(client: IndexClient, shipment: Shipment) -> None:
             _send_results(client, shipment, saved, shipment.before)
 
 
-def _send_files(client: IndexClient, shipment: Shipment, overlay: bool | None) -> list[str]:
+def _send_files(client: IndexClient, shipment: Shipment) -> list[str]:
     name, asked, added = shipment.before.name, shipment.policy.overlay, []
+    is_switched = shipment.overlay != shipment.before.overlay
     if files := shipment.to_send:
         size = megabytes(sum(file.path.stat().st_size for file in files))
         progress(f"{name}: sending {len(files)} of {len(shipment.files)} files, {size}")
         fields = {} if asked is None else {"overlay": str(asked).lower()}
         added = client.upload({file.path: file.sha256 for file in files}, **fields)
-    elif overlay != shipment.before.overlay:
+    elif is_switched:
         client.set_overlay(name, asked)
-    if overlay != shipment.before.overlay:
-        progress(f"{name}: upstream's files are {'served too' if overlay else 'not served'}")
+    if is_switched:
+        progress(
+            f"{name}: upstream's files are {'served too' if shipment.overlay else 'not served'}"
+        )
     return added
 
 
@@ -195,14 +180,24 @@ def _send_results(
     return Receipt(saved.path.name, "published" if is_new else "unchanged")
 
 
-def _doubts(shipment: Shipment, after: PublishedProject) -> Iterator[Receipt]:
-    """What keeps hosts from a published file, and what the results hold against one they get."""
+def _hindrances(client: IndexClient, shipment: Shipment, after: PublishedProject) -> Iterator[str]:
+    """What keeps hosts from a published file."""
     for version in sorted(shipment.versions):
         if block := after.block_of(version):
-            warn(f"{after.name} {version} is blocked ({block.reason}), so no host can get it")
-    for file in after.files:
-        if file.yanked and any(file.sha256 == ours.sha256 for ours in shipment.files):
-            warn(f"{file.filename} is yanked. To offer it, run `tierwheel unyank`")
+            yield f"{after.name} {version} is blocked ({block.reason}), so no host can get it"
+    ours = {file.sha256 for file in shipment.files}
+    if yanked := [file for file in after.files if file.yanked and file.sha256 in ours]:
+        commands = (
+            client.command("unyank", after.name, file.version, "--file", file.filename)
+            # A multi wheel can only follow the tiers that it holds.
+            for file in sorted(yanked, key=lambda file: file.listed.name.claim.is_multi)
+        )
+        others = f", with {len(yanked) - 1} more" if yanked[1:] else ""
+        yield f"{yanked[0].filename} is yanked{others}. To undo that, run: {' && '.join(commands)}"
+
+
+def _doubts(client: IndexClient, shipment: Shipment, after: PublishedProject) -> Iterator[Receipt]:
+    """What the results hold against a file that hosts get."""
     offered = [file for file in after.offered if file.listed.name.version in shipment.versions]
     entrants = [
         Entrant(f.listed.name, f.sha256, (f.marker or {}).get("combined_from") or {})
@@ -211,7 +206,7 @@ def _doubts(shipment: Shipment, after: PublishedProject) -> Iterator[Receipt]:
     held = held_back(entrants, shipment.measurements)
     for file in offered:
         if objection := held.get(file.sha256):
-            yank = f"tierwheel yank {after.name} {file.version} --file {file.filename}"
+            yank = client.command("yank", after.name, file.version, "--file", file.filename)
             reason = f"is offered, though {objection.reason}. To withdraw it, run: {yank}"
             if objection.is_wrong:
                 yield Receipt(file.filename, "wrong", f"it {reason}", is_failure=True)

@@ -1,7 +1,6 @@
 """The command that closes a gap."""
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from builder.inputs.recipes.model import Package
@@ -26,16 +25,12 @@ def remedy(
     survey: FleetSurvey,
     recipe: tuple[str, Package] | None,
     build_flags: Sequence[str],
-    index_flags: Sequence[str],
+    command: Callable[..., str],
 ) -> str:
-    """`recipe` is its path, and the package in it."""
+    """`recipe` is its path, and the package in it. `command` makes one of its words."""
     name = survey.published.name
     release = [f for f in survey.published.files if f.listed.name.version == gap.version]
     source = _source(gap, survey, recipe)
-
-    def command(*words: str) -> str:
-        return shlex.join(["tierwheel", *words, *index_flags])
-
     is_anothers = isinstance(survey.needs, LockedNeeds) and not recipe
     if gap.problem in (Problem.BLOCKED, Problem.RULED_OUT) or is_anothers:
         # Never `unblock`: a script may run what it is given.
@@ -56,7 +51,7 @@ def remedy(
 
     if recipe and recipe[1].project:
         again = ["--again", name] if gap.problem in (*_NOT_AS_PLANNED, *_OF_THE_MULTI_WHEEL) else []
-        return command("release", recipe[0], *again)
+        return command("release", recipe[0], *again, *build_flags)
     is_withdrawn = gap.problem in _HAVE_NO_WHEEL and any(f.yanked or f.deleted for f in release)
     flags = ["--skip-published"]
     if gap.problem in (*_NEED_A_REBUILD, *_OF_THE_MULTI_WHEEL) or is_withdrawn:

@@ -35,6 +35,8 @@ class Shipment:
     files: Sequence[LocalFile]
     saved: Sequence[SavedResults]
     policy: PublishPolicy
+    # As it will be afterwards. `publish` asks the index.
+    overlay: bool | None = None
 
     @cached_property
     def missing(self) -> list[LocalFile]:
@@ -68,6 +70,20 @@ class Shipment:
         """Of the files at hand and on the index, by name."""
         at_hand = {file.path.name: file.sha256 for file in self.files}
         return at_hand | {file.filename: file.sha256 for file in self.before.files}
+
+    @property
+    def new_to_hosts(self) -> set[Version]:
+        """Of its tiers. Those that are up first meet stock when the overlay goes on."""
+        arriving = self.files if self.overlay and not self.before.overlay else self.to_send
+        return {file.name.version for file in arriving if file.name.claim.tier}
+
+    @property
+    def is_found_private(self) -> bool:
+        """By the index, which compares hashes with upstream's. Anyone's choice shows nothing."""
+        switches = [each for each in self.before.history if each["action"].startswith("overlay")]
+        # Where the index switched it, the history names the file that decided.
+        is_chosen = self.policy.overlay is not None or (switches and not switches[-1]["files"])
+        return self.overlay is False and not is_chosen
 
     def check_results(self) -> None:
         """Results that are of other wheels must not pass for these wheels' own."""

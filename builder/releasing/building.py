@@ -2,12 +2,12 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from builder.building.cache import WheelCache
-from builder.building.planning.inputs import gather_inputs
+from builder.building.planning.inputs import digest_of, gather_inputs
 from builder.building.run import BuildOptions, JobOutcome, Pipeline
 from builder.dist import LocalFile, collect
 from builder.inputs.recipes.placeholders import fill_command
@@ -22,7 +22,7 @@ from builder.project.fetching import downloaded
 from builder.project.own import sdist_of
 from builder.releasing.figure import measure_together
 from builder.releasing.plan import Need, Row, State
-from builder.releasing.staging import Entry, Staging, entry_at, files_at
+from builder.releasing.staging import Note, Staged, discard, folder_of
 from builder.saved_results import save
 from builder.toolchain.interpreters import NoInterpreter, find_interpreter
 from builder.toolchain.processes import CommandFailed, Runner
@@ -34,66 +34,64 @@ from tierwheel.index.published import Declined
 from tierwheel.ranking import Host, installer_choice
 from tierwheel.results import SpeedVerdict
 from tierwheel.tiers import BASELINE
-from tierwheel.wheels.name import FileName
 
 
 @dataclass
 class Workshop:
-    staging: Staging
+    output: Path
     client: IndexClient
     cache: WheelCache
     runner: Runner
     # For timing one package.
     seconds: float
-    # The recipe's packages that this run leaves to others. What they have published is timed too.
-    others: Sequence[Need] = ()
     _timers: dict[object, Timer] = field(default_factory=dict)
 
-    def make(self, standings: Sequence[tuple[Need, Row]]) -> tuple[list[Row], list[Path]]:
-        """Each need's outcome, and the entries to publish. One's failure stops no other."""
-        rows, places = [], []
-        for python in dict.fromkeys(need.python for need, _ in standings):
-            made = [(n, self._attempt(n, row)) for n, row in standings if n.python == python]
+    def make(self, needs: Sequence[Need], rows: dict[Need, Row]) -> list[Staged]:
+        """Stages what the `rows` call for, and brings them up to date. A failure stops no other.
+
+        A need with no row is left to another run, and what that has published is timed too.
+        """
+        staged: dict[Need, Staged] = {}
+        for need, row in rows.items():
             try:
-                places += self._figure(made)
+                if found := self._stage(need, row):
+                    staged[need], rows[need] = found, found.note.row
+            except TierwheelError as error:
+                rows[need] = need.row(State.FAILED, _shown(error))
+                discard(folder_of(row, self.output))
+        built = [need for need in staged if rows[need].outcome is State.BUILT]
+        for python in dict.fromkeys(need.python for need in built):
+            new = {need: staged[need] for need in built if need.python == python}
+            try:
+                self._time_together([need for need in needs if need.python == python], new)
             except TierwheelError as error:
                 failure = f"with all the wheels together, {_shown(error)}"
-                made = [
-                    (need, need.row(State.FAILED, failure) if row.outcome is State.BUILT else row)
-                    for need, row in made
-                ]
-            for need, row in made:
-                rows.append(row)
-                if row.outcome not in (State.FAILED, State.ROLLED_BACK):
-                    places += [self.staging.of_build(need), self.staging.of_sdist(need)]
-        self.staging.keep_only(places, {(row.package, row.python) for row in rows})
-        rows.sort(key=lambda row: row.package)
-        return rows, list(filter(entry_at, dict.fromkeys(places)))
+                for need in new:
+                    rows[need] = need.row(State.FAILED, failure)
+                    discard(staged.pop(need).folder)
+        return list(staged.values())
 
-    def _attempt(self, need: Need, row: Row) -> Row:
-        place = self.staging.of_build(need)
-        try:
-            if row.outcome in (State.ROLLED_BACK, State.FAILED):
-                return row
-            self._stage_sdist(need)
-            hashes = {file.filename: file.sha256 for file in need.published.files}
-            if any(hashes.get(f.path.name, f.sha256) != f.sha256 for f in files_at(place)):
-                self.staging.discard(place)  # Someone else has published under these names.
-            if not entry_at(place) and row.outcome is State.MISSING:
-                with self.staging.filling(place, entry := Entry(row.package)) as folder:
-                    self._build(need, entry, folder)
-        except TierwheelError as error:
-            return need.row(State.FAILED, _shown(error))
-        staged = entry_at(place)
-        return staged.row if staged and staged.row else row
+    def _stage(self, need: Need, row: Row) -> Staged | None:
+        """What an earlier run left, if that still holds. Otherwise a new build, if one is due."""
+        folder, source = folder_of(row, self.output), need.own_source
+        inputs = digest_of(row.version, need.settings, need.tiers, source and source.sha256)
+        is_wanted = row.outcome not in (State.ROLLED_BACK, State.FAILED)
+        if is_wanted and (left := Staged.read(folder)) and left.note.inputs == inputs:
+            # Someone else may have published under its names.
+            taken = {file.filename: file.sha256 for file in need.published.files}
+            if all(taken.get(f.path.name, f.sha256) == f.sha256 for f in left.files if f.wheel):
+                return left
+        discard(folder)
+        if row.outcome is not State.MISSING:
+            return None
+        folder.mkdir(parents=True)
+        if source and need.lacks_sdist:
+            shutil.copy(sdist_of(source, need.package.subdirectory, self.runner), folder)
+        staged = Staged(folder, Note(inputs, *self._build(need, folder)))
+        staged.save()
+        return staged
 
-    def _stage_sdist(self, need: Need) -> None:
-        place = self.staging.of_sdist(need)
-        if (source := need.own_source) and need.lacks_sdist and not entry_at(place):
-            with self.staging.filling(place, Entry(need.published.name)) as folder:
-                shutil.copy(sdist_of(source, need.package.subdirectory, self.runner), folder)
-
-    def _build(self, need: Need, entry: Entry, folder: Path) -> None:
+    def _build(self, need: Need, folder: Path) -> tuple[Row, Declined | None]:
         progress(f"{need.published.name} {need.version}, for Python {need.python}")
         untimed = [tier for tier in need.tiers if tier not in need.runnable]
         if untimed and set(need.runnable) <= {BASELINE.name}:
@@ -112,13 +110,10 @@ class Workshop:
             )
         if not gain or gain.verdict is not SpeedVerdict.FASTER:
             found += f" (this CPU cannot time {', '.join(untimed)})" if untimed else ""
-            entry.declined = Declined(
-                str(need.version), need.python, need.settings, need.runnable, found
-            )
-            entry.row = need.row(State.NO_GAIN, need.with_what_hosts_get(found))
             for file in files:
                 file.path.unlink()
-            return
+            declined = Declined(str(need.version), need.python, need.settings, need.runnable, found)
+            return need.row(State.NO_GAIN, need.with_what_hosts_get(found)), declined
         save(timed.results, folder)
         notes, multi = [found], next(combine_built(pipeline, outcomes), None)
         if multi and multi.error and need.jobs[0].settings.multi:
@@ -129,30 +124,26 @@ class Workshop:
         for file in (file for file in files if file.sha256 in timed.held):
             notes.append(f"{file.listed.label} is left out: {timed.held[file.sha256].reason}")
             file.path.unlink()
-        entry.row = need.row(State.BUILT, ". ".join(notes))
+        return need.row(State.BUILT, ". ".join(notes)), None
 
-    def _figure(self, outcomes: Sequence[tuple[Need, Row]]) -> list[Path]:
-        """Of the new wheels for one Python, with those that it has from earlier releases."""
-        if not (new := [need for need, row in outcomes if row.outcome is State.BUILT]):
-            return []
-        host = Host(BASELINE, self._environment(new[0]).python.tags)
-        others = [(n, n.row(State.MISSING)) for n in self.others if n.python == new[0].python]
-        outcomes = [*outcomes, *others]
-        wheels = [wheel for need, row in outcomes if (wheel := self._shipped(need, row, host))]
-        place = self.staging.of_figure(new[0])
-        earlier = (entry := entry_at(place)) and entry.figure
-        if wheels and not (earlier and earlier.wheels == [wheel.path.name for wheel in wheels]):
-            progress(f"timing all the wheels together, on Python {new[0].python}")
-            figure = measure_together(wheels, self._timer(new[0]), self.seconds)
-            with self.staging.filling(place, Entry(new[0].published.name, figure=figure)):
-                pass
-        return [place] if wheels else []
+    def _time_together(self, needs: Sequence[Need], new: Mapping[Need, Staged]) -> None:
+        """The new wheels for one Python, with those that it has from earlier releases."""
+        first = next(iter(new))
+        host = Host(BASELINE, self._environment(first).python.tags)
+        wheels = [wheel for need in needs if (wheel := self._shipped(need, new.get(need), host))]
+        names, figures = [w.path.name for w in wheels], (each.note.figure for each in new.values())
+        if wheels and not all(figure and figure.wheels == names for figure in figures):
+            progress(f"timing all the wheels together, on Python {first.python}")
+            figure = measure_together(wheels, self._timer(first), self.seconds)
+            for staged in new.values():
+                staged.note.figure = figure
+                staged.save()
 
-    def _shipped(self, need: Need, row: Row, host: Host) -> LocalFile | None:
+    def _shipped(self, need: Need, staged: Staged | None, host: Host) -> LocalFile | None:
         """The wheel of ours that hosts will get from /simple/."""
-        staged = files_at(self.staging.of_build(need)) if row.outcome is State.BUILT else []
-        if wheel := installer_choice((file.listed for file in staged), host):
-            return next(file for file in staged if file.name == wheel.name)
+        files = staged.files if staged else []
+        if wheel := installer_choice((file.listed for file in files), host):
+            return next(file for file in files if file.name == wheel.name)
         offered = self.client.offered(need.published.name) if need.release else []
         wheel = installer_choice((f for f in offered if f.name.version == need.version), host)
         return (
@@ -160,9 +151,8 @@ class Workshop:
         )
 
     def _stock(self, need: Need) -> LocalFile | None:
-        wheels = self._environment(need).installed
-        ours = (path for path in wheels if FileName.parse(path.name).project == need.published.name)
-        stock = next(iter(collect(ours)), None)
+        wheel = self._environment(need).installed.get(need.published.name)
+        stock = collect([wheel])[0] if wheel else None
         if stock and not stock.listed.is_stock:
             raise TierwheelError("the index has no stock to time it against. Serve with --upstream")
         return stock

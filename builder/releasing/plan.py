@@ -1,10 +1,10 @@
 """What the index lacks of a recipe, for each package and Python."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -14,6 +14,7 @@ from packaging.version import Version
 from builder.building.planning.jobs import Job, plan_jobs
 from builder.building.portability.platform_tags import host_tag
 from builder.cache import cache_root
+from builder.inputs.recipes.locking import joining
 from builder.inputs.recipes.model import Package, Project
 from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.download import PipIndexes
@@ -103,16 +104,24 @@ class Need:
     def row(self, outcome: State, reason: str = "") -> Row:
         return Row(self.published.name, str(self.version), self.python, outcome, reason)
 
-    def standing(self) -> Row:
+    def standing(self, client: IndexClient, command: Callable[..., str], *, is_forced: bool) -> Row:
+        if changed := self._changed_since_published(client):
+            reason = f"{changed[0]} has changed since {self.version} was published. "
+            reason += "Raise the package's version, and lock the project again"
+            return self.row(State.FAILED, reason)
+        if is_forced:
+            return self.row(State.MISSING)
         if self._is_published():
-            return self.row(State.UP_TO_DATE)
-        name = self.published.name
+            # Its sdist must come from the same code as its wheels, so it never goes up alone.
+            return self.row(State.MISSING if self.lacks_sdist else State.UP_TO_DATE)
         for file in self.release:
             # For another glibc, it would still be the same code.
-            is_same = self._settings_of(file).partition(".")[0] == self.settings.partition(".")[0]
-            if is_same and file.listed.label in self.tiers and (file.yanked or file.deleted):
-                undo = f"rollback {name} --undo" if file.recalled else f"release --again {name}"
-                reason = f"{file.yank_reason or file.state}. To bring it back: tierwheel {undo}"
+            is_same = self.settings.startswith(file.settings.partition(".")[0])
+            if is_same and file.listed.label in self.tiers and file.state:
+                undo = command("release", "--again", self.published.name)
+                if file.recalled:
+                    undo = command("rollback", f"{self.published.name}=={self.version}", "--undo")
+                reason = f"{file.yank_reason or file.state}. To bring it back: {undo}"
                 return self.row(State.ROLLED_BACK, reason)
         for declined in self.published.declined:
             is_same = declined.python == self.python and declined.settings == self.settings
@@ -125,22 +134,8 @@ class Need:
                 return self.row(State.NO_GAIN, self.with_what_hosts_get(declined.reason))
         return self.row(State.MISSING)
 
-    def change_since_published(self, client: IndexClient) -> str | None:
-        """All wheels of a version must come from the code that its sdist has."""
-        if not (source := self.own_source) or self.lacks_sdist:
-            return None
-        for file in client.offered(self.published.name):
-            is_its = file.name.version == self.version and file.filename.endswith(".tar.gz")
-            sdist = is_its and downloaded(file, PipIndexes())
-            if sdist and (changed := changed_since(sdist, source.tree, self.package.subdirectory)):
-                return (
-                    f"{changed[0]} has changed since {self.version} was published. "
-                    "Raise the package's version, and lock the project again"
-                )
-        return None
-
     def with_what_hosts_get(self, reason: str) -> str:
-        has_earlier = any(not file.yanked and not file.deleted for file in self._wheels)
+        has_earlier = any(not file.state for file in self._wheels)
         return f"{reason}, so hosts {'keep the earlier build' if has_earlier else 'get stock'}"
 
     @property
@@ -150,12 +145,22 @@ class Need:
         named = ((file, file.listed.name) for file in self.release)
         return [file for file, name in named if name.claim.tier and covers(name.tags, host)]
 
+    def _changed_since_published(self, client: IndexClient) -> list[str]:
+        """All wheels of a version must come from the code that its sdist has."""
+        if (source := self.own_source) and not self.lacks_sdist:
+            for file in client.offered(self.published.name):
+                if file.name.version == self.version and file.filename.endswith(".tar.gz"):
+                    sdist = downloaded(file, PipIndexes())
+                    return changed_since(sdist, source.tree, self.package.subdirectory)
+        return []
+
     def _is_published(self) -> bool:
         """The latest build is this one, and holds each tier that its timing did not leave out."""
-        withdrawn = {file.sha256 for file in self.release if file.yanked or file.deleted}
+        withdrawn = {file.sha256 for file in self.release if file.state}
         kept = [file for file in self._wheels if file.sha256 not in withdrawn]
         latest = [file for file in kept if _rebuild_of(file) == max(map(_rebuild_of, kept))]
-        ours = {file.sha256: file for file in latest if self._settings_of(file) == self.settings}
+        # A wheel that does not state its settings may well have these.
+        ours = {file.sha256: file for file in latest if file.settings in ("", self.settings)}
         dealt_with = [(file.marker or {}).get("contains") or () for file in ours.values()]
         for results in results_in(self.published):
             timed = {build.sha256 for build in results.tiers}
@@ -163,27 +168,18 @@ class Need:
                 dealt_with.append([build.name for build in results.tiers])
         return any(set(self.tiers) <= set(tiers) for tiers in dealt_with)
 
-    def _settings_of(self, file: PublishedFile) -> str:
-        """A wheel that does not state its settings may well have these."""
-        return str((file.marker or {}).get("settings") or self.settings)
-
 
 def plan(packages: Iterable[Package], client: IndexClient, runner: Runner) -> Iterator[Need]:
-    families = defaultdict(list)
-    for job in plan_jobs(packages, Target.host()):
-        families[job.family].append(job)
-    published: dict[str, PublishedProject] = {}
-    for jobs in families.values():
-        package = jobs[0].package
+    published = cache(client.published)
+    for _, family in groupby(plan_jobs(packages, Target.host()), lambda job: job.family):
+        package = (jobs := list(family))[0].package
         name, version = _release_of(package, runner)
         _check_against_lock(package, name, version)
         if name != canonicalize_name(package.name):
             raise UsageError(
                 f'{package.source} holds the project {name}. Add name = "{name}" to it'
             )
-        if name not in published:
-            published[name] = client.published(name)
-        yield Need(jobs, version, published[name])
+        yield Need(jobs, version, published(name))
 
 
 def _release_of(package: Package, runner: Runner) -> tuple[str, Version]:
@@ -198,23 +194,21 @@ def _release_of(package: Package, runner: Runner) -> tuple[str, Version]:
     return canonicalize_name(name or package.name), version
 
 
-def with_project(packages: Sequence[Package], recipe: Path) -> list[Package]:
+def with_project(packages: Sequence[Package], recipe: Path) -> tuple[Package, ...]:
     """A recipe with no lock stands for one, of its own packages. This runs none of their code."""
     if packages[0].project:
-        return list(packages)
+        return tuple(packages)
     pins, first = list(map(_pin_of, packages)), packages[0]
     names = frozenset(pin.project for pin in pins)
     lock = Lock(recipe, LockKind.REQUIREMENTS, pins)
     project = Project(first.folder, lock, names, first.settings(Target.host()))
-    return [replace(package, project=project) for package in packages]
+    return tuple(joining(project, package) for package in packages)
 
 
 def _pin_of(package: Package) -> LockedPackage:
-    place, inside = package.source, package.subdirectory
-    if not isinstance(place, Download):
-        return LockedPackage(package.name, "", source=str(place), subdirectory=inside)
-    if url := place.requirement.url:
-        return LockedPackage(package.name, "", source=url, line=str(place))
+    place = package.source
+    if source := place.requirement.url if isinstance(place, Download) else str(place):
+        return LockedPackage(package.name, "", source=source, subdirectory=package.subdirectory)
     _, version = declared_release(fetch(place, cache_root() / "sources").tree.root)
     return LockedPackage(package.name, str(version))
 

@@ -26,19 +26,16 @@ from tierwheel.errors import TierwheelError
 from tierwheel.files import decode, rewrite
 from tierwheel.index.client import IndexClient
 from tierwheel.index.netrc import lend_token
-from tierwheel.locks.model import Lock, LockedPackage, LockKind, filename_in
-from tierwheel.locks.reading import read_lock
+from tierwheel.locks.model import Lock, LockedPackage, LockKind
+from tierwheel.locks.reading import filename_of, read_lock
 from tierwheel.processes import ask
 from tierwheel.ranking import ListedFile, view
 from tierwheel.tiers import BASELINE
 
 _UV_SECONDS = 600
 _UV_SETTINGS = ("pyproject.toml", "uv.toml")
-# Each keeps every version, and asks the index again.
-_BY_ITS_TOOL = {
-    LockKind.POETRY: "poetry lock --no-cache",
-    LockKind.PDM: "pdm --no-cache lock --refresh",
-}
+# It upgrades every package when it locks, unless it is told not to.
+_BY_POETRY_1 = re.compile(r'(?m)^lock-version = "(1\.|2\.0)')
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ def stale_in(project: Project, names: Iterable[str], client: IndexClient) -> Ite
         if not pinned or not (published := client.published(name)).files:
             continue
         page = view(client.offered(name), BASELINE)
-        gone = [file.listed for file in published.files if file.yanked or file.deleted]
+        gone = [file.listed for file in published.files if file.state]
         for locked in pinned:
             offered = [f for f in page if f.name.version == locked.release and f.yanked is None]
             own = [h for h in hosts if locked in lock.for_host(h.facts, with_optional=True)]
@@ -70,38 +67,54 @@ def stale_in(project: Project, names: Iterable[str], client: IndexClient) -> Ite
                 is_misordered
                 or not all(map(locked.allows, taken))
                 or any(file.filename in first for file in withdrawn)
-                or (not all(file.is_stock for file in taken) and _is_elsewhere(locked, client))
             ):
                 wanted = [file for file in offered if file in taken or not file.is_stock]
                 yield Stale(locked, wanted, withdrawn)
 
 
+def require_our_index(project: Project, names: Iterable[str], client: IndexClient) -> None:
+    """A lock's own tool would not find our wheels. A pylock.toml is ours to edit."""
+    lock, url = project.lock, client.access.plain_url
+    for locked in (each for name in sorted(names) for each in lock.named(name) if not each.source):
+        index = locked.index or ("PyPI" if lock.kind is LockKind.POETRY else url)
+        if lock.kind is not LockKind.PYLOCK and client.access.tier_at(index) is None:
+            way_out = f"Name {url} in its place, and lock again"
+            if lock.kind is LockKind.UV:
+                add = ["uv", "add", "--no-sync", "--default-index", url, "-r", os.devnull]
+                way_out = f"To make ours the project's, run: {_beside(lock, shlex.join(add))}"
+            raise TierwheelError(
+                f"{lock.path.name} takes {locked.name} from {index}, so its hosts would not get "
+                f"this index's wheels. {way_out}"
+            )
+
+
 def relock(project: Project, stale: Sequence[Stale], client: IndexClient, again: str) -> str | None:
     """Returns the command that the user must run, where the lock's tool is not ours to run.
 
-    `again` is the command that comes back here, once an error is mended.
+    Each keeps every version. `again` is the command that comes back here, once an error is mended.
     """
     lock = project.lock
-    if lock.kind is LockKind.UV:
-        _with_uv(project, stale, client, again)
-    elif lock.kind is LockKind.PYLOCK:
-        rewrite(lock.path, _pylock_with(lock, stale, client.access.plain_url))
-    elif elsewhere := [each.locked for each in stale if _is_elsewhere(each.locked, client)]:
-        raise TierwheelError(
-            f"{lock.path.name} takes {elsewhere[0].name} from {elsewhere[0].index}, which lacks "
-            f"our wheels. Name {client.access.plain_url} in its place, and run: {again}"
-        )
-    elif lock.kind is LockKind.REQUIREMENTS:
-        for place in {each.locked.place for each in stale if each.locked.place}:
-            rewrite(place, with_hashes(place.read_bytes(), stale))
-    # Before Poetry 2, to lock was to upgrade.
-    elif b"by Poetry 1." in lock.path.read_bytes()[:100]:
-        return f"{_BY_ITS_TOOL[lock.kind]} --no-update"
-    return _BY_ITS_TOOL.get(lock.kind)
+    require_our_index(project, (each.locked.name for each in stale), client)
+    match lock.kind:
+        case LockKind.UV:
+            _with_uv(project, stale, client, again)
+        case LockKind.PYLOCK:
+            rewrite(lock.path, _pylock_with(lock, stale, client.access.plain_url))
+        case LockKind.REQUIREMENTS:
+            for place in {each.locked.place for each in stale if each.locked.place}:
+                rewrite(place, with_hashes(place.read_bytes(), stale))
+        case LockKind.POETRY:
+            keeping = " --no-update" if _BY_POETRY_1.search(decode(lock.path.read_bytes())) else ""
+            return _beside(lock, f"poetry lock --no-cache{keeping}")
+        case LockKind.PDM:
+            return _beside(lock, "pdm --no-cache lock --refresh")
+    return None
 
 
-def _is_elsewhere(locked: LockedPackage, client: IndexClient) -> bool:
-    return bool(locked.index) and client.access.tier_at(locked.index) is None
+def _beside(lock: Lock, command: str) -> str:
+    """A lock's tool works on the project of the current folder."""
+    folder = os.path.relpath(lock.path.parent)
+    return command if folder == os.curdir else f"(cd {shlex.quote(folder)} && {command})"
 
 
 def _with_uv(project: Project, stale: Sequence[Stale], client: IndexClient, again: str) -> None:
@@ -110,28 +123,23 @@ def _with_uv(project: Project, stale: Sequence[Stale], client: IndexClient, agai
     before, options = lock.path.read_bytes(), [f"--refresh-package={name}" for name in names]
     index, settings = stale[0].locked.index, map(lock.path.with_name, _UV_SETTINGS)
     is_declared = any(index.rstrip("/") in decode(f.read_bytes()) for f in settings if f.exists())
-    is_the_only_one = {each.index for each in lock.packages} <= {"", index}
-    if is_the_only_one and not is_declared and not _is_elsewhere(stale[0].locked, client):
+    if not is_declared and {each.index for each in lock.packages} <= {"", index}:
         options.append(f"--default-index={index}")  # A variable named it when the lock was made.
     if complaint := _uv_lock(options, project, client):
         raise TierwheelError(f"uv could not update {lock.path.name}: {complaint} Then run: {again}")
     after = replace(project, lock=read_lock(str(lock.path)))
-    if moved := _versions(lock) ^ _versions(after.lock):
+    if moved := set(map(str, lock.packages)) ^ set(map(str, after.lock.packages)):
         rewrite(lock.path, before)
         raise TierwheelError(
             f"{lock.path.name} is behind pyproject.toml, and to update it would move {min(moved)}. "
-            f"If that is meant, run: uv lock && {again}"
+            f"If that is meant, run: {_beside(lock, 'uv lock')} && {again}"
         )
     if left := next(stale_in(after, names, client), None):
         rewrite(lock.path, before)
-        way_out = f"If uv has an exclude-newer, lift it by exclude-newer-package, and run: {again}"
-        if _is_elsewhere(left.locked, client):
-            url = client.access.plain_url
-            add = shlex.join(["uv", "add", "--frozen", "--default-index", url, "-r", os.devnull])
-            way_out = f"To make this index the project's, run: {add} && {again}"
         raise TierwheelError(
             f"uv does not lock what the index has of {left.locked}, so {lock.path.name} is as it "
-            f"was. {way_out}"
+            "was. If uv has an exclude-newer, put this beside it: exclude-newer-package = "
+            f"{{ {left.locked.project} = false }}. Then run: {again}"
         )
 
 
@@ -171,10 +179,6 @@ def _builds_no_folder(project: Project) -> bool:
     return True
 
 
-def _versions(lock: Lock) -> set[str]:
-    return set(map(str, lock.packages))
-
-
 def _pylock_with(lock: Lock, stale: Sequence[Stale], index: str) -> bytes:
     """No tool updates such a lock in place. pip takes the first wheel that fits."""
     saved = decode(lock.path.read_bytes())
@@ -186,7 +190,7 @@ def _pylock_with(lock: Lock, stale: Sequence[Stale], index: str) -> bytes:
         ours = [file for file in change.wanted if not file.is_stock]
         replaced = {file.filename for file in (*ours, *change.withdrawn)}
         old = entry.pop("wheels").unwrap() if "wheels" in entry else []
-        kept = [each for each in old if _filename_of(each) not in replaced]
+        kept = [each for each in old if filename_of(each) not in replaced]
         added = [f for f in change.wanted if f.is_stock and not change.locked.allows(f)]
         wheels = [*map(_as_entry, ours), *kept, *(_as_entry(f) for f in added if f.name.is_wheel)]
         if wheels:
@@ -199,10 +203,6 @@ def _pylock_with(lock: Lock, stale: Sequence[Stale], index: str) -> bytes:
             entry["index"] = index
     text = tomlkit.dumps(document)
     return (text.replace("\n", "\r\n") if "\r\n" in saved else text).encode()
-
-
-def _filename_of(entry: dict[str, str]) -> str:
-    return filename_in(entry.get("name") or entry.get("url") or entry["path"])
 
 
 def _as_entry(file: ListedFile) -> dict[str, object]:

@@ -18,7 +18,7 @@ def latest_build(
         if not file.recalled or file.yank_reason == reason
     ]
     # The index lists files as they were published.
-    alike = [file for file in ours if _settings_of(file) == _settings_of(ours[-1])]
+    alike = [file for file in ours if file.settings == ours[-1].settings]
     latest = [file for file in alike if not any(_replaces(other, file) for other in alike)]
     # A multi wheel follows the tiers that it holds.
     return [file.filename for file in latest if not tier or file.listed.label == tier.name]
@@ -29,10 +29,6 @@ def last_recalled(project: PublishedProject, version: Version) -> list[str]:
     recalled = {f.filename for f in project.files if f.recalled and Version(f.version) == version}
     recalls = (set(change["files"]) for change in project.history if change["action"] == "recall")
     return sorted(next((files & recalled for files in [*recalls][::-1] if files & recalled), ()))
-
-
-def _settings_of(file: PublishedFile) -> object:
-    return (file.marker or {}).get("settings")
 
 
 def _replaces(file: PublishedFile, other: PublishedFile) -> bool:

@@ -2,67 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
-from builder.dist import LocalFile
 from builder.inputs.recipes.model import Project
-from builder.publishing.fleet import cannot_install
-from builder.publishing.publish import pages_after, publish
-from builder.publishing.shipment import PublishPolicy
-from builder.releasing.staging import entry_at, files_at
-from builder.saved_results import gather
+from builder.publishing.identity import as_this_job
+from builder.publishing.publish import publish
+from builder.publishing.shipment import PublishPolicy, Shipment
+from builder.releasing.staging import Staged
+from builder.saved_results import SUFFIX, load
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexClient
 from tierwheel.index.published import PublishedProject
-from tierwheel.ranking import ListedFile
 
 
-def ship(places: Sequence[Path], project: Project, client: IndexClient) -> None:
-    staged = [file for place in places for file in files_at(place)]
-    wheels = [file.path for file in staged if file.wheel]
-    files, saved = gather(wheels) if wheels else ([], [])
-    files += _new_sdists(staged, client)
-    require_installable(project, pages_after(client, files))
-    for receipt in publish(client, files, saved, PublishPolicy()) if files else ():
-        if receipt.is_failure:
-            raise TierwheelError(f"{receipt.filename} is not offered: {receipt.reason}")
-        progress(f"{receipt.status:<9}  {receipt.filename}")
-    for name in sorted({file.name.project for file in files}):
-        _require_offered(client.published(name), files)
-    for entry in filter(None, map(entry_at, places)):
-        if declined := entry.declined:
-            body = {key: value for key, value in asdict(declined).items() if key != "version"}
-            client.change(entry.package, "releases", declined.version, "decline", body=body)
+def ship(staged: Sequence[Staged], project: Project, usual: IndexClient) -> None:
+    names, failures = sorted({each.note.row.package for each in staged if each.files}), []
+    with as_this_job(usual) as client:
+        shipments = [_shipment(client.published(name), staged) for name in names]
+        for receipt in publish(client, shipments, project):
+            progress(f"{receipt.status:<9}  {receipt.filename}")
+            if receipt.is_failure:
+                failures.append(f"{receipt.filename}: {receipt.reason}")
+        for note in (each.note for each in staged):
+            if note.declined:
+                body = asdict(note.declined)
+                route = ("releases", body.pop("version"), "decline")
+                client.change(note.row.package, *route, body=body)
+    if failures:
+        raise TierwheelError(f"mend this, and then release again. {failures[0]}")
 
 
-def require_installable(project: Project, ours: Sequence[ListedFile]) -> None:
-    if found := cannot_install(project, ours):
-        others = f" ({len(found) - 1} more such gaps)" if found[1:] else ""
-        raise TierwheelError(
-            f"{found[0]}{others}, so nothing was published. If a public index has that file, serve "
-            "it with `tierwheel serve --upstream`. Otherwise lock another version, or take those "
-            "hosts out of the recipe"
-        )
-
-
-def _require_offered(published: PublishedProject, files: Sequence[LocalFile]) -> None:
-    """A file that joins a yanked release is yanked too."""
-    ours = {file.sha256 for file in files}
-    if yanked := [file for file in published.files if file.yanked and file.sha256 in ours]:
-        start = f"tierwheel unyank {published.name}"
-        commands = " && ".join(f"{start} {file.version} --file {file.filename}" for file in yanked)
-        raise TierwheelError(
-            f"{published.name} {yanked[0].version} is yanked, and so are its new wheels. "
-            f"To offer those, and go on, run: {commands} && tierwheel release"
-        )
-
-
-def _new_sdists(staged: Sequence[LocalFile], client: IndexClient) -> list[LocalFile]:
-    """Each runner makes its own, with other dates in it, and a version keeps its first."""
-    sdists = {file.path.name: file for file in staged if not file.wheel}
-    return [
-        file
-        for name, file in sdists.items()
-        if all(each.filename != name for each in client.published(file.name.project).files)
-    ]
+def _shipment(before: PublishedProject, staged: Sequence[Staged]) -> Shipment:
+    own = [each for each in staged if each.note.row.package == before.name]
+    # Each runner makes its own sdist, with other dates in it, and a version keeps its first.
+    taken = {file.filename for file in before.files}
+    files = {f.path.name: f for e in own for f in e.files if f.wheel or f.path.name not in taken}
+    saved = [load(path) for each in own for path in each.folder.glob(f"[!.]*{SUFFIX}")]
+    return Shipment(before, list(files.values()), saved, PublishPolicy())

@@ -1,93 +1,70 @@
 """The folder in which `release` keeps what is built until it is published.
 
-Each entry appears whole, so a run that is killed is taken up from there. In CI, the folder travels
-from the jobs that build to the one that publishes.
+Each package and Python has a folder in it, which counts once it has its note. So a run that is
+killed is taken up from there. In CI, it travels from the jobs that build to the one that publishes.
 """
 
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence, Set
-from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
-from builder.building.planning.inputs import digest_of
 from builder.dist import LocalFile, collect
 from builder.releasing.figure import Figure
-from builder.releasing.plan import Need, Row
+from builder.releasing.plan import Row
 from tierwheel.errors import TierwheelError
+from tierwheel.files import rewrite
 from tierwheel.index.published import Declined
 from tierwheel.wheels.name import SUFFIXES
 
-_NOTE = "entry.json"
+# Such a folder gets removed, so its name must be none that a user would give.
+_SUFFIX = ".staged"
+_NOTE = "note.json"
 
 
-class Entry(msgspec.Struct):
-    """What lies beside an entry's files. It is a build, an sdist or a figure."""
-
-    package: str
-    row: Row | None = None
+class Note(msgspec.Struct):
+    # A digest of all that the build came from.
+    inputs: str
+    row: Row
     declined: Declined | None = None
+    # Of its wheel together with the others for that Python.
     figure: Figure | None = None
 
-    def is_for(self, package: str, python: str) -> bool:
-        """An sdist is for every Python."""
-        of_one = self.row or self.figure
-        return self.package == package and (not of_one or of_one.python == python)
+
+@dataclass
+class Staged:
+    folder: Path
+    note: Note
+
+    @classmethod
+    def read(cls, folder: Path) -> "Staged | None":
+        try:
+            return cls(folder, msgspec.json.decode((folder / _NOTE).read_bytes(), type=Note))
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError as error:
+            raise TierwheelError(f"{folder} is damaged ({error}). Remove that folder") from error
+
+    @cached_property
+    def files(self) -> list[LocalFile]:
+        """A build's own code may have written here, so no other project's file is believed."""
+        found = collect(p for p in sorted(self.folder.glob("[!.]*")) if p.name.endswith(SUFFIXES))
+        return [file for file in found if file.name.project == self.note.row.package]
+
+    def save(self) -> None:
+        rewrite(self.folder / _NOTE, msgspec.json.encode(self.note))
 
 
-class Staging:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def of_build(self, need: Need) -> Path:
-        source = need.own_source and need.own_source.sha256
-        digest = digest_of(need.settings, need.tiers, source)[:8]
-        return self.folder / f"{need.published.name}-{need.version}-py{need.python}-{digest}"
-
-    def of_sdist(self, need: Need) -> Path:
-        source = need.own_source.sha256[:8] if need.own_source else ""
-        return self.folder / f"{need.published.name}-{need.version}-sdist-{source}"
-
-    def of_figure(self, need: Need) -> Path:
-        return self.folder / f"{need.published.name}-figure-py{need.python}"
-
-    def places(self) -> list[Path]:
-        return sorted(note.parent for note in self.folder.glob(f"[!.]*/{_NOTE}"))
-
-    @contextmanager
-    def filling(self, place: Path, entry: Entry) -> Iterator[Path]:
-        """A folder for its files. The block may still change the entry."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".tierwheel-", dir=self.folder) as scratch:
-            (draft := Path(scratch, "draft")).mkdir()
-            yield draft
-            (draft / _NOTE).write_bytes(msgspec.json.encode(entry))
-            self.discard(place)
-            draft.rename(place)
-
-    def keep_only(self, places: Sequence[Path], among: Set[tuple[str, str]]) -> None:
-        """Of these packages and Pythons, discards what an earlier recipe or source left."""
-        for place in set(self.places()) - set(places):
-            entry = entry_at(place)
-            if entry and any(entry.is_for(package, python) for package, python in among):
-                self.discard(place)
-
-    def discard(self, place: Path) -> None:
-        # The note goes first, since what has none is no entry.
-        (place / _NOTE).unlink(missing_ok=True)
-        shutil.rmtree(place, ignore_errors=True)
+def folder_of(row: Row, output: Path) -> Path:
+    return output / f"{row.package}-py{row.python}{_SUFFIX}"
 
 
-def entry_at(place: Path) -> Entry | None:
-    try:
-        return msgspec.json.decode((place / _NOTE).read_bytes(), type=Entry)
-    except FileNotFoundError:
-        return None
-    except msgspec.DecodeError as error:
-        raise TierwheelError(f"{place} is damaged ({error}). Remove that folder") from error
+def staged_in(output: Path) -> list[Staged]:
+    return list(filter(None, map(Staged.read, sorted(output.glob(f"*{_SUFFIX}")))))
 
 
-def files_at(place: Path) -> list[LocalFile]:
-    return collect(path for path in sorted(place.glob("*")) if path.name.endswith(SUFFIXES))
+def discard(folder: Path) -> None:
+    (folder / _NOTE).unlink(missing_ok=True)  # First, so that what is left does not count.
+    shutil.rmtree(folder, ignore_errors=True)

@@ -6,11 +6,11 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from packaging.tags import Tag
-from packaging.version import InvalidVersion, Version
 
 from client_plugin.environment.installed import Installed
 from tierwheel.ranking import Host, ListedFile, best_choice
 from tierwheel.tiers import BASELINE, Tier, highest, lowest
+from tierwheel.wheels.specifiers import version_in
 from tierwheel.wheels.tags import covers
 
 if TYPE_CHECKING:
@@ -53,13 +53,6 @@ def tags_like(package: Installed, offers: Sequence[ListedFile]) -> list[Tag]:
     """For another platform than the interpreter's: what fits wherever the present wheel does."""
     fitting = (offer.name.tags for offer in offers if covers(offer.name.tags, package.tags))
     return sorted(frozenset().union(*fitting), key=str) if package.tags else []
-
-
-def version_in(stated: str) -> Version | None:
-    try:
-        return Version(stated)
-    except InvalidVersion:
-        return None
 
 
 def same_version(package: Installed, offers: Sequence[ListedFile]) -> list[ListedFile]:

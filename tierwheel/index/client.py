@@ -5,7 +5,8 @@ What is slow to import is imported late, so that `install` can load it while pip
 
 import argparse
 import json
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -66,13 +67,19 @@ def connect(
     if login := None if access.token else netrc_login(access.host):
         access = IndexAccess.parse(access.root, login[1])
     network = Network.from_settings(read_pip_settings() if pip_settings is None else pip_settings)
-    return IndexClient(access, replace(network, timeout=BRIEF_SECONDS) if briefly else network)
+    network = replace(network, timeout=BRIEF_SECONDS) if briefly else network
+    return IndexClient(access, network, ["--index", access.root] if args.index else [])
 
 
 class IndexClient:
-    def __init__(self, access: IndexAccess, network: Network) -> None:
+    def __init__(self, access: IndexAccess, network: Network, flags: Sequence[str] = ()) -> None:
         self.access = access
         self.network = network
+        self.flags = flags
+
+    def command(self, *words: str) -> str:
+        """One to print, which reaches this index as the running command did."""
+        return shlex.join(["tierwheel", *words, *self.flags])
 
     def whoami(self) -> Json:
         """The token's name, scope, projects and expiry. It proves that index and token work."""

@@ -37,6 +37,11 @@ class PublishedFile:
             return "deleted"
         return "recalled" if self.recalled else "yanked" if self.yanked else ""
 
+    @property
+    def settings(self) -> str:
+        """The digest of the recipe's settings that it was built with, if it states one."""
+        return str((self.marker or {}).get("settings") or "")
+
     @cached_property
     def listed(self) -> ListedFile:
         name = FileName.parse(self.filename)

@@ -14,12 +14,13 @@ from urllib.parse import unquote
 from packaging.markers import Marker
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from tierwheel.errors import InvalidDistribution, TierwheelError
 from tierwheel.ranking import ListedFile, allows_python
 from tierwheel.tiers import BASELINE, Tier, highest
 from tierwheel.wheels.name import FileName, WheelName
+from tierwheel.wheels.specifiers import version_in
 
 # The values of a host's environment markers.
 Facts = Mapping[str, str]
@@ -80,9 +81,7 @@ class LockedPackage:
 
     @property
     def release(self) -> Version | None:
-        with suppress(InvalidVersion):
-            return Version(self.version)
-        return None
+        return version_in(self.version)
 
     @property
     def requirement(self) -> str:
@@ -144,6 +143,8 @@ class Lock:
     # other, as packages and keys of their `needs`. The first of each such set is the one in use.
     workspace: LockedPackage | None = None
     conflicts: Sequence[Sequence[tuple[str, str]]] = ()
+    # Of a requirements file: the lines of its -c files.
+    constraints: Sequence[str] = ()
     _by_host: dict[object, list[LockedPackage]] = field(default_factory=dict, init=False)
 
     @property

@@ -35,7 +35,7 @@ def read_lock(name: str) -> Lock:
     """`-` is standard input."""
     if name == "-" or is_lock(name):
         return parse_lock(read_saved(name, MAX_LOCK_BYTES), name)
-    return Lock(Path(name), LockKind.REQUIREMENTS, list(_required_in(name)))
+    return _requirements_in(name)
 
 
 def parse_lock(data: bytes, name: str) -> Lock:
@@ -67,7 +67,8 @@ def _lock(table: _Table, kind: LockKind, path: Path) -> Lock:
     apart = table.get("metadata", {}).get("files", {})
     entries = table.get("package") or table.get("packages", [])
     # pdm repeats a package for each of its extras.
-    packages = [_package(each, apart, kind, path.parent) for each in entries if _is_plain(each)]
+    plain = (each for each in entries if not isinstance(each.get("extras"), list))
+    packages = [_package(each, apart, kind, path.parent) for each in plain]
     environments = list(map(str, table.get("supported-markers") or table.get("environments", ())))
     lock = Lock(path, kind, packages, str(table.get("requires-python", "")), environments)
     if kind is not LockKind.UV:
@@ -82,10 +83,6 @@ def _lock(table: _Table, kind: LockKind, path: Path) -> Lock:
         for parts in table.get("conflicts", ())
     ]
     return replace(lock, workspace=workspace, conflicts=conflicts)
-
-
-def _is_plain(entry: _Table) -> bool:
-    return not isinstance(entry.get("extras"), list)
 
 
 def _package(entry: _Table, apart: _Table, kind: LockKind, folder: Path) -> LockedPackage:
@@ -151,12 +148,15 @@ def _source_in(entry: _Table) -> tuple[str, str | None]:
 
 
 def _file(entry: _Table, project: str, folder: Path) -> Iterator[ListedFile]:
-    keys = ("name", "file", "filename", "url", "path")
-    filename = filename_in(next(filter(None, map(entry.get, keys)), ""))
     url = (folder.absolute() / entry["path"]).as_uri() if "path" in entry else entry.get("url", "")
     with suppress(InvalidDistribution):  # An archive may have any name.
-        name = listed_name(filename, canonicalize_name(project))
+        name = listed_name(filename_of(entry), canonicalize_name(project))
         yield ListedFile(name, digests=_digests(entry), url=url)
+
+
+def filename_of(entry: _Table) -> str:
+    keys = ("name", "file", "filename", "url", "path")
+    return filename_in(next(filter(None, map(entry.get, keys)), ""))
 
 
 def _digests(entry: _Table) -> dict[str, str]:
@@ -164,7 +164,7 @@ def _digests(entry: _Table) -> dict[str, str]:
     return {algorithm: digest} if digest else dict(entry.get("hashes", {}))
 
 
-def _required_in(name: str) -> Iterator[LockedPackage]:
+def _requirements_in(name: str) -> Lock:
     def read(file: str) -> bytes:
         if is_web(file):
             raise TierwheelError(f"{name} includes {file}, which can change. Keep a copy instead")
@@ -173,18 +173,19 @@ def _required_in(name: str) -> Iterator[LockedPackage]:
     lines = list(read_lines([(name, False)], read))
     options = [line.text for line in lines if line.text.startswith("-")]
     *_, index = ["", *_INDEX.findall(" ".join(options))]
-    pins = [required(line) for line in lines if line.is_constraint and line.text[0] != "-"]
-    constrained = {pin.project: pin.version for pin in pins}
+    pins = [_required(line) for line in lines if line.is_constraint and line.text[0] != "-"]
+    constrained, packages = {pin.project: pin.version for pin in pins}, []
     for line in (line for line in lines if not line.is_constraint):
         if editable := _EDITABLE.fullmatch(line.text):
             line = line._replace(text=editable[1].strip("\"'"))
         if not line.text.startswith("-"):
-            package = required(line)
+            package = _required(line)
             version = package.version or constrained.get(package.project, "")
-            yield replace(package, version=version, index=index)
+            packages.append(replace(package, version=version, index=index))
+    return Lock(Path(name), LockKind.REQUIREMENTS, packages, constraints=[p.line for p in pins])
 
 
-def required(line: Line) -> LockedPackage:
+def _required(line: Line) -> LockedPackage:
     """A relative path stays so, since pip reads it from where it runs."""
     place = Path(line.place.rpartition(", line ")[0])
     found = LockedPackage("", "", hashes=line.hashes, line=line.text, place=place)

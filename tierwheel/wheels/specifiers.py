@@ -1,11 +1,11 @@
-"""Reads version specifiers as old releases wrote them, and as installers still take them."""
+"""Reads versions and specifiers as old releases wrote them, and as installers still take them."""
 
 import re
 from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion
+from packaging.version import InvalidVersion, Version
 
 _REPAIRS = (
     (r"['\"]", ""),  # >='2.7'
@@ -17,6 +17,12 @@ _REPAIRS = (
     (r"(?<=[<>=])dev\b", "0.dev0"),  # >dev
     (r",(?=\s*(?:\)|$))", ""),  # >=3.6,
 )
+
+
+def version_in(stated: str) -> Version | None:
+    with suppress(InvalidVersion):
+        return Version(stated)
+    return None
 
 
 def parse_requires_python(text: str) -> SpecifierSet:

@@ -11,12 +11,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.inputs.recipes import values
-from builder.inputs.recipes.locking import OUTPUT_FOLDER, find_lock, joining
+from builder.inputs.recipes.locking import OUTPUT_FOLDER, joining
 from builder.inputs.recipes.model import Layer, Package, Project, Settings
 from builder.inputs.sources.locations import Download, Location, parse_location
 from builder.inputs.sources.tree import RECIPE_FILENAME
 from tierwheel.errors import UsageError
 from tierwheel.locks.model import Lock
+from tierwheel.locks.reading import read_lock
 
 MAX_RECIPE_BYTES = 1024**2
 
@@ -41,7 +42,7 @@ _SETTINGS: _Readers = {
     "platform-tag": values.platform_tag,
     "repair-exclude": values.texts,
     "waivers": values.waivers,
-    "may-lack": values.module_waivers,
+    "may-lack": values.waivers,
     "test": values.text,
     "test-requires": values.requirements,
     "package-tests": values.arguments,
@@ -111,8 +112,11 @@ def load_recipe(path: Path, *, follows_lock: bool = True) -> tuple[Package, ...]
     own, lock = path.absolute().parent, None
     folder = (own / top["root"]).resolve() if "root" in top else own
     if "lock" in top and follows_lock:
-        # A recipe that was moved to the root goes on working.
-        folder, lock = find_lock(top["lock"], [folder, own])
+        if not (folder / top["lock"]).is_file():
+            folder = own  # A recipe that was moved to the root goes on working.
+        if not (file := folder / top["lock"]).is_file():
+            raise UsageError(f"there is no lock {file}. Lock the project, or correct 'lock'")
+        lock = read_lock(str(file))
     packages = _packages(top, folder, lock, path)
     if not lock:
         return tuple(packages)

@@ -1,6 +1,5 @@
 """A recipe with a `lock`: where its project lies, and which source the lock gives a package."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -12,19 +11,10 @@ from builder.inputs.recipes.model import Package, Project
 from builder.inputs.recipes.targets import Target
 from builder.inputs.sources.locations import Download, Folder, Location, parse_location
 from tierwheel.errors import UsageError
-from tierwheel.locks.model import Facts, Lock, LockedPackage
-from tierwheel.locks.reading import read_lock
+from tierwheel.locks.model import Facts, LockedPackage
 
 # Below the project's root: what `optimize` and `release` write.
 OUTPUT_FOLDER = "optimized"
-
-
-def find_lock(name: str, roots: Sequence[Path]) -> tuple[Path, Lock]:
-    """With the first of the folders that has it."""
-    for root in roots:
-        if (root / name).is_file():
-            return root, read_lock(str(root / name))
-    raise UsageError(f"there is no lock {roots[0] / name}. Lock the project, or correct 'lock'")
 
 
 def joining(project: Project, package: Package) -> Package:

@@ -9,7 +9,6 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import InvalidVersion, Version
 
 from builder.inputs.recipes.placeholders import BUILD_PLACEHOLDERS, names_in
 from builder.inputs.recipes.targets import GLIBC_VERSIONS, TargetPattern
@@ -17,6 +16,7 @@ from tierwheel.arithmetic import Math
 from tierwheel.errors import UsageError
 from tierwheel.quantities import parse_duration
 from tierwheel.tiers import Tier, in_order, parse_tier
+from tierwheel.wheels.specifiers import version_in
 
 _PLATFORM_TAG = re.compile(
     r"(manylinux(1|2010|2014)|(manylinux|musllinux|macosx)_\d+_\d+|linux|win)_[a-z0-9_]+"
@@ -103,10 +103,9 @@ def requirements(value: object) -> tuple[str, ...]:
 
 
 def version(value: object) -> str:
-    try:
-        return str(Version(text(value)))
-    except InvalidVersion:
-        raise ValueError(f'must be a version such as "2.14.0", not {value!r}') from None
+    if not (found := version_in(text(value))):
+        raise ValueError(f'must be a version such as "2.14.0", not {value!r}')
+    return str(found)
 
 
 def name(value: object) -> str:
@@ -191,14 +190,7 @@ def waivers(value: object) -> dict[str, str]:
     try:
         return {text(file): text(reason) for file, reason in table(value).items()}
     except ValueError:
-        raise ValueError('must give each file a reason: { "pkg/fast.so" = "why" }') from None
-
-
-def module_waivers(value: object) -> dict[str, str]:
-    try:
-        return waivers(value)
-    except ValueError:
-        raise ValueError('must give each module a reason: { "PIL._avif" = "why" }') from None
+        raise ValueError('must give each file a reason: { "its name" = "why" }') from None
 
 
 def table(value: object) -> dict[str, object]:

@@ -1,7 +1,9 @@
 """Each kind of lock, written by its real tool, is pointed at our wheel and away again."""
 
 import json
+import re
 import shlex
+import shutil
 
 import pytest
 
@@ -40,6 +42,7 @@ prepare_metadata_for_build_wheel = prepare_metadata_for_build_editable
 """
 COMPILE = "uv pip compile pyproject.toml --generate-hashes"
 AS_ON_WINDOWS = "| sed '1s/^/\\xef\\xbb\\xbf/; s/$/\\r/'"
+ONLY_LOCKS = shutil.ignore_patterns(".venv", "*.toml")
 # The lock's name, what writes it, and what installs from it.
 LOCKS = {
     "uv": ("uv.lock", "uv lock", "uv sync --locked"),
@@ -60,8 +63,10 @@ LOCKS = {
         "pip install --index-url URL -r requirements.txt",
     ),
     "poetry": ("poetry.lock", "poetry lock", "poetry install"),
+    "poetry 1": ("poetry.lock", "poetry lock", "poetry install"),
     "pdm": ("pdm.lock", "pdm lock", "pdm sync"),
 }
+TOOLS = {"poetry": "poetry", "poetry 1": "poetry<2", "pdm": "pdm[locked]"}
 
 
 @pytest.fixture
@@ -98,8 +103,13 @@ def installed(team):
 @pytest.mark.parametrize("kind", LOCKS)
 def test_a_lock_follows_a_release_and_a_rollback(team, project, kind):
     name, write, install = (each.replace("URL", team.url) for each in LOCKS[kind])
-    if kind in ("poetry", "pdm"):
-        (team.folder / "bin" / kind).symlink_to(tool(kind.replace("pdm", "pdm[locked]")) / kind)
+    if kind in TOOLS:
+        program = kind.split()[0]
+        (team.folder / "bin" / program).symlink_to(tool(TOOLS[kind]) / program)
+    if kind == "poetry 1":
+        settings, own = team.root / "pyproject.toml", "package-mode = false\n"
+        needs = f'dependencies = {{ python = "~{PYTHON}", demo = "*", other = "*" }}\n'
+        settings.write_text(settings.read_text().replace(own, own + needs))
     team.types(f"{write} && {install}")
     (team.root / "tierwheel.toml").write_text(f'lock = "{name}"\n[[package]]\nsource = "demo"\n')
     lock, check = team.root / name, f"tierwheel check --strict --lock {name}"
@@ -113,6 +123,13 @@ def test_a_lock_follows_a_release_and_a_rollback(team, project, kind):
 
     for command, tier in [("release --step lock", "multi"), ("rollback demo --reason x", "stock")]:
         for printed in printed_commands(team.types(f"tierwheel {command}")):
+            if "hashes" in kind:  # A host whose lock allows no file of the index gets none.
+                other = shutil.copytree(team.root, team.folder / tier, ignore=ONLY_LOCKS)
+                for file in other.iterdir():
+                    file.write_bytes(
+                        re.sub(rb"sha256:\w{8}", b"sha256:00000000", file.read_bytes())
+                    )
+                assert "00000000" in team.types(f"! {printed}", cwd=other).stderr
             team.types(printed)
         assert installed(team) == tier
         team.types(f"uv pip uninstall demo && {install}")
@@ -132,11 +149,33 @@ def test_a_project_that_uses_another_index_is_told_how_to_use_ours(team, project
     settings.write_text(settings.read_text().replace(team.url, team.upstream.url))
     team.types("uv lock")
     (team.root / "tierwheel.toml").write_text('lock = "uv.lock"\n[[package]]\nsource = "demo"\n')
+    project()
+    refusal = team.types("tierwheel release app", exit_code=1, cwd=team.folder).stderr
+    team.types(refusal.partition("run: ")[2], cwd=team.folder)
+    team.types("tierwheel release --step lock --dry-run")
+    assert "other 1.0" in map(str, read_lock(str(team.root / "uv.lock")).packages)
+    team.types("uv sync --locked")
+    assert installed(team) == "multi"
+
+
+def test_an_exclude_newer_leaves_the_lock_as_it_is_until_it_is_lifted_as_told(team, project):
+    def list_as_old(name):
+        page = team.upstream.root / name / "index.html"
+        page.write_text(page.read_text().replace("<a ", '<a data-upload-time="2020-01-01T00:00Z" '))
+
+    settings, limit = team.root / "pyproject.toml", '[tool.uv]\nexclude-newer = "2021-01-01"\n'
+    text = settings.read_text().replace(', "other"', "")
+    settings.write_text(text + limit)
+    list_as_old("demo")
+    team.types("uv lock")
+    (team.root / "tierwheel.toml").write_text('lock = "uv.lock"\n[[package]]\nsource = "demo"\n')
     before = (team.root / "uv.lock").read_bytes()
     project()
     refusal = team.types("tierwheel release --step lock", exit_code=1).stderr
     assert (team.root / "uv.lock").read_bytes() == before
-    team.types(refusal[refusal.index("uv add") :])
+    [(line, again)] = re.findall(r"(exclude-newer-package = {.*}).*run: (.*)", refusal)
+    settings.write_text(text + limit + line)
+    team.types(again)
     team.types("uv sync --locked")
     assert installed(team) == "multi"
 

@@ -11,7 +11,7 @@ import tomllib
 import pytest
 
 from tests.builder.building.channels import lend_toolchain
-from tests.builder.releasing.team import write_package
+from tests.builder.releasing.team import printed_commands, write_package
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
 from tests.support.issuer import rule_for
@@ -20,9 +20,9 @@ from tests.support.servers import create_token, start_index
 pytestmark = [pytest.mark.slow, needs_linux_x86_64, needs_tier("avx2")]
 
 
-def write_project(team, *names, top="", own=()):
+def write_project(team, *names, top="", own=(), sources=""):
     """With a uv.lock. The job states its time, so no verdict rests on a clock."""
-    sources = "".join(f'sources.{name}.path = "{name}"\n' for name in own)
+    sources += "".join(f'sources.{name}.path = "{name}"\n' for name in own)
     (team.root / "pyproject.toml").write_text(
         f'[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.11"\n'
         f"dependencies = {[*names, *own]}\n[tool.uv]\n{sources}"
@@ -151,7 +151,25 @@ def test_in_ci_the_job_that_publishes_runs_no_code_and_the_others_only_read(team
     assert not any("2.0" in name for name in team.hosted("own"))
 
 
-def test_nothing_is_published_if_some_host_could_then_not_install(team, tmp_path):
+def test_a_git_dependency_is_released_by_the_steps_that_each_one_prints(team, tmp_path):
+    repository = write_package(tmp_path / "repository", "own")
+    commit = "git -c user.name=a -c user.email=a@example.com commit -qm first"
+    team.types(f"git init -q && git add . && {commit}", cwd=repository)
+    write_project(team, "own", sources=f'sources.own.git = "{repository.as_uri()}"\n')
+
+    commands = [f"tierwheel release app -o 'my wheels' --index {team.index.url} --step build"]
+    for command in commands:
+        result = team.types(command, cwd=tmp_path, TIERWHEEL_INDEX="")
+        commands += re.findall(r"Next: (.+)", result.stdout)
+        for on_hosts in printed_commands(result):
+            team.types(f"uv venv --allow-existing && {on_hosts}")
+    assert len(commands) == 3
+    assert "own-1.0.tar.gz" in team.hosted("own")
+    team.types(".venv/bin/python -c 'import own; assert own.IS_FOR_A_TIER'")
+    assert team.release()[0] == {"own": "up to date"}
+
+
+def test_nothing_is_published_if_some_host_could_then_not_install(team, issuer, tmp_path):
     team.public("public", "1.0")
     (team.root / "job.py").write_text(
         "import json, public\nprint(json.dumps({'seconds': 1 / public.SPEED, 'result': 1}))"
@@ -160,11 +178,14 @@ def test_nothing_is_published_if_some_host_could_then_not_install(team, tmp_path
     recipe = 'source = "public==1.0"\ntiers = ["baseline", "avx2"]\nbench = "python job.py"\n'
     arm = 'platforms = ["linux-x86_64", "linux-aarch64"]\n'
     (team.root / "tierwheel.toml").write_text(recipe + arm)
-    with start_index(tmp_path / "alone") as alone:
+    with start_index(tmp_path / "alone", "--anonymous-read") as alone:
         assert "aarch64" in team.types("tierwheel release", 1, **alone.env).stderr.splitlines()[-1]
         assert alone.http.get("api/v1/projects").json()["projects"] == []
         (team.root / "tierwheel.toml").write_text(recipe)
-        assert team.release(CC="false", **alone.env)[0] == {"public": "published"}
+        # With a CI job's identity alone, whose token is spent by the time that the lock is read.
+        alone.http.post("api/v1/trust", json=rule_for(issuer.url, projects=["public"]))
+        job = alone.env | issuer.github_env | {"TIERWHEEL_TOKEN": ""}
+        assert team.release(CC="false", **job)[0] == {"public": "published"}
 
 
 def test_the_recipe_of_optimize_builds_from_either_place_and_at_a_later_version(team, tmp_path):

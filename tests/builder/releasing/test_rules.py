@@ -2,7 +2,10 @@
 
 import json
 import shlex
+import shutil
 import sys
+import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,17 +14,21 @@ from hypothesis import strategies as st
 
 from builder.inputs.recipes.loader import load_recipe
 from builder.inputs.recipes.targets import Target
+from builder.inputs.sources.fetch import fetch
 from builder.inputs.sources.tree import Tree
 from builder.project.fetching import Fetcher
 from builder.project.own import changed_since
+from builder.releasing.plan import Row, State, with_project
 from builder.releasing.relocking import Stale, with_hashes
+from builder.releasing.staging import Note, Staged, folder_of
 from builder.toolchain.processes import Runner
 from tests.builder.releasing.team import PYTHON
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
 from tests.support.multi import make_multi
-from tests.support.wheels import make_release, make_sdist, make_wheel
+from tests.support.wheels import make_release, make_sdist, make_wheel, sha256_of
 from tierwheel import cli
+from tierwheel.errors import TierwheelError
 from tierwheel.files import decode
 from tierwheel.locks.model import LockedPackage
 from tierwheel.python.interpreter import Interpreter
@@ -42,11 +49,11 @@ def tierwheel(index, tmp_path, monkeypatch, capsys):
     (tmp_path / "requirements.txt").write_text("demo==1.0\n")
     (tmp_path / "tierwheel.toml").write_text(TOP + DEMO)
 
-    def run(*words, exit_code=0):
-        code = cli.main([*words, "--json"])
+    def run(*words, exit_code=0, as_json=True):
+        code = cli.main([*words, "--json"] if as_json else [*words])
         printed = capsys.readouterr()
         assert code == exit_code, printed
-        return json.loads(printed.out) if printed.out else printed.err
+        return json.loads(printed.out) if printed.out and as_json else printed.err
 
     return run
 
@@ -174,6 +181,8 @@ def test_another_glibc_does_not_bring_a_build_back_and_any_folder_of_the_project
     assert tierwheel("rollback", "demo", "--reason", "x")["lock"]["path"] == "../requirements.txt"
     (tmp_path / "tierwheel.toml").write_text(f'{TOP}glibc = "2.28"\n{DEMO}')
     assert outcome(tierwheel) == "rolled back"
+    hosts = tierwheel("status")["hosts"]
+    assert {host["system"] for host in hosts} == {"glibc 2.28+ x86_64"}
 
 
 def test_each_python_is_told_to_reinstall_its_own_version(tierwheel, index, tmp_path):
@@ -196,21 +205,168 @@ def test_no_gain_holds_only_for_the_tiers_that_were_timed(tierwheel, index, tmp_
         assert outcome(tierwheel, exit_code) == ("missing" if exit_code else "no gain")
 
 
-def test_what_is_not_pinned_comes_from_our_index_first_and_fits_together(
+def pure(folder, name, version, *requires, **more):
+    return make_wheel(folder, name, version, tag="py3-none-any", requires=requires, **more)
+
+
+def fetched(tmp_path):
+    [package], python = load_recipe(tmp_path / "tierwheel.toml"), Interpreter(Path(sys.executable))
+    scratch = Path(tempfile.mkdtemp(dir=tmp_path))
+    wheels = Fetcher(package.project, python, Runner(tmp_path / "log"), scratch).wheels()
+    return {wheel.name.removesuffix("-py3-none-any.whl") for wheel in wheels.values()}
+
+
+@pytest.mark.slow
+def test_pip_resolves_what_is_not_pinned_with_our_index_first_and_no_token(
     tierwheel, index, tmp_path, monkeypatch
 ):
-    def pure(folder, name, version, *requires):
-        return make_wheel(tmp_path / folder, name, version, tag="py3-none-any", requires=requires)
+    ours, public, extra = tmp_path / "ours", tmp_path / "public", "Provides-Extra: more\n"
+    index.upload(pure(ours, "private", "1.0", "shared", "late; extra == 'more'", metadata=extra))
+    needs = ["private[more]", "held; extra == 'all'", "last; extra == 'more'"]
+    pure(public, "demo", "1.0", *needs, metadata=extra)
+    for release in [
+        ("private", "99"),
+        # The newest of each clashes, or needs what no index has, and so pip must go back.
+        ("late", "3", "absent"),
+        ("late", "2", "private>1"),
+        ("late", "1", "shared<2", "demo[more]"),
+        ("last", "1"),
+        ("demo", "2.0"),
+        *((name, version) for name in ("shared", "held") for version in "12"),
+    ]:
+        pure(public, *release)
+    built, seen = pure(tmp_path, "source", "1.0"), tmp_path / "seen"
+    backend = f"""import os, shutil
+open({str(seen)!r}, "w").write(repr(os.environ))
+def build_wheel(folder, *_, **__):
+    return os.path.basename(shutil.copy({str(built)!r}, folder))"""
+    settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    make_sdist(public, "source", files={"backend.py": backend, "pyproject.toml": settings})
+    monkeypatch.setenv("PIP_FIND_LINKS", str(public))
+    (tmp_path / "requirements.txt").write_text("demo[all]==1.0\nsource\n-c held.txt\n")
+    (tmp_path / "held.txt").write_text("held<2\n")
+    expected = "demo-1.0 private-1.0 late-1 shared-1 held-1 last-1 source-1.0"
+    assert fetched(tmp_path) == set(expected.split())
+    assert index.token not in seen.read_text()
 
-    index.upload(pure("ours", "private", "1.0", "shared", "late; extra == 'more'"))
-    for release in [("private", "99"), ("shared", "1"), ("shared", "2"), ("late", "1", "shared<2")]:
-        pure("public", *release)
-    pure("public", "demo", "1.0", "private[more]")
+    # With our index down, a public project could take the private one's place.
+    (tmp_path / "requirements.txt").write_text("private\n")
+    monkeypatch.setenv("PIP_RETRIES", "0")
+    index.stop()
+    with pytest.raises(TierwheelError, match=index.url):
+        fetched(tmp_path)
+
+
+def test_pins_that_override_a_dependency_are_kept(tierwheel, tmp_path, monkeypatch):
+    pure(tmp_path / "public", "demo", "1.0", "shared[more]<2")
+    pure(tmp_path / "public", "shared", "2")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "public"))
-    [package], python = load_recipe(tmp_path / "tierwheel.toml"), Interpreter(Path(sys.executable))
-    wheels = Fetcher(package.project, python, Runner(tmp_path / "log"), tmp_path).wheels()
-    releases = {wheel.name.removesuffix("-py3-none-any.whl") for wheel in wheels}
-    assert releases == {"demo-1.0", "private-1.0", "late-1", "shared-1"}
+    (tmp_path / "requirements.txt").write_text("demo==1.0\nshared==2\n")
+    assert fetched(tmp_path) == {"demo-1.0", "shared-2"}
+
+
+def stage(tmp_path, *files):
+    """As a job that builds would leave it."""
+    row = Row("demo", "1.0", PYTHON, State.BUILT)
+    (folder := folder_of(row, tmp_path / "optimized/release")).mkdir(parents=True)
+    for file in files:
+        shutil.copy(file, folder)
+    Staged(folder, Note("", row)).save()
+
+
+def test_printed_commands_work_from_where_the_recipe_and_the_index_were_named(
+    tierwheel, index, tmp_path, monkeypatch
+):
+    def follow(text):
+        for command in text[text.index("tierwheel ") :].split(" && "):
+            tierwheel(*shlex.split(command)[1:], as_json=False)
+
+    monkeypatch.delenv("TIERWHEEL_INDEX")
+    monkeypatch.chdir(tmp_path.parent)
+    release = ["release", tmp_path.name, "--index", index.url]
+    parts = make_release(tmp_path / "dist")
+    index.upload(parts[0])
+    index.http.post("api/v1/projects/demo/releases/1.0/yank")
+    # A build's own code may leave another project's wheel there.
+    stage(tmp_path, *parts, make_multi(parts), make_wheel(tmp_path, "other"))
+    follow(tierwheel(*release, "--step", "publish", exit_code=1).partition("run: ")[2])
+    [row] = tierwheel(*release, "--step", "publish")["packages"]
+    assert row["outcome"] == "published"
+    assert index.http.get("api/v1/projects").json()["projects"] == ["demo"]
+
+    tierwheel("rollback", "demo", "--reason", "x", "--recipe", *release[1:])
+    [row] = tierwheel(*release, "--dry-run")["packages"]
+    follow(row["reason"])
+    assert tierwheel(*release, "--dry-run")["packages"][0]["outcome"] == "up to date"
+
+
+def test_a_blocked_version_is_not_said_to_be_released(tierwheel, index, tmp_path):
+    tierwheel("block", "demo==1.0", "--reason", "harmful", as_json=False)
+    stage(tmp_path, *make_release(tmp_path / "dist"))
+    assert "harmful" in tierwheel("release", "--step", "publish", exit_code=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements.txt", "-i https://me:secret@other.example/simple\ndemo==1.0"),
+        ("poetry.lock", '[metadata]\n[[package]]\nname = "demo"\nversion = "1.0"'),
+    ],
+)
+def test_a_lock_of_another_index_is_refused_before_any_work(tierwheel, index, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    (tmp_path / "tierwheel.toml").write_text(TOP.replace("requirements.txt", name) + DEMO)
+    for step in ([], ["--step", "build"]):
+        refusal = tierwheel("release", *step, exit_code=1)
+        assert f"{index.url}simple/" in refusal
+        assert "secret" not in refusal
+    assert not (tmp_path / "optimized").exists()
+
+
+def test_hosts_are_told_of_a_rollback_even_if_the_lock_cannot_follow(tierwheel, index, tmp_path):
+    publish(index, tmp_path)
+    [multi] = (tmp_path / "dist").glob("*1multi*")
+    lines = f"-i https://other.example/simple\ndemo==1.0 --hash=sha256:{sha256_of(multi)}"
+    (tmp_path / "requirements.txt").write_text(lines)
+    report = tierwheel("rollback", "demo", "--reason", "x", exit_code=1)
+    assert not report["lock"]["updated"]
+    assert report["on_hosts"].endswith(" demo==1.0")
+
+
+def test_the_command_for_a_python_outside_the_fleet_does_not_pass_for_done(
+    tierwheel, index, tmp_path
+):
+    publish(index, tmp_path)
+    [gap, *_] = tierwheel("status", "--python", "3.99", exit_code=1)["gaps"]
+    assert "3.99" in tierwheel(*shlex.split(gap["command"])[1:], exit_code=2)
+
+
+def test_what_is_staged_is_no_part_of_the_source_of_a_recipe_with_no_lock(tmp_path):
+    (recipe := tmp_path / "tierwheel.toml").write_text('name = "demo"')
+    [package] = with_project(load_recipe(recipe), recipe)
+    before = fetch(package.source, tmp_path.parent / "sources").sha256
+    stage(tmp_path)
+    assert fetch(package.source, tmp_path.parent / "sources").sha256 == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_pylock_that_windows_saved_is_updated_like_any_other(
+    tierwheel, index, tmp_path, encoding
+):
+    stock, lock = make_wheel(tmp_path), tmp_path / "pylock.toml"
+    wheel = f'{{ path = "{stock.name}", hashes.sha256 = "{sha256_of(stock)}" }}'
+    text = '# Café\r\nlock-version = "1.0"\r\n[[packages]]\r\nname = "demo"\r\nversion = "1.0"\r\n'
+    (tmp_path / "tierwheel.toml").write_text(TOP.replace("requirements.txt", lock.name) + DEMO)
+    results = []
+    for each in ("utf-8", encoding):
+        lock.write_bytes(f"{text}wheels = [{wheel}]\r\n".encode(each))
+        if not results:
+            publish(index, tmp_path)
+        assert tierwheel("release", "--step", "lock")["lock"]["updated"]
+        results.append(lock.read_bytes())
+    assert results[0] == results[1]
+    assert results[1].startswith(text.encode())
+    assert "1multi" in tomllib.loads(results[1].decode())["packages"][0]["wheels"][0]["name"]
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,8 @@ def test_three_commands_take_a_service_to_its_fleet_and_back(team, tmp_path):
         assert tiers_in(folder / ".venv") == ["1", "1"]
         assert tiers_in(folder / ".venv", "baseline") == ["0", "0"]
     assert tiers_in(team.root / ".venv") == ["0", "0"]  # The developer's is as it was.
-    assert all("manylinux_2_" in name and "2_34" not in name for name in team.hosted("own")[:-1])
+    wheels = set(team.hosted("own")) - {"own-1.0.tar.gz"}
+    assert all("manylinux_2_" in name and "2_34" not in name for name in wheels)
 
     for python in pythons:
         arm = f"--python-version {python} --python-platform aarch64-manylinux_2_28"

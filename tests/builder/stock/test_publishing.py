@@ -111,8 +111,17 @@ def test_a_wheel_that_has_no_record_is_compared(public, publish, tmp_path, overl
 def test_a_silent_index_is_no_clean_record_but_holds_up_no_private_project(
     publish, tmp_path, monkeypatch
 ):
-    tier = make_wheel(tmp_path, tier="baseline", marker={"source": "demo-1.0.tar.gz"})
+    def tier(name, version="1.0", source=None):
+        marker = {"source": source or f"{name}-{version}.tar.gz", "source_sha256": "0" * 64}
+        return make_wheel(tmp_path, name, version, "baseline", marker=marker)
+
     monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{free_ports(1)[0]}/")
     monkeypatch.setenv("PIP_RETRIES", "0")
-    assert "Connection refused" in publish(tier, exit_code=1)
-    publish(tier, "--no-overlay")
+    # To hide upstream's files, now or earlier, does not show that the project is private.
+    assert "Connection refused" in publish(tier("demo"), "--no-overlay", exit_code=1)
+    publish(tier("demo"), "--no-overlay", "--allow-lacking")
+    publish(tier("demo", "2.0"), exit_code=1)
+    # Its source shows that, and so does an index whose upstream does not have that sdist.
+    publish(tier("own", source="folder"), "--no-overlay")
+    publish(tier("private"))
+    publish(tier("private", "2.0"))

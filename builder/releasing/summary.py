@@ -1,4 +1,4 @@
-"""How `release` and `rollback` end: with the lock, and with what existing hosts must run."""
+"""How `release` and `rollback` end: the lock is updated, and the user is told what is left."""
 
 import os
 import shlex
@@ -7,22 +7,29 @@ from dataclasses import dataclass
 
 from builder.inputs.recipes.model import Project
 from builder.publishing.fleet import hosts_of
-from builder.releasing.relocking import Stale, relock
+from builder.releasing.figure import Figure
+from builder.releasing.plan import Row, State
+from builder.releasing.relocking import Stale, relock, stale_in
 from tierwheel.coverage.gaps import python_of
+from tierwheel.errors import TierwheelError
 from tierwheel.files import decode
 from tierwheel.index.access import IndexAccess
 from tierwheel.index.client import IndexClient
-from tierwheel.locks.model import LockKind
+from tierwheel.locks.model import Lock, LockKind
 from tierwheel.tiers import X86_64
 
 
 @dataclass
-class Ending:
-    project: Project | None = None
+class Summary:
+    project: Project | None
+    rows: Sequence[Row] = ()
+    figure: Figure | None = None
     # The packages that the lock is, or was, behind the index in.
     stale: Sequence[Stale] = ()
     is_updated: bool = False
-    # For the user to run: on the lock, and on each host that has the packages already.
+    lock_failure: str | None = None
+    # For the user to run: the next step, on the lock, and on each host that has the packages.
+    next_command: str | None = None
     lock_command: str | None = None
     host_command: str | None = None
 
@@ -34,28 +41,52 @@ class Ending:
     def behind(self) -> list[str]:
         return sorted({each.locked.project for each in self.stale})
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self.stale or self.having(State.MISSING, State.BUILT))
+
+    def having(self, *outcomes: State) -> list[Row]:
+        return [row for row in self.rows if row.outcome in outcomes]
+
     def lines(self) -> Iterator[str]:
         behind = ", ".join(self.behind)
         if self.is_updated:
             yield f"{self.lock} is updated for {behind}, and no version has moved. Commit it."
         elif behind:
             yield f"{self.lock} is behind the index for {behind}."
-        elif not self.project:
-            yield "No lock is updated. In each project with one, run: tierwheel release --step lock"
         if self.lock_command:
             yield f"To update it, run:\n  {self.lock_command}"
         if self.host_command:
             yield "An existing environment keeps the wheel that it has. To replace that, run there:"
             yield f"  {self.host_command}"
+        if self.next_command:
+            yield f"Next: {self.next_command}"
+        elif not (self.has_work or self.having(State.FAILED) or self.host_command):
+            yield "Nothing to do."
+        if self.figure:
+            yield str(self.figure)
+
+    def raise_failures(self) -> None:
+        failed = self.having(State.FAILED)
+        found = [f"{r.package} {r.version} for Python {r.python}: {r.reason}" for r in failed]
+        if found or self.lock_failure:
+            raise TierwheelError("; ".join(filter(None, [*found, self.lock_failure])))
 
     def to_json(self) -> dict[str, object]:
         lock = {"path": self.lock, "behind": self.behind, "updated": self.is_updated}
         return {"lock": lock | {"command": self.lock_command}, "on_hosts": self.host_command}
 
-    def update_lock(self, client: IndexClient, again: str) -> None:
-        if self.project and self.stale:
-            self.lock_command = relock(self.project, self.stale, client, again)
-            self.is_updated = not self.lock_command
+    def update_lock(
+        self, names: Iterable[str], client: IndexClient, again: str, *, is_dry_run: bool = False
+    ) -> None:
+        """A failure is only noted: the index has changed by now, and hosts must be told."""
+        try:
+            self.stale = list(stale_in(self.project, names, client)) if self.project else ()
+            if self.project and self.stale and not is_dry_run:
+                self.lock_command = relock(self.project, self.stale, client, again)
+                self.is_updated = not self.lock_command
+        except TierwheelError as error:
+            self.lock_failure = str(error)
 
     def tell_hosts(self, changed: Mapping[str, str], access: IndexAccess) -> None:
         """`changed` has a version of each project whose wheels have just changed.
@@ -68,6 +99,8 @@ class Ending:
         installer = ["pip", "install", "--force-reinstall"]
         if self.project and _is_uvs(self.project):
             installer = ["uv", "pip", "install", "--reinstall"]
+        if self.is_updated and self.project and _lends_its_hashes(self.project.lock):
+            installer += ["-c", str(self.lock)]
         words = [*installer, "--no-deps", "--index-url", access.plain_url, *pins]
         self.host_command = shlex.join(words) if pins else None
 
@@ -81,6 +114,12 @@ class Ending:
             for locked in self.project.lock.for_host(host.facts, with_optional=True)
             if locked in named and host.architecture == X86_64
         )
+
+
+def _lends_its_hashes(lock: Lock) -> bool:
+    """As constraints. Those are requirements with no extras, and pip wants a hash for each."""
+    is_fit = all(each.hashes and "[" not in each.line for each in lock.packages)
+    return is_fit and lock.kind is LockKind.REQUIREMENTS
 
 
 def _is_uvs(project: Project) -> bool:
