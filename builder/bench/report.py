@@ -3,15 +3,12 @@
 from builder.bench.variations import describe
 from tierwheel.results import CONFIDENCE, Build, Compared, Results, Timing
 
-NO_ANSWER = (
-    "the command prints and writes nothing that stays the same. "
-    'Have it print what it computed, or a checksum of that, as in {"result": 42}'
-)
 COMPARED_BY = {
     Compared.RESULT: "Answers were compared by the command's `result`.",
     Compared.OUTPUT: "Answers were compared by the command's output and the files that it wrote in "
     "its folder, but for times and what varies from run to run.",
-    Compared.NOTHING: f"No answers were compared: {NO_ANSWER}.",
+    Compared.NOTHING: "No answers were compared: the command prints and writes nothing that stays "
+    'the same. Have it print what it computed, or a checksum of that, as in {"result": 42}.',
 }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from builder.bench.arguments import add_budget_argument, add_tolerance_argument, checked_command
-from builder.bench.report import NO_ANSWER
+from builder.bench.report import COMPARED_BY
 from builder.building.cache import WheelCache
 from builder.cache import add_cache_argument, choose_cache
 from builder.environment import Environment
@@ -178,8 +178,8 @@ def _ending(findings: Findings, output: Output) -> Iterator[str]:
 
 def _name_what_is_open(findings: Findings) -> None:
     """With nothing to show, that is a failure."""
-    if findings.having(Fate.CANDIDATE) and findings.timer.answer.compared is Compared.NOTHING:
-        warn(f"no build could be kept yet: {NO_ANSWER}")
+    if not findings.timer.has_answer:
+        warn(f"{COMPARED_BY[Compared.NOTHING]} Until then, only --math strict is tried.")
     for each in findings.undecided:
         if isinstance(each.obstacle, CommandFailed):
             each.obstacle.show_output()

@@ -54,7 +54,8 @@ def optimize(python: Interpreter, search: Search, budget: Budget, scratch: Path)
     findings = Findings(timer, sampled, prospects, search.is_dry_run)
     builder = Builder(timer, [package.pin for package in packages], search.cache, scratch)
     own_tier = highest(filter(host_tier().runs, BUILT_TIERS))
-    tuner = Tuner(timer, builder, budget, own_tier, search.ceiling, output.notes)
+    ceiling = search.ceiling if timer.has_answer else Tuning()
+    tuner = Tuner(timer, builder, budget, own_tier, ceiling, output.notes)
     try:
         for prospect in prospects:
             with settling(prospect), budget.leaving(0):
@@ -91,7 +92,6 @@ def _search(findings: Findings, tuner: Tuner, output: Output) -> None:
     findings.budget_advice = job.budget_advice if timer.is_long else None
     if findings.is_dry_run:
         return
-    timer.require_answer()
     if findings.budget_advice:
         warn(findings.budget_advice)
     for prospect in job.candidates:

@@ -9,7 +9,6 @@ from statistics import median
 
 from builder.bench.answers import RightAnswer
 from builder.bench.readings import Reading, read
-from builder.bench.report import NO_ANSWER
 from builder.bench.rounds import Rounds
 from builder.bench.speedups import FEWEST_ROUNDS, MIN_ROUNDS, SMALLEST_DIFFERENCE, is_precise
 from builder.environment import Environment
@@ -106,14 +105,11 @@ class Timer:
         """Raises for wheels that must not be kept, however fast they are."""
         if found := self.answer.difference(read(self.workload.time(wheels))):
             raise WrongAnswer(f"it changes the result: {found}")
-        self.require_answer()
 
-    def require_answer(self) -> None:
-        """Even under strict arithmetic, code with undefined behaviour can give another."""
-        if self.answer.compared is Compared.NOTHING:
-            raise CommandFailed(
-                f"nothing could show that a build gives the same answer: {NO_ANSWER}"
-            )
+    @property
+    def has_answer(self) -> bool:
+        """Without one, nothing would show that a liberty does no harm."""
+        return self.answer.compared is not Compared.NOTHING
 
     def race(
         self, builds: Mapping[str, Wheels], seconds: float, eligible: Sequence[str] = ()

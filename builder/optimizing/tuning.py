@@ -144,9 +144,13 @@ class Tuner:
                 self._race(prospect, strict, [loose], self.budget.left)
             except WrongAnswer as error:
                 loose.fault = error
-        return loose if loose.is_faster and self._is_safe(prospect, loose) else strict
+        # Only now has it shown whether the output holds an answer.
+        has_won = loose.is_faster and self.timer.has_answer
+        return loose if has_won and self._is_safe(prospect, loose) else strict
 
     def _liberties(self, plain: Trial) -> Iterator[Tuning]:
+        if not self.timer.has_answer:
+            return
         if plain.wraps:
             yield Tuning(assumes_no_overflow=True)
         if self.ceiling.math is not Math.STRICT:

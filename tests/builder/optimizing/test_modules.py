@@ -97,7 +97,7 @@ def test_a_build_that_cannot_fit_the_budget_is_not_begun(application):
     huge = SOURCE.read_text() + '__asm__(".text; .fill 30000000, 1, 0x90");'
     application.publish(application.project("huge", source=huge), with_wheel=True)
     application.install("huge")
-    application.write("load('huge').burn(100), print(1)")
+    application.write("load('huge').burn(100)")
     result = optimize("--budget", "30s", "--json", check=False)
     assert (result.returncode, json.loads(result.stdout)["packages"][0]["outcome"]) == (
         1,

@@ -117,7 +117,7 @@ def test_a_build_that_would_overrun_the_budget_is_ended_and_the_next_gets_its_tu
     (application.folder / "requirements.txt").write_bytes(
         b"\xef\xbb\xbfslow\r\n\r\nSlower==1.0\r\n"
     )
-    application.write('load("slower").burn(80), load("slow").burn(40), print(1)')
+    application.write('load("slower").burn(80), load("slow").burn(40)')
     options = ["-r", "requirements.txt", "--budget", "40s"]
     result = tierwheel("optimize", "--command", "python app.py", *options, timeout=300, check=False)
     assert result.returncode == 1
@@ -167,13 +167,6 @@ def kept_with(*options):
     return report["speedup"], entry["math"], report["compared"]
 
 
-def test_nothing_is_built_for_a_command_with_no_answer(sums, tmp_path):
-    sums("2 - s.is_for_a_tier()", answer="")
-    assert json.loads(optimize("--dry-run", "--json").stdout)["compared"] == "nothing"
-    assert optimize(check=False).returncode == 1
-    assert not list(tmp_path.glob("cache/**/*.whl"))
-
-
 def test_a_build_that_writes_another_file_is_not_kept(sums):
     writing = "print('done'); open('out.csv', 'w').write(str(s.is_for_a_tier()))"
     sums("2 - s.is_for_a_tier()", answer=writing)
@@ -184,15 +177,16 @@ def test_a_build_that_writes_another_file_is_not_kept(sums):
 
 def test_math_is_a_ceiling_and_a_winner_stays_until_a_better_one_comes(sums, tmp_path):
     output, seconds = tmp_path / "optimized", "8 - 4 * s.is_for_a_tier() - 2 * s.is_fused()"
-    sums(seconds)
-    assert kept_with() == (2, "strict", "output")
+    sums(seconds, answer="")
+    assert kept_with("--math", "relaxed") == (2, "strict", "nothing")
+    assert "No answers were compared" in (output / "report.html").read_text()
     with (output / "tierwheel.toml").open("a") as recipe:
         recipe.write("requires = []  # Mine.\n")
     (output / "dist/notes.txt").write_text("mine")
     first = files_in(output)
 
     # It fails as soon as a rebuilt wheel is in place.
-    sums(seconds, answer="assert not s.is_for_a_tier(), 'the database is busy'; print(7)")
+    sums(seconds, answer="assert not s.is_for_a_tier(), 'the database is busy'")
     failed = optimize(check=False)
     assert failed.returncode == 1
     assert "the database is busy" in failed.stderr
