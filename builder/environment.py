@@ -129,8 +129,8 @@ class Environment:
 
     def has_program_for(self, command: str) -> bool:
         """Whether it names a compiled program from a wheel, which starts no Python."""
-        programs = (each for each in self.python.parent.iterdir() if not each.is_symlink())
-        return any(program.name in command.split() for program in programs)
+        named = (each for each in self.python.parent.iterdir() if each.name in command.split())
+        return any(not each.is_symlink() and b"\0" in each.read_bytes() for each in named)
 
     def at_start_up(self, name: str, code: str) -> None:
         """Its Python then runs `code` before anything else."""

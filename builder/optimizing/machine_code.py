@@ -6,12 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from builder.building.portability.contents import binaries_in, code_digest
-from builder.elf import Elf, read_elf
+from builder.building.portability.contents import code_digests
+from builder.elf import Elf
 from builder.inputs.sources.tree import Tree
-from tierwheel.wheels.archive import open_archive
 from tierwheel.wheels.reader import read_wheel
 
 # Of a binary's time, or of all the places in it.
@@ -26,10 +24,7 @@ _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pxd", ".pyx")
 def rebuilt_code(wheel: Path) -> dict[str, str]:
     """The digest of the instructions in each binary that is not the stock wheel's."""
     marker = read_wheel(wheel).marker
-    with open_archive(wheel) as archive, TemporaryDirectory() as scratch:
-        names = marker.rebuilt if marker and marker.rebuilt else binaries_in(wheel)
-        files = {name: read_elf(Path(archive.extract(name, scratch))) for name in names}
-        return {name: code_digest(elf) for name, elf in files.items() if elf}
+    return code_digests(wheel, marker.rebuilt if marker else ())
 
 
 def has_avx_code(elf: Elf, samples: Mapping[int, float]) -> bool:

@@ -1,6 +1,7 @@
 """The runner, the environment and the workload, which every command of the builder goes through."""
 
 import os
+import shutil
 import sys
 
 import psutil
@@ -10,7 +11,7 @@ from builder.environment import Environment
 from builder.toolchain import processes
 from builder.toolchain.interpreters import find_interpreter
 from builder.toolchain.processes import CommandFailed, OutOfSpace, Runner, TimedOut
-from builder.workload import Workload
+from builder.workload import WheelsUnused, Workload
 from tests.support.programs import run
 from tests.support.wheels import make_wheel
 from tierwheel.python.finding import find_python
@@ -40,6 +41,14 @@ def test_a_command_that_prints_without_end_is_stopped(environment, monkeypatch):
     chatty = "while :; do seq 1000; sleep 0.1; done"
     with pytest.raises(CommandFailed, match="printed more than"):
         Workload(chatty, environment.folder, environment, 60, "--timeout").time(())
+
+
+def test_only_a_compiled_program_may_do_without_the_environments_python(environment):
+    shutil.copy(shutil.which("true"), environment.python.with_name("compiled"))
+    environment.python.with_name("script").write_text("#!/usr/bin/env python\n")
+    Workload("compiled", environment.folder, environment, 60, "--timeout").time(())
+    with pytest.raises(WheelsUnused):
+        Workload("echo script", environment.folder, environment, 60, "--timeout").time(())
 
 
 def test_a_full_disk_is_not_the_commands_fault(environment, monkeypatch):

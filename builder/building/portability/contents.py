@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,9 +62,9 @@ def modules_in(wheel: Path) -> dict[str, str]:
 
 
 @contextmanager
-def elf_files(wheel: Path) -> Iterator[dict[str, Elf]]:
+def elf_files(wheel: Path, only: Sequence[str] = ()) -> Iterator[dict[str, Elf]]:
     """Unpacked. A package's test data may be ELF in name only, and is left out."""
-    names = [name for name, kind in binaries_in(wheel).items() if kind == "ELF"]
+    names = only or [name for name, kind in binaries_in(wheel).items() if kind == "ELF"]
     with TemporaryDirectory(dir=wheel.parent) as scratch:
         with open_archive(wheel) as archive:
             paths = {name: Path(archive.extract(name, scratch)) for name in names}
@@ -76,8 +76,8 @@ def code_digest(elf: Elf) -> str:
     return hashlib.sha256(elf.data(".text")).hexdigest()
 
 
-def code_digests(wheel: Path) -> dict[str, str]:
-    with elf_files(wheel) as files:
+def code_digests(wheel: Path, only: Sequence[str] = ()) -> dict[str, str]:
+    with elf_files(wheel, only) as files:
         return {name: code_digest(elf) for name, elf in files.items()}
 
 
