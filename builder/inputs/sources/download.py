@@ -63,6 +63,13 @@ class PipIndexes:
             files = self.matching(Requirement(locked.requirement), index and _as_url(index))
             if any(map(locked.allows, files)):
                 return files
+            # Elsewhere that name may be a stranger's, which only a hash would show.
+            is_unsafe = ours and index == ours and not (locked.hashes or self.failures)
+            if is_unsafe and self.matching(Requirement(locked.project), ours):
+                raise TierwheelError(
+                    f"{ours} has {locked.name}, but not {locked.requirement}. Publish that "
+                    "version, or if it is public, give the index an --upstream and an overlay"
+                )
             if self.failures:
                 break
         cause = f"cannot be told ({self.failures[0]})" if self.failures else "is not known"

@@ -249,6 +249,10 @@ def build_wheel(folder, *_, **__):
     assert fetched(tmp_path) == set(expected.split())
     assert index.token not in seen.read_text()
 
+    (tmp_path / "requirements.txt").write_text("private==99\n")
+    with pytest.raises(TierwheelError, match=index.url):
+        fetched(tmp_path)
+
     # With our index down, a public project could take the private one's place.
     (tmp_path / "requirements.txt").write_text("private\n")
     monkeypatch.setenv("PIP_RETRIES", "0")
