@@ -61,10 +61,17 @@ class RightAnswer:
                 "Seed its random numbers, or raise --tolerance",
                 reading.run.tail,
             )
+        # What is steady in a file that only grows was written by an earlier run.
+        earlier = self._first.files
+        grown = {
+            path
+            for path, content in reading.files.items()
+            if path in earlier and content != earlier[path] and content.startswith(earlier[path])
+        }
         self._steady = {
             source: self._in_common(source, sources[source])
             for source in self._steady
-            if source in sources
+            if source in sources and source not in grown
         }
 
     def difference(self, reading: Reading) -> str | None:

@@ -2,10 +2,11 @@
 
 import functools
 import platform
+import re
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -78,7 +79,11 @@ def measure(benchmark: Benchmark, options: BenchOptions) -> Results:
             values = {"python": [str(environment.python)], "recipe": [str(folder)], "tier": [name]}
             serve = recipe.serve and fill_command(recipe.serve, values, host)
             filled = workload.doing(fill_command(benchmark.command, values, host), serve)
-            return read(filled.time([wheels[name].path], dict(setting)))
+            reading = read(filled.time([wheels[name].path], dict(setting)))
+            if "{tier}" not in benchmark.command:
+                return reading
+            files = {re.sub("|".join(wheels), "{tier}", k): v for k, v in reading.files.items()}
+            return replace(reading, files=files)
 
         first = next(iter(wheels))
         answers = {

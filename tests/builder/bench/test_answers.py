@@ -87,6 +87,18 @@ def test_a_written_file_is_compared_in_the_same_way(stock, right, wrong, tmp_pat
     assert answer.compared == "output"
 
 
+def test_a_file_that_is_appended_to_is_no_answer(tmp_path):
+    def appending():
+        with (tmp_path / "log").open("a") as log:
+            log.write("sum 7\n")
+        return read(Run(2, b"", written=lambda: [tmp_path / "log"]))
+
+    answer = RightAnswer("stock", appending, 1e-5)
+    answer.learn(appending())
+    assert answer.difference(appending()) is None
+    assert answer.compared == "nothing"
+
+
 def test_a_result_alone_counts_where_there_is_one():
     answer = answer_from('note 1\n{"result": 7}')
     assert answer.compared == "result"

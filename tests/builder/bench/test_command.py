@@ -287,3 +287,11 @@ def test_an_index_that_refuses_is_not_taken_for_one_with_no_stock_wheel(dist, mo
         message = refusal("bench", dist, "--command", ANY_TIME, env={"PIP_INDEX_URL": url})
     assert "cannot download the stock wheel" in message
     assert "answered 403" in message
+
+
+def test_a_file_that_is_named_for_its_tier_is_compared_with_the_others(dist):
+    make_release(dist, tiers=TIERS)
+    command = START + "echo {} > out-{{tier}}.csv; echo '{{\"seconds\": 1}}'"
+    bench("--command", command.format("7"))
+    assert saved(dist)["compared"] == "output"
+    assert bench("--command", command.format("{tier}"), check=False).returncode == 1
