@@ -15,6 +15,7 @@ import psutil
 from builder.toolchain.processes import Runner
 from builder.toolchain.servers import is_working
 from builder.workload import Run, Workload
+from tierwheel.console import warn
 from tierwheel.errors import TierwheelError
 
 # As in sampler.c.
@@ -23,6 +24,9 @@ _HEADER, _REGION, _SAMPLE = map(struct.Struct, ("=II", "=QQQ1000s", "=IIQ"))
 _REGIONS, _LEFT_OUT = 1024, 2**64 - 1
 
 _GLANCE_SECONDS = 0.05
+# A command that is idle for this many glances is told of --serve.
+_IDLE_GLANCES = 100
+_IDLE = "the command is idle. If it is a server, give it as --serve, and its load as --command"
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def profile(workload: Workload, sampler: Path) -> Profile:
         periods.update(_periods_in(folder))
 
     # The loader splits LD_PRELOAD at spaces and colons, which a temporary folder may hold.
-    with sampler.open("rb") as file, _glancing() as was_working:
+    with sampler.open("rb") as file, _glancing(workload) as was_working:
         preload = f"/proc/{os.getpid()}/fd/{file.fileno()} {os.environ.get('LD_PRELOAD', '')}"
         variables = {"LD_PRELOAD": preload.strip(), "TIERWHEEL_SAMPLES": str(folder)}
         run = workload.time((), variables, under_load)
@@ -86,15 +90,19 @@ def profile(workload: Workload, sampler: Path) -> Profile:
 
 
 @contextmanager
-def _glancing() -> Iterator[list[bool]]:
+def _glancing(workload: Workload) -> Iterator[list[bool]]:
     """Notes, many times a second, whether any process that we started has work to do."""
     found: list[bool] = []
     done = threading.Event()
 
     def glance() -> None:
+        may_tell = not workload.serve
         while not done.wait(_GLANCE_SECONDS):
             if started := psutil.Process().children(recursive=True):
                 found.append(any(map(is_working, started)))
+            if may_tell and found[-_IDLE_GLANCES:].count(False) > 0.9 * _IDLE_GLANCES:
+                warn(_IDLE)
+                may_tell = False
 
     threading.Thread(target=glance, daemon=True).start()
     try:

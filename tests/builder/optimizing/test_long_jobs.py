@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 import sys
 import sysconfig
 
@@ -10,7 +11,7 @@ import pytest
 
 from tests.client_plugin.environments import needs_linux_x86_64
 from tests.support.cpus import needs_tier
-from tests.support.programs import program, refusal, run, tierwheel
+from tests.support.programs import TIERWHEEL, program, refusal, run, tierwheel
 from tests.support.services import SERVERS, load_of, write_service
 from tierwheel.cpu.probes import host_tier
 
@@ -128,6 +129,15 @@ def test_a_command_that_mostly_waits_is_pointed_to_serve(application, tmp_path):
     assert "--serve" in answer.stderr.splitlines()[-1]
     page = (tmp_path / "optimized/report.html").read_text()
     assert "Nothing would gain" not in answer.stdout + page
+
+
+def test_a_command_that_waits_for_ever_is_pointed_to_serve_while_it_runs(application):
+    application.write("print(1)", pause=600)
+    command = [*TIERWHEEL, "optimize", "--python", ".venv", "--command", "python app.py"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as optimizing:
+        is_told = any("--serve" in line for line in optimizing.stderr)
+        assert (is_told, optimizing.poll()) == (True, None)
+        optimizing.terminate()
 
 
 @pytest.mark.parametrize(
