@@ -63,15 +63,24 @@ class Fetcher:
         if is_complete or not (wanted := list(left_open(asked, fixed, self.python.markers))):
             return fixed
         environment = Environment.create(self.python, self.scratch / "pip", self.runner)
-        more = resolve(wanted, lock.constraints, partial(self._for_pip, fixed), environment)
+        pins = [f"{name}=={FileName.parse(path.name).version}" for name, path in fixed.items()]
+        constraints = [*lock.constraints, *pins]
+        more = resolve(wanted, constraints, partial(self._for_pip, fixed), environment)
         return {FileName.parse(path.name).project: path for path in more} | fixed
 
     def _for_pip(self, fixed: Mapping[str, Path], path: str) -> Path:
-        """A page or a file. A pinned project has its one wheel."""
+        """A page or a file. A pinned version has its one wheel."""
         project, _, filename = path.partition("/")
+        pinned = fixed.get(project)
+        if pinned and filename == pinned.name:
+            return pinned
         if filename:
-            return fixed.get(project) or downloaded(self._listed[filename], self._indexes)
-        names = [fixed[project].name] if project in fixed else self._list(project)
+            return downloaded(self._listed[filename], self._indexes)
+        is_indexed = any(not each.source for each in self.project.lock.named(project))
+        names = self._list(project) if is_indexed or not pinned else []
+        if pinned:  # An sdist may need another version to build.
+            version = FileName.parse(pinned.name).version
+            names = [pinned.name, *(n for n in names if self._listed[n].name.version != version)]
         page = self.scratch / "page.html"
         page.write_text("".join(f'<a href="{quote(name)}"></a>' for name in names))
         return page

@@ -81,7 +81,10 @@ def require_our_index(project: Project, names: Iterable[str], client: IndexClien
             way_out = f"Name {url} in its place, and lock again"
             if lock.kind is LockKind.UV:
                 add = ["uv", "add", "--no-sync", "--default-index", url, "-r", os.devnull]
-                way_out = f"To make ours the project's, run: {_beside(lock, shlex.join(add))}"
+                way_out = (
+                    "If the index needs a token, put one in netrc for uv. To make it the project's "
+                    f"index, run: {_beside(lock, shlex.join(add))}"
+                )
             raise TierwheelError(
                 f"{lock.path.name} takes {locked.name} from {index}, so its hosts would not get "
                 f"this index's wheels. {way_out}"

@@ -61,16 +61,20 @@ class Summary:
             yield f"  {self.host_command}"
         if self.next_command:
             yield f"Next: {self.next_command}"
-        elif not (self.has_work or self.having(State.FAILED) or self.host_command):
+        elif not (self.has_work or self.failures or self.host_command):
             yield "Nothing to do."
         if self.figure:
             yield str(self.figure)
 
-    def raise_failures(self) -> None:
+    @property
+    def failures(self) -> list[str]:
         failed = self.having(State.FAILED)
         found = [f"{r.package} {r.version} for Python {r.python}: {r.reason}" for r in failed]
-        if found or self.lock_failure:
-            raise TierwheelError("; ".join(filter(None, [*found, self.lock_failure])))
+        return [*found, self.lock_failure] if self.lock_failure else found
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            raise TierwheelError("; ".join(self.failures))
 
     def to_json(self) -> dict[str, object]:
         lock = {"path": self.lock, "behind": self.behind, "updated": self.is_updated}

@@ -17,6 +17,7 @@ from tierwheel.errors import TierwheelError
 from tierwheel.http.credentials import keyring_login
 from tierwheel.http.network import Network
 from tierwheel.http.session import Answer, NoAnswer, Request, Session, basic
+from tierwheel.index.client import IndexClient
 from tierwheel.index.options import index_in_settings
 from tierwheel.index.pages import ACCEPT, link_to, read_page
 from tierwheel.locks.model import LockedPackage
@@ -64,11 +65,10 @@ class PipIndexes:
             if any(map(locked.allows, files)):
                 return files
             # Elsewhere that name may be a stranger's, which only a hash would show.
-            is_unsafe = ours and index == ours and not (locked.hashes or self.failures)
-            if is_unsafe and self.matching(Requirement(locked.project), ours):
+            if index == ours and not (locked.hashes or self.failures) and self._is_ours(locked):
                 raise TierwheelError(
-                    f"{ours} has {locked.name}, but not {locked.requirement}. Publish that "
-                    "version, or if it is public, give the index an --upstream and an overlay"
+                    f"{ours} hosts {locked.name}, but not {locked.requirement}. Publish that "
+                    f"version, or if the project is public, run: tierwheel overlay {locked.project}"
                 )
             if self.failures:
                 break
@@ -96,6 +96,14 @@ class PipIndexes:
         except NoAnswer as error:
             raise TierwheelError(f"cannot download {link['url']} ({error})") from error
         return path
+
+    def _is_ours(self, locked: LockedPackage) -> bool:
+        if not self._ours:
+            return False
+        project = IndexClient(self._ours, Network.from_settings(self.settings)).published(
+            locked.project
+        )
+        return bool(project.files) and not project.overlay
 
     def _pages_of(self, project: str) -> Iterator[str]:
         if not is_on(self.settings.get("no-index")):

@@ -21,6 +21,7 @@ from builder.project.own import changed_since
 from builder.releasing.plan import Row, State, with_project
 from builder.releasing.relocking import Stale, with_hashes
 from builder.releasing.staging import Note, Staged, folder_of
+from builder.releasing.summary import Summary
 from builder.toolchain.processes import Runner
 from tests.builder.releasing.team import PYTHON
 from tests.client_plugin.environments import needs_linux_x86_64
@@ -240,7 +241,9 @@ def test_pip_resolves_what_is_not_pinned_with_our_index_first_and_no_token(
 open({str(seen)!r}, "w").write(repr(os.environ))
 def build_wheel(folder, *_, **__):
     return os.path.basename(shutil.copy({str(built)!r}, folder))"""
-    settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    settings = (
+        '[build-system]\nrequires = ["demo>1"]\nbuild-backend = "backend"\nbackend-path = ["."]'
+    )
     make_sdist(public, "source", files={"backend.py": backend, "pyproject.toml": settings})
     monkeypatch.setenv("PIP_FIND_LINKS", str(public))
     (tmp_path / "requirements.txt").write_text("demo[all]==1.0\nsource\n-c held.txt\n")
@@ -250,8 +253,10 @@ def build_wheel(folder, *_, **__):
     assert index.token not in seen.read_text()
 
     (tmp_path / "requirements.txt").write_text("private==99\n")
-    with pytest.raises(TierwheelError, match=index.url):
+    with pytest.raises(TierwheelError, match=index.url) as refusal:
         fetched(tmp_path)
+    assert cli.main(str(refusal.value).rpartition(": tierwheel ")[2].split()) == 0
+    assert fetched(tmp_path) == {"private-99"}
 
     # With our index down, a public project could take the private one's place.
     (tmp_path / "requirements.txt").write_text("private\n")
@@ -393,3 +398,8 @@ def test_a_change_to_published_code_is_seen(tmp_path, name, text, is_changed):
     for each, content in (files | {name: text}).items():
         (tmp_path / "tree" / each).write_bytes(content.encode())
     assert changed_since(sdist, Tree(tmp_path / "tree"), ".") == [name] * is_changed
+
+
+def test_a_lock_that_could_not_be_judged_gets_no_all_clear():
+    assert list(Summary(None).lines())
+    assert not list(Summary(None, lock_failure="the index is down").lines())
