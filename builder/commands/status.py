@@ -17,7 +17,7 @@ from builder.inputs.sources.locations import Download
 from builder.publishing.fleet import platforms_of, this_platform
 from builder.publishing.remedies import remedy
 from builder.toolchain.interpreters import find_interpreter, version_of
-from tierwheel.console import CommandParser, print_json, print_table, printable
+from tierwheel.console import CommandParser, print_json, print_table, printable, warn
 from tierwheel.coverage.gaps import Fleet, FleetSurvey, Standing, python_of
 from tierwheel.coverage.needs import LockedNeeds, Needs
 from tierwheel.errors import UsageError
@@ -66,6 +66,8 @@ def main(argv: list[str]) -> int:
             }
             for gap in dict.fromkeys(filter(None, found))
         ]
+    if gaps and project and args.glibc not in (None, project.settings.glibc):
+        warn(f'`release` builds for the recipe\'s fleet. First set glibc = "{args.glibc}" there')
     if isinstance(needs, LockedNeeds) or not args.json:
         hosts = [host for host in hosts if not _is_plain_python(host)]
     if args.json:
