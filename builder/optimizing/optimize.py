@@ -32,6 +32,9 @@ from tierwheel.cpu.probes import host_tier
 from tierwheel.python.interpreter import Interpreter
 from tierwheel.tiers import highest
 
+# Of a server's CPU time, to profile.
+_SERVER_SECONDS = 2
+
 
 @dataclass(frozen=True)
 class Search:
@@ -82,8 +85,10 @@ def _profile(
     except WheelsUnused as error:
         raise error if workload.serve else WheelsUnused(f"{error}. {SERVE_ADVICE}") from None
     timer = Timer(workload, search.train, python, search.tolerance, sampled.run)
+    # The kernel samples at its ticks, which a server's short bursts of work often miss.
+    runs = math.ceil(_SERVER_SECONDS / max(sampled.cpu_seconds, 0.4)) if workload.serve else 1
     # In a short job's first run, compiling bytecode weighs too much.
-    return timer, sampled if timer.is_long else profile(timer.workload, sampler)
+    return timer, sampled if timer.is_long else profile(timer.workload, sampler, runs)
 
 
 def _search(findings: Findings, tuner: Tuner, output: Output) -> None:

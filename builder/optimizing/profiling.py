@@ -7,8 +7,9 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 
@@ -55,8 +56,17 @@ def build_sampler(scratch: Path) -> Path:
     return library
 
 
-def profile(workload: Workload, sampler: Path) -> Profile:
-    """Runs it once, as it is installed."""
+def profile(workload: Workload, sampler: Path, runs: int = 1) -> Profile:
+    """The mean of that many runs, as it is installed."""
+    found = [_profile_once(workload, sampler) for _ in range(runs)]
+    samples = defaultdict[str, dict[int, float]](lambda: defaultdict(float))
+    for path, seconds_at in (item for each in found for item in each.samples.items()):
+        for offset, seconds in seconds_at.items():
+            samples[path][offset] += seconds / runs
+    return replace(found[-1], samples=samples, cpu_seconds=fmean(f.cpu_seconds for f in found))
+
+
+def _profile_once(workload: Workload, sampler: Path) -> Profile:
     (folder := sampler.with_name("samples")).mkdir()
     folder.with_suffix(".imports").write_text("")
     periods: Counter[tuple[str, int]] = Counter()

@@ -154,6 +154,8 @@ class Timer:
         def run(name: str, _: object) -> Reading:
             if self.is_long:
                 progress(f"round {rounds.count + 1}: {name}")
+            elif name == rounds.names[0] and rounds.count in checkpoints:
+                progress(f"{rounds.count} rounds leave it unclear, so there are more")
             return read(self.workload.time(builds[name]))
 
         rounds = Rounds(list(builds), {(): self.answer}, run)
