@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from builder.inputs.recipes.targets import LINUX, Target
 from builder.inputs.sources.locations import Download
 from builder.publishing.fleet import platforms_of, this_platform
 from builder.publishing.remedies import remedy
+from builder.releasing.relocking import stale_in
 from builder.toolchain.interpreters import find_interpreter, version_of
 from tierwheel.console import CommandParser, print_json, print_table, printable, warn
-from tierwheel.coverage.gaps import Fleet, FleetSurvey, Standing, python_of
+from tierwheel.coverage.gaps import Fleet, FleetSurvey, Gap, Problem, Standing, python_of
 from tierwheel.coverage.needs import LockedNeeds, Needs
 from tierwheel.errors import UsageError
 from tierwheel.files import read_saved
@@ -55,6 +56,8 @@ def main(argv: list[str]) -> int:
         hosts += [_as_json(name, standing) for standing in standings]
         hidden = _hidden(client, name) if published.files and not published.overlay else []
         found = [survey.hiding(hidden), *(standing.gap for standing in standings)]
+        if project and package and not args.requirement:
+            found += _withdrawn_in(project, name, client)
         place = (str(recipe), package) if package else None
         gaps += [
             {
@@ -75,6 +78,14 @@ def main(argv: list[str]) -> int:
     else:
         _print(hosts, gaps)
     return int(bool(gaps))
+
+
+def _withdrawn_in(project: Project, name: str, client: IndexClient) -> Iterator[Gap]:
+    """No page lists such a file, but a lock goes to it directly."""
+    for stale in stale_in(project, [name], client):
+        for file in stale.withdrawn[:1]:
+            message = f"{project.lock.path.name} still has the withdrawn {file.filename}"
+            yield Gap(Problem.OLD_LOCK, file.name.version, message)
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

@@ -342,6 +342,20 @@ def test_hosts_are_told_of_a_rollback_even_if_the_lock_cannot_follow(tierwheel, 
     assert report["on_hosts"].endswith(" demo==1.0")
 
 
+def test_status_does_not_pass_a_lock_that_still_has_a_withdrawn_wheel(tierwheel, index, tmp_path):
+    publish(index, tmp_path)
+    index.upload(stock := make_wheel(tmp_path / "stock"))
+    files = [*(tmp_path / "dist").glob("*1multi*"), stock]
+    lock = "demo==1.0" + "".join(f" --hash=sha256:{sha256_of(file)}" for file in files)
+    (tmp_path / "requirements.txt").write_text(lock)
+    tierwheel("rollback", "demo", "--reason", "x")
+    assert not tierwheel("status")["gaps"]
+    (tmp_path / "requirements.txt").write_text(lock)
+    [gap] = tierwheel("status", exit_code=1)["gaps"]
+    tierwheel(*shlex.split(gap["command"])[1:])
+    assert not tierwheel("status")["gaps"]
+
+
 def test_the_command_for_a_python_outside_the_fleet_does_not_pass_for_done(
     tierwheel, index, tmp_path
 ):
