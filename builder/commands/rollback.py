@@ -57,6 +57,11 @@ def main(argv: list[str]) -> int:
         if not project:
             print(f"No lock is updated. In each project with one, run: {again}")
         print(printable("\n".join(summary.lines())))
+        if not args.undo:
+            print(
+                "An old lock can still get it from an installer's cache. To prevent that, run "
+                f"`uv cache clean {args.name}` or `pip cache purge` there."
+            )
     summary.raise_failures()
     return 0
 

@@ -1,5 +1,6 @@
 """Publishes files: checks them all, then sends each project's as one commit."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -70,7 +71,8 @@ def check_token(client: IndexClient, files: Sequence[LocalFile]) -> None:
     if token["scope"] == "read":
         raise TierwheelError(
             f"the token {token['name']} can only read. "
-            "Make one with: tierwheel token create NAME --scope publish"
+            "An admin makes one with: tierwheel token create NAME --scope publish "
+            f"--index {shlex.quote(client.access.root)}"
         )
     for file in files:
         if file.path.stat().st_size > token["max_file_size"]:

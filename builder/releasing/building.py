@@ -27,6 +27,7 @@ from builder.saved_results import save
 from builder.toolchain.interpreters import NoInterpreter, find_interpreter
 from builder.toolchain.processes import CommandFailed, Runner
 from builder.workload import PORT
+from tierwheel.arithmetic import Math
 from tierwheel.console import progress
 from tierwheel.errors import TierwheelError
 from tierwheel.index.client import IndexClient
@@ -63,7 +64,8 @@ class Workshop:
         for python in dict.fromkeys(need.python for need in built):
             new = {need: staged[need] for need in built if need.python == python}
             try:
-                self._time_together([need for need in needs if need.python == python], new)
+                has_figure = any(each.note.figure for each in staged.values())
+                self._time_together([n for n in needs if n.python == python], new, has_figure)
             except TierwheelError as error:
                 failure = f"with all the wheels together, {_shown(error)}"
                 for need in new:
@@ -97,6 +99,12 @@ class Workshop:
         if untimed and set(need.runnable) <= {BASELINE.name}:
             raise TierwheelError(f"this CPU cannot time {untimed[0]}. Use a machine that can")
         timer, package = self._timer(need), need.package.with_changes({"multi": True})
+        settings = need.jobs[0].settings
+        if not timer.has_answer and (settings.assume_no_overflow or settings.math != Math.STRICT):
+            raise TierwheelError(
+                "`bench` gives no answer, so nothing would show that 'math' or "
+                "'assume-no-overflow' does no harm. Have it print a checksum of its work"
+            )
         pipeline = Pipeline(BuildOptions(folder, self.cache, rebuild=need.rebuild))
         outcomes = pipeline.run([replace(job, package=package) for job in need.jobs])
         files = collect(map(_wheel_of, outcomes))
@@ -116,8 +124,10 @@ class Workshop:
             return need.row(State.NO_GAIN, need.with_what_hosts_get(found)), declined
         save(timed.results, folder)
         notes, multi = [found], next(combine_built(pipeline, outcomes), None)
-        if multi and multi.error and need.jobs[0].settings.multi:
+        if multi and multi.error and settings.multi:
             raise TierwheelError(f"its multi wheel failed: {multi.error}")
+        if not timer.has_answer:
+            notes.append("No answers were compared, since `bench` gives none")
         if len(files) > 1 and not (multi and multi.finished):
             why = f" ({multi.error})" if multi else ""
             notes.append(f"It has no multi wheel{why}, so only a tier's URL gives that")
@@ -126,18 +136,24 @@ class Workshop:
             file.path.unlink()
         return need.row(State.BUILT, ". ".join(notes)), None
 
-    def _time_together(self, needs: Sequence[Need], new: Mapping[Need, Staged]) -> None:
+    def _time_together(
+        self, needs: Sequence[Need], new: Mapping[Need, Staged], has_figure: bool
+    ) -> None:
         """The new wheels for one Python, with those that it has from earlier releases."""
         first = next(iter(new))
         host = Host(BASELINE, self._environment(first).python.tags)
         wheels = [wheel for need in needs if (wheel := self._shipped(need, new.get(need), host))]
         names, figures = [w.path.name for w in wheels], (each.note.figure for each in new.values())
-        if wheels and not all(figure and figure.wheels == names for figure in figures):
-            progress(f"timing all the wheels together, on Python {first.python}")
-            figure = measure_together(wheels, self._timer(first), self.seconds)
-            for staged in new.values():
-                staged.note.figure = figure
-                staged.save()
+        if not wheels or all(figure and figure.wheels == names for figure in figures):
+            return
+        if has_figure and len(wheels) == 1:  # Its tiers were just timed, and one figure is enough.
+            self._timer(first).check([wheels[0].path])
+            return
+        progress(f"timing all the wheels together, on Python {first.python}")
+        figure = measure_together(wheels, self._timer(first), self.seconds)
+        for staged in new.values():
+            staged.note.figure = figure
+            staged.save()
 
     def _shipped(self, need: Need, staged: Staged | None, host: Host) -> LocalFile | None:
         """The wheel of ours that hosts will get from /simple/."""

@@ -28,6 +28,8 @@ class Summary:
     stale: Sequence[Stale] = ()
     is_updated: bool = False
     lock_failure: str | None = None
+    # Ours, for a requirements file that does not say so itself.
+    unnamed_index: str | None = None
     # For the user to run: the next step, on the lock, and on each host that has the packages.
     next_command: str | None = None
     lock_command: str | None = None
@@ -52,6 +54,8 @@ class Summary:
         behind = ", ".join(self.behind)
         if self.is_updated:
             yield f"{self.lock} is updated for {behind}, and no version has moved. Commit it."
+            if self.unnamed_index:
+                yield f"It names no index, so install it with --index-url {self.unnamed_index}"
         elif behind:
             yield f"{self.lock} is behind the index for {behind}."
         if self.lock_command:
@@ -89,6 +93,11 @@ class Summary:
             if self.project and self.stale and not is_dry_run:
                 self.lock_command = relock(self.project, self.stale, client, again)
                 self.is_updated = not self.lock_command
+                if (
+                    self.project.lock.kind is LockKind.REQUIREMENTS
+                    and not self.stale[0].locked.index
+                ):
+                    self.unnamed_index = client.access.plain_url
         except TierwheelError as error:
             self.lock_failure = str(error)
 

@@ -84,6 +84,15 @@ def test_only_a_right_answer_with_a_gain_ships_and_no_gain_is_not_tried_again(te
     assert team.release("--dry-run")[0]["gains"] == "up to date"
 
 
+def test_no_liberty_is_released_on_a_job_that_gives_no_answer(team):
+    team.public("gains", "1.0")
+    write_project(team, "gains", top='math = "relaxed"\n')
+    job = 'import gains, json\nprint(json.dumps({"seconds": 1 / gains.SPEED}))'
+    (team.root / "job.py").write_text(job)
+    assert team.release(exit_code=1)[0] == {"gains": "failed"}
+    assert team.hosted("gains") == []
+
+
 def test_a_run_that_is_killed_at_any_step_leaves_the_lock_whole_and_the_next_goes_on(team):
     team.public("public", "1.0")
     write_project(team, "public")
