@@ -87,7 +87,9 @@ class Workload:
         runner.start_log()
         with tempfile.TemporaryFile() as stdout, self.environment.holding(wheels):
             descendants, before = Descendants(), _childrens_seconds()
-            date, started = time.time(), time.monotonic()
+            date = time.time()
+            time.sleep(0.01)  # A file's date comes from a clock that can be a tick behind.
+            started = time.monotonic()
             try:
                 seconds, servers_seconds = self._run(variables or {}, stdout, under_load)
             except CommandFailed as failure:
@@ -174,8 +176,7 @@ class Workload:
             paths += (Path(parent, name) for name in names)
         for path in paths:
             with suppress(OSError):
-                # A file's date comes from a clock that can be a tick behind.
-                is_new = date - 0.01 <= path.stat().st_mtime <= time.time()
+                is_new = date <= path.stat().st_mtime <= time.time()
                 if is_new and path.is_file() and os.access(path, os.R_OK):
                     yield path
 
