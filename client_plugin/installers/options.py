@@ -20,6 +20,7 @@ _UV_CARRIED = """
     --system --no-break-system-packages --python-platform= --exclude-newer= --exclude-newer-package=
     --allow-insecure-host= --system-certs --native-tls --offline --no-cache/-n --link-mode=
     --no-config --config-file= --project= --compile-bytecode --no-progress --color=
+    --tls-ca-store=
 """.split()
 _PIP_OTHERS = """
     --requirement/--requirements/-r= --constraint/--constraints/-c= --editable/-e= --group=
